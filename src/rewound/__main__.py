@@ -1,0 +1,5 @@
+import sys
+
+from rewound.cli import main
+
+sys.exit(main())

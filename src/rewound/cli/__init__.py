@@ -1,0 +1,63 @@
+"""The command line. Each command is a module with a `command` function that returns the exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from rewound.cli.output import print_json
+from rewound.refusal import Reason, ReplayRefusedError
+from rewound.report.escape import printable_lines
+
+COMMANDS = ("plan", "score", "tune", "verify", "replay", "show", "convert", "lens")
+REFUSED = 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = list(sys.argv[1:] if argv is None else argv)
+    try:
+        status = _app(args)(args or ["--help"], prog_name="rewound", standalone_mode=False)
+        sys.stdout.flush()
+        return int(status or 0) if args else REFUSED
+    except ReplayRefusedError as error:
+        refusal = error
+    except typer.TyperException as error:
+        message = getattr(error, "format_message", error.__str__)()
+        refusal = ReplayRefusedError(Reason.USAGE, f"{message} Add --help to see the options.")
+    except (KeyboardInterrupt, typer.Abort):
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return REFUSED
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        advice = "check the path, its permissions and the free space"
+        refusal = ReplayRefusedError(Reason.IO_ERROR, f"{place}{error.strerror or error}; {advice}")
+    if "--json" in args:
+        print_json({"refusal": {"reason": refusal.reason.value, "message": refusal.message}})
+    print(printable_lines(f"Refused ({refusal.reason}): {refusal.message}"), file=sys.stderr)
+    return REFUSED
+
+
+def _app(args: list[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(invoke_without_command=True)(_root)
+    # Only the command that runs is imported: start-up is most of the time on small inputs.
+    for name in args[:1] if args and args[0] in COMMANDS else COMMANDS:
+        app.command(name)(import_module(f"rewound.cli.{name}").command)
+    return app
+
+
+def _root(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    """Know what a change would have done before you ship it.
+
+    Exit status: 0 fine, 1 a gate broke or a replay differs, 2 refused or misused.
+    """
+    if version:
+        from importlib.metadata import version as installed
+
+        print(f"rewound {installed('rewound')}")
+        raise typer.Exit

@@ -1,0 +1,1 @@
+"""Frozen results in; text, JSON, Markdown and HTML out."""
