@@ -1,0 +1,1 @@
+"""Models of other limiters, faults included."""

@@ -1,0 +1,121 @@
+"""The contract between a strategy and everything that runs it.
+
+A transition is `step(params, state, now, cost)` over flat doubles. It reads no clock. It returns
+`(allowed, remaining, reset_at, retry_after_ms, delay_ms)`: a bool and four ints. The live limiter calls it
+as it is, on a tuple and a list; the engine compiles it and passes pointers. So a step only indexes its
+arguments (no `len`, slices or unpacking), calls only `math` and plain functions of the same kind, and caps a
+value before rounding it, since a compiled integer has 64 bits.
+
+`state[0]` holds the state's length and belongs to the caller. A step that needs more room changes nothing and
+returns `FULL`; the caller doubles the state with zeros and asks again. Past `Strategy.cold`, a key's state may
+hold what another key left there.
+
+Where keys interact, all of them share one state, and the caller puts a small whole number that stands for the
+key in `state[1]` before each step.
+"""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from rewound.limiter.fields import Field, Values, read_rate
+
+if TYPE_CHECKING:
+    from rewound.limiter.spec import Spec
+
+Params: TypeAlias = tuple[float, ...]
+State: TypeAlias = list[float]
+Verdict: TypeAlias = tuple[bool, int, int, int, int]
+Step: TypeAlias = Callable[[Params, State, float, float], Verdict]
+
+FULL: Verdict = (False, -1, 0, 0, 0)
+NEVER = float("-inf")
+
+
+@dataclass(frozen=True)
+class Transition:
+    step: Step
+    cold_at: Callable[[Params, State], float]  # from this instant on, the state equals a cold one
+    lua: tuple[str, ...] = ()  # the files that make up its Redis script
+
+    @property
+    def script(self) -> str | None:
+        return _script(self.lua) if self.lua else None
+
+    @property
+    def sha1(self) -> str | None:
+        script = self.script
+        return script and hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
+
+
+@cache
+def _script(names: tuple[str, ...]) -> str:
+    folder = Path(__file__).parent / "strategies" / "lua"
+    return "".join((folder / f"{name}.lua").read_text("utf-8") for name in ("prelude", *names))
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """Marks a policy as one plain bucket, which admits as many unit-cost requests as can possibly fit it."""
+
+    field: str  # the one that sets its depth
+    least: int  # the smallest depth that admits a request
+    per_ms: Fraction
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """A policy, built: a transition and the numbers that it runs on."""
+
+    spec: "Spec"
+    transition: Transition
+    params: Params
+    cold: Params  # a new key's state, from state[1] on
+    limit: float  # the capacity that decisions report
+    window_ms: float | None
+    ttl_ms: float  # the longest that a key can take to become cold again
+    reports_remaining: bool = True
+    delays: bool = False
+    keys_interact: bool = False
+    skips_empty_key: bool = False
+    bucket: Bucket | None = None
+    notes: tuple[str, ...] = ()  # what a reader of a report on this policy should know
+
+    @property
+    def name(self) -> str:
+        return self.spec.model.wire_name
+
+    def new_state(self) -> State:
+        return [len(self.cold) + 1.0, *self.cold]
+
+
+def grow(state: State) -> None:
+    state += [0.0] * len(state)
+    state[0] = float(len(state))
+
+
+@dataclass(frozen=True)
+class Model:
+    """A strategy or a dialect: its fields, and how to build it."""
+
+    name: str
+    fields: Mapping[str, Field]
+    build: "Callable[[Spec], Strategy]"
+    uses: Callable[[Values], tuple[str, ...]] | None = None  # where one field decides which others apply
+    stacks: bool = False  # takes several limits, separated by semicolons
+    read_rate: Callable[[str], dict[str, Any]] = read_rate
+    write: Callable[[Values], str] | None = None  # one limit's unshared fields, in the dialect's spelling
+    configure: "Callable[[Spec], str] | None" = None  # the policy as the modelled software's own settings
+
+    @property
+    def wire_name(self) -> str:
+        return camel_case(self.name)
+
+
+def camel_case(name: str) -> str:
+    first, *rest = name.replace("-", "_").split("_")
+    return first + "".join(map(str.capitalize, rest))

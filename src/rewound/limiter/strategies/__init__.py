@@ -1,0 +1,1 @@
+"""Our own strategies: right by definition, in exact arithmetic."""

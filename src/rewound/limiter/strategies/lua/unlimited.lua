@@ -1,0 +1,1 @@
+return verdict(true, MAX, now, 0)

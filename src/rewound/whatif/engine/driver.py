@@ -1,0 +1,77 @@
+"""The one loop over arrivals. It runs compiled or plain, and takes the step as an argument."""
+
+from typing import Any
+
+from rewound.whatif.engine.compiler import pointer
+
+REMAINING, RETRY, DELAY, RESET = range(4)
+BINS = 1 << 16
+SIGNATURE = (
+    "int <- step floats floats floats! ints floats floats ints int bool bools! floats2d! ints2d! floats2d!"
+)
+
+
+def drive(
+    step: Any,
+    params: Any,
+    cold: Any,
+    state: Any,
+    starts: Any,
+    at: Any,
+    cost: Any,
+    who: Any,
+    row: int,
+    warm: bool,
+    allowed: Any,
+    columns: Any,
+    counts: Any,
+    overflow: Any,
+) -> int:
+    """Decides from `row` to the end of `starts`, and returns where it stopped: early, if the state is full.
+
+    `warm` says that `state` already belongs to the key of `row`. An empty `cost`, `who`, `columns` or `counts`
+    is not used. `counts` holds histograms; larger values go to `overflow`, and the bin after the last counts them.
+    """
+    params_in, state_in = pointer(params), pointer(state)
+    has_cost, has_who = len(cost) > 0, len(who) > 0
+    keeps, counting = columns.shape[1] > 0, counts.shape[1] > 0
+    for group in range(1, len(starts)):
+        end = starts[group]
+        if end <= row:
+            continue
+        if not warm:
+            for slot in range(len(cold)):
+                state[slot + 1] = cold[slot]
+        warm = False
+        for index in range(max(row, 0), end):
+            if has_who:
+                state[1] = who[index]
+            passed, remaining, reset_at, retry, delay = step(
+                params_in, state_in, at[index], cost[index] if has_cost else 1.0
+            )
+            if remaining < 0:
+                return index
+            allowed[index] = passed
+            if keeps:
+                columns[REMAINING, index] = remaining
+                columns[RETRY, index] = retry
+                columns[DELAY, index] = delay
+                columns[RESET, index] = reset_at
+            if counting:
+                # Zeros, by far the commonest value, are worked out afterwards.
+                if remaining > 0:
+                    _count(counts, overflow, REMAINING, remaining)
+                if retry > 0:
+                    _count(counts, overflow, RETRY, retry)
+                if delay > 0:
+                    _count(counts, overflow, DELAY, delay)
+        row = end
+    return row
+
+
+def _count(counts: Any, overflow: Any, measure: int, value: int) -> None:
+    if value < BINS:
+        counts[measure, value] += 1
+    else:
+        overflow[measure, counts[measure, BINS]] = value
+        counts[measure, BINS] += 1

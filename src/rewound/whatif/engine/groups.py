@@ -1,0 +1,127 @@
+"""Arrivals in key order."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rewound.whatif.engine import threads
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Bools: TypeAlias = NDArray[np.bool_]
+Item = TypeVar("Item", bound=np.generic)
+
+
+@dataclass
+class Carry:
+    """Links the pieces of a run that is too long for memory: each policy's state, by digest."""
+
+    before: Mapping[str, Floats] = field(default_factory=dict)
+    after: dict[str, Floats] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Group `g` is the key `key_ids[g]`, and its arrivals are `starts[g]` up to `starts[g + 1]`."""
+
+    key_ids: Ints
+    starts: Ints
+    rows: Ints  # each arrival's place in the input
+    at: Floats
+    cost: Floats | None
+    by_time: bool  # false for a trace, whose order is the recorded one
+    empty_keys: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # ids that some dialects skip
+    carry: Carry | None = None
+    decided: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # by digest, where keys interact across partitions
+
+    def __len__(self) -> int:
+        return len(self.at)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.starts)
+
+    @cached_property
+    def chronological(self) -> Ints:
+        """The positions of all arrivals, in the order in which the limiter met them."""
+        order = stable_order(self.rows)
+        return take(order, time_order(take(self.at, order)) if self.by_time else None)
+
+    def in_input_order(self, column: NDArray[Item]) -> NDArray[Item]:
+        return take(column, self._input_order)
+
+    @cached_property
+    def _input_order(self) -> Ints:
+        if self.rows.max() >= len(self):
+            return stable_order(self.rows)
+        order = np.empty_like(self.rows)
+        order[self.rows] = np.arange(len(self))
+        return order
+
+
+def group(
+    key_ids: NDArray[Any],
+    at: Floats,
+    cost: Floats | None = None,
+    *,
+    by_time: bool,
+    selected: Bools | None = None,
+) -> Groups:
+    """Ties keep their input order."""
+    rows = None if selected is None else np.flatnonzero(selected)
+    if by_time and (order := time_order(take(at, rows))) is not None:
+        rows = order if rows is None else take(rows, order)
+    key_ids = take(key_ids, rows)
+    sizes = np.bincount(key_ids)
+    present = np.flatnonzero(sizes)
+    starts = np.concatenate(([0], sizes[present].cumsum()))
+    order = stable_order(key_ids)
+    rows = order if rows is None else take(rows, order)
+    del order
+    return Groups(present, starts, rows, take(at, rows), None if cost is None else take(cost, rows), by_time)
+
+
+def time_order(at: Floats) -> Ints | None:
+    """None if the instants, which are whole, are in order already."""
+    if not (at[1:] < at[:-1]).any():
+        return None
+    return stable_order(np.subtract(at, at.min(), out=np.empty(len(at), np.int64), casting="unsafe"))
+
+
+def stable_order(values: NDArray[Any]) -> Ints:
+    """A stable argsort of whole numbers from 0 up.
+
+    Sorting `value << bits | position` in place runs on NumPy's vector sort, many times faster than `argsort`.
+    """
+    bits = len(values).bit_length()
+    if not len(values) or int(values.max()).bit_length() + bits > 63:
+        return np.argsort(values, kind="stable")
+    packed = np.arange(len(values), dtype=np.int64)
+
+    def pack(part: slice) -> None:
+        packed[part] |= np.left_shift(values[part], bits, dtype=np.int64)
+
+    threads.spread(pack, _blocks(len(values)), len(values))
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed
+
+
+def take(column: NDArray[Item], rows: Ints | None) -> NDArray[Item]:
+    if rows is None:
+        return column
+    taken = np.empty(len(rows), column.dtype)
+    threads.spread(
+        lambda part: column.take(rows[part], out=taken[part], mode="clip"), _blocks(len(rows)), len(rows)
+    )
+    return taken
+
+
+def _blocks(size: int) -> list[slice]:
+    return [slice(start, start + (1 << 18)) for start in range(0, size, 1 << 18)]

@@ -1,0 +1,33 @@
+"""The engine's threads. Compiled loops and NumPy release the interpreter's lock, so they use every core."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+WORTH_A_THREAD = 50_000
+_NAME = "rewound-engine"
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(CORES, _NAME)
+
+
+def available(rows: int) -> int:
+    inside = threading.current_thread().name.startswith(_NAME)
+    return 1 if inside else max(1, min(CORES, rows // WORTH_A_THREAD))
+
+
+def spread(function: Callable[[T], R], items: Sequence[T], rows: int) -> list[R]:
+    """Maps in order, on all cores if each item's `rows` make that worthwhile."""
+    if len(items) == 1 or available(rows) == 1:
+        return list(map(function, items))
+    return list(_pool(os.getpid()).map(function, items))
