@@ -1,6 +1,6 @@
 """Every strategy and dialect, by name."""
 
-from rewound.limiter.dialects import throttlekit
+from rewound.limiter.dialects import drf, limits, nginx, throttlekit
 from rewound.limiter.fields import PolicyError, fold, suggestion
 from rewound.limiter.model import Model
 from rewound.limiter.strategies import bucket, counter, sliding_log, sliding_window, unlimited
@@ -16,6 +16,9 @@ MODELS = {
         counter.QUOTA,
         sliding_window.SLIDING_WINDOW,
         sliding_log.SLIDING_WINDOW_LOG,
+        nginx.NGINX,
+        *limits.MODELS,
+        drf.DRF,
         *throttlekit.MODELS,
     )
 }

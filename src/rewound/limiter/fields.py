@@ -36,6 +36,18 @@ class PolicyError(ReplayRefusedError, ValueError):
         self.field = field
 
 
+class Spelled(int):
+    """A period whose spelling matters to the software that reads it, and so is stored as it was written."""
+
+    spelling: str
+
+    @classmethod
+    def of(cls, ms: int, spelling: str) -> "Spelled":
+        period = cls(ms)
+        period.spelling = spelling
+        return period
+
+
 @dataclass(frozen=True)
 class Field:
     read: Callable[[Any], Any]  # raises ValueError with what it expected

@@ -48,6 +48,8 @@ def _from_text(text: str) -> Spec:
     model = find_model(name.rstrip(";"))
     rest = re.sub(r" ?([=/]) ?", r"\1", re.sub(r" per ", "/", rest, flags=re.IGNORECASE))
     rest = re.sub(r"(/[\d.]+) ([a-z]+)(?![\w=-])", r"\1\2", rest, flags=re.IGNORECASE)
+    if model.stacks:  # as `limits` allows
+        rest = re.sub(r"(?<=[a-z]) ?[,|] ?(?=\d)", ";", rest, flags=re.IGNORECASE)
     return assemble(model, [map(_pair, limit.split()) for limit in rest.strip("; ").split(";")])
 
 
@@ -166,7 +168,8 @@ def _with_defaults(model: Model, given: Values) -> dict[str, Any]:
         default = model.fields[name].default
         if name not in values:
             if default is None:
-                hint = "a rate such as 100/1m" if name == "period" and "limit" in used else f"{name}=VALUE"
+                lacks_rate = name in ("limit", "period") and "period" in used and "period" not in values
+                hint = "a rate such as 100/1m" if lacks_rate else f"{name}=VALUE"
                 raise PolicyError(f"{model.name} needs {name}; add {hint}", "strategy")
             values[name] = default(values) if callable(default) else default
     for name in given:

@@ -61,7 +61,7 @@ class Limiter:
         return Decision(
             next_check.allowed,
             standing.limit,
-            standing.remaining,
+            standing.remaining if next_check.allowed else 0,
             standing.reset_at,
             next_check.retry_after_ms,
             next_check.delay_ms,

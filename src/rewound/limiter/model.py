@@ -11,7 +11,9 @@ returns `FULL`; the caller doubles the state with zeros and asks again. Past `St
 hold what another key left there.
 
 Where keys interact, all of them share one state, and the caller puts a small whole number that stands for the
-key in `state[1]` before each step.
+key in `state[KEY]` before each step, and before asking `cold_at` whether that number can be given to another.
+
+A cost of 0 asks only what the key has left. Such a step runs on a copy of the state.
 """
 
 import hashlib
@@ -34,6 +36,7 @@ Step: TypeAlias = Callable[[Params, State, float, float], Verdict]
 
 FULL: Verdict = (False, -1, 0, 0, 0)
 NEVER = float("-inf")
+KEY = 1
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ class Strategy:
     delays: bool = False
     keys_interact: bool = False
     skips_empty_key: bool = False
+    ignores_cost: bool = False  # every request counts as one
     bucket: Bucket | None = None
     notes: tuple[str, ...] = ()  # what a reader of a report on this policy should know
 
@@ -110,6 +114,7 @@ class Model:
     read_rate: Callable[[str], dict[str, Any]] = read_rate
     write: Callable[[Values], str] | None = None  # one limit's unshared fields, in the dialect's spelling
     configure: "Callable[[Spec], str] | None" = None  # the policy as the modelled software's own settings
+    meaning: "Callable[[Spec], object] | None" = None  # what the digest hashes, if fields can differ in vain
 
     @property
     def wire_name(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from rewound.limiter.fields import Values
+from rewound.limiter.fields import Spelled, Values
 from rewound.limiter.model import Model, camel_case
 
 
@@ -22,12 +22,16 @@ class Spec(Mapping[str, Any]):
     @cached_property
     def digest(self) -> str:
         """A hash of the meaning: `1m` and `60s` agree, as do a default and the same value written out."""
-        meaning = (self.strategy, [sorted(limit.items()) for limit in self.limits])
+        fields = [sorted(limit.items()) for limit in self.limits]
+        meaning = (self.strategy, self.model.meaning(self) if self.model.meaning else fields)
         return hashlib.sha256(repr(meaning).encode()).hexdigest()[:12]
 
     def to_mapping(self) -> dict[str, Any]:
         """The form in which a trace stores it."""
-        first, *rest = ({camel_case(name): value for name, value in each.items()} for each in self.given)
+        first, *rest = (
+            {camel_case(name): v.spelling if isinstance(v, Spelled) else v for name, v in each.items()}
+            for each in self.given
+        )
         return {"strategy": self.model.wire_name, **first, **({"also": rest} if rest else {})}
 
     def __str__(self) -> str:
