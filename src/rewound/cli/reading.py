@@ -1,0 +1,94 @@
+"""The arguments that say what traffic to read and how, shared by every command that reads some."""
+
+from typing import Annotated, Any
+
+import typer
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+Traffic = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="TRAFFIC...",
+        help="Access logs, tables or traces: files, globs, folders, or - for standard input. "
+        "They may be compressed with gzip or zstd.",
+        show_default=False,
+    ),
+]
+Format = Annotated[
+    str | None,
+    _option(
+        "--format",
+        "NAME",
+        "The format, if it is not recognised: combined, nginx, apache, vhost, ingress-nginx, alb, elb, "
+        "cloudfront, iis, envoy, haproxy, caddy, traefik, cloudflare, google-cloud, csv, tsv, jsonl or parquet.",
+    ),
+]
+LogFormat = Annotated[
+    str | None,
+    _option(
+        "--log-format",
+        "TEXT",
+        "An nginx log_format or Apache LogFormat, pasted from the config. Its variables become columns.",
+    ),
+]
+Key = Annotated[
+    str | None,
+    _option(
+        "--key",
+        "COL[,COL]",
+        "What the limit counts by, such as user or client,path; none for one shared key. Default: the client.",
+    ),
+]
+Time = Annotated[
+    str | None, _option("--time", "COL", "The column with the time, or DATE+TIME. Default: the obvious one.")
+]
+Cost = Annotated[
+    str | None,
+    _option(
+        "--cost",
+        "COL[+COL]",
+        "What a request costs, such as input_tokens+output_tokens. Default: a column named cost, or else 1.",
+    ),
+]
+Duration = Annotated[
+    str | None,
+    _option(
+        "--duration",
+        "COL[:UNIT]",
+        "A duration to subtract from a time that marks the end of a request, such as latency:ms; "
+        "none to take times as logged.",
+    ),
+]
+Where = Annotated[
+    str | None,
+    _option("--where", "SQL", "Keep only the requests that match, such as \"path LIKE '/api/%'\"."),
+]
+TimeUnit = Annotated[
+    str | None,
+    _option("--time-unit", "UNIT", "s, ms, us or ns, for numeric times that do not count from 1970."),
+]
+TimeFormat = Annotated[
+    str | None,
+    _option(
+        "--time-format", "PATTERN", "The layout of unusual or ambiguous times, such as '%d/%m/%Y %H:%M:%S'."
+    ),
+]
+Timezone = Annotated[
+    str | None,
+    _option(
+        "--timezone",
+        "ZONE",
+        "The zone of times that have none, such as Europe/Berlin or +02:00. Default: UTC.",
+    ),
+]
+Encoding = Annotated[
+    str | None, _option("--encoding", "NAME", "The text encoding, such as utf-16 or cp1252. Default: UTF-8.")
+]
+MaxBadLines = Annotated[
+    str | None,
+    _option("--max-bad-lines", "N|P%", "How many unreadable lines may be skipped. Default: 1%, or one line."),
+]

@@ -1,0 +1,153 @@
+"""Cuts the inputs into pieces that can be read apart, and pieces into blocks of whole records."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import IO
+
+import polars as pl
+
+from rewound.traffic.errors import unreadable
+from rewound.traffic.formats.layout import Layout
+from rewound.traffic.inputs import Input
+from rewound.traffic.sources import open_both
+from rewound.traffic.text import recoded
+
+BLOCK_BYTES = 1 << 22
+PIECE_BYTES = 1 << 26
+BLOCK_ROWS = 1 << 19
+MOST_LINE_BYTES = 1 << 26
+
+
+@dataclass(frozen=True)
+class Part:
+    """The lines that start in a range of a file's bytes, or a range of a table's rows."""
+
+    file: int
+    start: int = 0
+    end: int | None = None
+
+
+@dataclass(frozen=True)
+class Piece:
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Block:
+    layout: Layout
+    data: bytes | pl.LazyFrame
+    # (file, header lines left out, bytes of `data`) for each file in the block.
+    spans: tuple[tuple[int, int, int], ...]
+    # The share of the stored files that the block stands for, in bytes.
+    size: int
+
+
+def pieces_of(inputs: Sequence[Input]) -> list[Piece]:
+    """Large files are split where their format allows it, and small ones share a piece."""
+    pieces: list[list[Part]] = []
+    room = 0
+    for file, found in enumerate(inputs):
+        if found.layout is None:
+            continue
+        if found.rows is not None:
+            starts = range(0, found.rows, BLOCK_ROWS)
+            pieces += [[Part(file, start, min(found.rows, start + BLOCK_ROWS))] for start in starts]
+            room = 0
+            continue
+        size = PIECE_BYTES if found.size is None else found.size * (8 if found.compressed else 1)
+        parts = [(Part(file), size)]
+        if found.size and found.layout.splittable and not (found.compressed or found.encoding):
+            ranges = [(start, min(size, start + PIECE_BYTES)) for start in range(0, size, PIECE_BYTES)]
+            parts = [(Part(file, start, end), end - start) for start, end in ranges]
+        for part, weight in parts:
+            if weight > room:
+                pieces.append([])
+                room = PIECE_BYTES
+            pieces[-1].append(part)
+            room -= weight
+    return [Piece(tuple(parts)) for parts in pieces]
+
+
+def blocks_of(piece: Piece, inputs: Sequence[Input]) -> Iterator[Block]:
+    """Small files with one layout share a block, since each block has a fixed cost."""
+    waiting: list[Block] = []
+    size = 0
+    for part in piece.parts:
+        found = inputs[part.file]
+        for block in _table_blocks(part, found) if found.rows is not None else _text_blocks(part, found):
+            if waiting and waiting[0].layout != block.layout:
+                yield _merged(waiting)
+                waiting, size = [], 0
+            waiting.append(block)
+            size += len(block.data) if isinstance(block.data, bytes) else BLOCK_BYTES
+            if size * 2 >= BLOCK_BYTES:
+                yield _merged(waiting)
+                waiting, size = [], 0
+    if waiting:
+        yield _merged(waiting)
+
+
+def _merged(blocks: list[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    return Block(
+        blocks[0].layout,
+        b"".join(block.data for block in blocks if isinstance(block.data, bytes)),
+        tuple(span for block in blocks for span in block.spans),
+        sum(block.size for block in blocks),
+    )
+
+
+def _table_blocks(part: Part, found: Input) -> Iterator[Block]:
+    assert found.layout and found.rows and part.end
+    rows = part.end - part.start
+    size = (found.size or 0) * rows // found.rows
+    yield Block(found.layout, found.frame().slice(part.start, rows), ((part.file, 0, 0),), size)
+
+
+def _text_blocks(part: Part, found: Input) -> Iterator[Block]:
+    assert found.layout
+    layout = found.layout
+    with ExitStack() as stack:
+        stored = None
+        if found.pipe:
+            if found.pipe.closed:
+                raise unreadable(f"{found.name} can be read only once; save it to a file, and name the file")
+            stream = stack.enter_context(found.pipe)
+        else:
+            assert found.path
+            stream, stored = stack.enter_context(open_both(found.path))
+        if found.encoding:
+            stream = recoded(stream, found.encoding)
+        if part.start:
+            stream.seek(part.start - 1)
+            _rest_of_line(stream, found)
+        header = 0 if part.start else found.header_lines
+        for _ in range(header):
+            stream.readline()
+        reported = stored.tell() if stored and part.start else 0
+        while True:
+            left = BLOCK_BYTES if part.end is None else min(BLOCK_BYTES, part.end - stream.tell())
+            data = stream.read(left) if left > 0 else b""
+            if not data:
+                return
+            if not data.endswith(b"\n"):
+                data += _rest_of_line(stream, found)
+            if more := layout.rest_of_record(data, stream):
+                data += more if more.endswith(b"\n") else more + b"\n"
+            position = stored.tell() if stored and not stored.closed else reported + len(data)
+            yield Block(layout, data, ((part.file, header, len(data)),), position - reported)
+            layout, header, reported = layout.after(data), 0, position
+
+
+def _rest_of_line(stream: IO[bytes], found: Input) -> bytes:
+    """Always ends in a line break."""
+    rest = stream.readline(MOST_LINE_BYTES)
+    if rest.endswith(b"\n"):
+        return rest
+    if len(rest) == MOST_LINE_BYTES:
+        raise unreadable(
+            f"{found.name} has a line of more than {MOST_LINE_BYTES >> 20} MB; remove it, or leave the file out"
+        )
+    return rest + b"\n"

@@ -1,0 +1,44 @@
+"""The client's address, out of what servers write around it."""
+
+import polars as pl
+
+from rewound.traffic.series import head_until, mended
+
+_DRESSED = r"[,\]]|\.[0-9]+:|::ffff:"
+_FIRST_ADDRESS = (
+    r"^ *(?:\[?(?:::ffff:)?([0-9]+\.[0-9]+\.[0-9]+\.[0-9]+)\]?(?::[0-9]+)?"
+    r"|\[([0-9a-fA-F]*:[0-9a-zA-Z:.%]+)\](?::[0-9]+)?"
+    r"|([0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*))(?:[ +]*,.*)?$"
+)
+_PLAIN_PREFIX = r"^(?:[0-9A-Za-z._-]+|[0-9a-f]+:[0-9a-f:]+) [^ ]+ [^ ]+$"
+# A forwarded-for list, quoted or not; a user name with spaces; the NULs that a rotation in place leaves.
+_ANY_PREFIX = r'^[\x00\s]*(?:"-" )?"?([^\s,"\x00]+)(?:[,"]| +- | +[^ ]+ +[^ ]+ *$|(?: -)? *$)'
+
+
+def address(texts: pl.Series) -> pl.Series:
+    """The first address of a list, without port or brackets. Text that is no address stays as it is."""
+    return mended(
+        texts, texts.str.contains(_DRESSED), texts, lambda odd: odd.str.replace(_FIRST_ADDRESS, "$1$2$3")
+    )
+
+
+def address_before_port(texts: pl.Series) -> pl.Series:
+    """For a field that always ends in a port, so that even a bare IPv6 address can be told from it."""
+    return address(head_until(texts, r":[0-9]+$", literal=False))
+
+
+def client_of_prefix(prefixes: pl.Series) -> pl.Series:
+    """The client in `client ident user`, with which a common log line starts."""
+    odd = ~prefixes.str.contains(_PLAIN_PREFIX)
+    return mended(
+        head_until(prefixes, " "), odd, prefixes, lambda rest: address(rest.str.extract(_ANY_PREFIX))
+    )
+
+
+def user_of_prefix(prefixes: pl.Series) -> pl.Series:
+    users = prefixes.str.splitn(" ", 3).struct[2]
+    return mended(users, users.str.contains(" ", literal=True), prefixes, _user_after_ident)
+
+
+def _user_after_ident(prefixes: pl.Series) -> pl.Series:
+    return prefixes.str.extract(" - (.*)$").fill_null(prefixes.str.extract("([^ ]+)$"))

@@ -1,0 +1,199 @@
+"""What every format provides: fields cut from lines and, for a server's log, what those fields mean."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import IO, Any, ClassVar, Literal, Self
+
+import polars as pl
+
+from rewound.traffic import clients
+from rewound.traffic.series import head_until, mended
+
+# A parser's own verdict on a row: null, IGNORED, or why the row is unreadable.
+VERDICT = "\0verdict"
+IGNORED = ""
+
+# What servers and their containers write into an access log besides requests.
+CHATTER = "|".join(
+    [
+        r"^[\s\x00\x1a]*$",
+        r"^#",
+        r"^==> .* <==$",
+        r"^\d{4}/\d\d/\d\d \d\d:\d\d:\d\d \[[a-z]+\] ",
+        r"^nginx: ",
+        r"^\[[A-Z][a-z]{2} [A-Z][a-z]{2} [ \d]\d [\d:.]+ \d{4}\] \[",
+        r"^AH\d{5}: ",
+        r"^\[\d{4}-\d\d-\d\d [^\]]+\] ?\[\d+\] ?\[[A-Za-z]+\]",
+        r"^[IWEF]\d{4} \d\d:\d\d:\d\d\.\d+ ",
+        r'^time="[^"]+" level=',
+        r"^\S+ (?:TRC|DBG|INF|WRN|ERR) ",
+        r"^(?:/docker-entrypoint|\d\d-[a-z0-9-]+)\.sh: ",
+        r"^-{20,}$|^NGINX Ingress controller$|^  (?:Release|Build|Repository|nginx version): ",
+        r"newsyslog\[\d+\]: logfile turned over",
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column that is worked out from fields."""
+
+    fields: tuple[str, ...]
+    make: Callable[..., pl.Series]
+
+
+def first_given(*fields: pl.Series) -> pl.Series:
+    values = fields[0]
+    for fallback in fields[1:]:
+        values = values.zip_with((~values.is_in(["", "-"])).fill_null(False), fallback)
+    return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    """What a log's fields mean. Each of `roles` lists the fields that can play it, best first."""
+
+    roles: Mapping[str, Sequence[str]] = field(compare=False)
+    marks: Literal["start", "end", "either"]
+    time_unit: str | None = None
+    time_format: str | None = None
+    utc: bool = False
+    # The unit of each field that holds a duration; the first one present is subtracted from an end time.
+    durations: Mapping[str, str | None] = field(default_factory=dict, compare=False)
+    # False for a line that has a client and a time but is no request.
+    is_request: Column | None = None
+    chatter: str | None = None
+    exact_format: str | None = None
+    note: str | None = None
+
+    def columns(self, fields: Collection[str]) -> dict[str, Column]:
+        found = {}
+        for name, role, make in _RECIPES:
+            playing = tuple(each for each in self.roles.get(role, ()) if each in fields)
+            if playing and name not in found:
+                found[name] = Column(playing, _FromFirst(make))
+        if "date" in self.roles and {"date", "time"} <= set(fields):
+            found["time"] = Column(("date", "time"), date_and_time)
+        if "forwarded_for" in found and "client" in found:
+            found["forwarded_for"] = _forwarded_or_client(found["forwarded_for"], found["client"])
+        return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """One file's format. Files with equal layouts are read as one."""
+
+    name: str
+    fields: tuple[str, ...]
+    server: Server | None = None
+    # Whether reading can start at any line.
+    splittable: ClassVar[bool] = True
+    # Whether a later line may have fields that the first lines lack.
+    open_ended: ClassVar[bool] = False
+
+    def parse(self, data: Any, fields: Sequence[str]) -> pl.DataFrame:
+        """The wanted fields, with exactly one row for each line of `data`, and perhaps a VERDICT."""
+        raise NotImplementedError
+
+    def chatter(self) -> str:
+        """A pattern for lines that are plainly no request."""
+        return f"{CHATTER}|{self.server.chatter}" if self.server and self.server.chatter else CHATTER
+
+    def rest_of_record(self, data: bytes, stream: IO[bytes]) -> bytes:
+        """The further lines that the last record of `data` runs on into."""
+        return b""
+
+    def after(self, data: bytes) -> Self:
+        """The layout of the lines that follow `data`."""
+        return self
+
+
+def date_and_time(dates: pl.Series, times: pl.Series) -> pl.Series:
+    return dates + " " + times
+
+
+def _method(requests: pl.Series) -> pl.Series:
+    return head_until(requests, " ")
+
+
+def _url(requests: pl.Series) -> pl.Series:
+    return requests.str.splitn(" ", 3).struct[1]
+
+
+def _path(urls: pl.Series) -> pl.Series:
+    paths = head_until(urls, "?")
+    return mended(paths, paths.str.starts_with("/").not_(), paths, _without_origin)
+
+
+def _without_origin(urls: pl.Series) -> pl.Series:
+    return urls.str.replace(r"^[a-zA-Z0-9]+://[^/]*/?", "/")
+
+
+def _path_of_request(requests: pl.Series) -> pl.Series:
+    return _path(_url(requests))
+
+
+def _size(texts: pl.Series) -> pl.Series:
+    return texts.replace("-", "0")
+
+
+def _unescaped(texts: pl.Series) -> pl.Series:
+    return texts.str.replace_all("%20", " ", literal=True)
+
+
+def _spaced(texts: pl.Series) -> pl.Series:
+    return texts.str.replace_all("+", " ", literal=True)
+
+
+def _first_unescaped(texts: pl.Series) -> pl.Series:
+    return clients.address(_unescaped(texts))
+
+
+@dataclass(frozen=True)
+class _FromFirst:
+    make: Callable[[pl.Series], pl.Series]
+
+    def __call__(self, *fields: pl.Series) -> pl.Series:
+        return self.make(first_given(*fields))
+
+
+@dataclass(frozen=True)
+class _Either:
+    first: Column
+    second: Column
+
+    def __call__(self, *fields: pl.Series) -> pl.Series:
+        split = len(self.first.fields)
+        return first_given(self.first.make(*fields[:split]), self.second.make(*fields[split:]))
+
+
+def _forwarded_or_client(forwarded: Column, client: Column) -> Column:
+    return Column(forwarded.fields + client.fields, _Either(forwarded, client))
+
+
+# (column, role, how the one is made from the other), best first.
+_RECIPES: list[tuple[str, str, Callable[[pl.Series], pl.Series]]] = [
+    ("client", "prefix", clients.client_of_prefix),
+    ("client", "client", clients.address),
+    ("client", "client_and_port", clients.address_before_port),
+    ("client", "forwarded_for", clients.address),
+    ("user", "user", first_given),
+    ("user", "prefix", clients.user_of_prefix),
+    ("time", "time", first_given),
+    ("method", "method", first_given),
+    ("method", "request", _method),
+    ("path", "url", _path),
+    ("path", "request", _path_of_request),
+    ("path", "path", _path),
+    ("url", "url", first_given),
+    ("url", "request", _url),
+    ("status", "status", first_given),
+    ("bytes", "bytes", _size),
+    ("referer", "referer", first_given),
+    ("user_agent", "user_agent", first_given),
+    ("user_agent", "escaped_user_agent", _unescaped),
+    ("user_agent", "plus_user_agent", _spaced),
+    ("host", "host", first_given),
+    ("forwarded_for", "forwarded_for", clients.address),
+    ("forwarded_for", "escaped_forwarded_for", _first_unescaped),
+]

@@ -1,0 +1,202 @@
+"""Opens each input far enough to know its layout, and keeps a sample of each layout."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from rewound.traffic.errors import clipped, unreadable
+from rewound.traffic.formats import Recogniser, only_chatter
+from rewound.traffic.formats.frames import flattened, frame_layout, is_frame, polars_frame
+from rewound.traffic.formats.layout import Layout
+from rewound.traffic.options import ReadOptions
+from rewound.traffic.sources import Source, chunks, expand_sources, joined, label, open_both, open_bytes
+from rewound.traffic.text import codec, recoded, valid_utf8
+
+SAMPLE_BYTES = 1 << 17
+SAMPLE_ROWS = 2000
+# Enough for a file after the first, which mostly has a layout that is already known.
+GLANCE_BYTES = 1 << 13
+MOST_HEAD_BYTES = 1 << 22
+_NOT_TEXT = {
+    rb"\xff\xfe|\xfe\xff": "is UTF-16 text; pass --encoding utf-16",
+    rb"(?:[^\x00]\x00){8}": "looks like UTF-16 text; pass --encoding utf-16-le",
+    rb"(?:\x00[^\x00]){8}": "looks like UTF-16 text; pass --encoding utf-16-be",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "is a zip archive or a workbook; unpack it, or save the sheet as CSV",
+    rb"(?s).{257}ustar[\x00 ]": "is a tar archive; unpack it and name the folder",
+}
+_TRACE = re.compile(
+    rb'(?s)\s*\{(?=.*"steps"\s*:\s*\[)(?=.*"(?:spec|version|formatVersion|format_version)"\s*:)'
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Input:
+    name: str
+    path: Path | None = None
+    # None for an empty file.
+    layout: Layout | None = None
+    size: int | None = None
+    header_lines: int = 0
+    encoding: str | None = None
+    compressed: bool = False
+    # For Parquet and DataFrames.
+    rows: int | None = None
+    table: pl.DataFrame | None = None
+    # What a pipe holds, which can be read only once.
+    pipe: IO[bytes] | None = None
+
+    def frame(self) -> pl.LazyFrame:
+        if self.table is not None:
+            return flattened(self.table.lazy())
+        assert self.path is not None
+        return flattened(pl.scan_parquet(self.path, glob=False, hive_partitioning=False))
+
+
+@dataclass
+class Sample:
+    """The first records of a layout, and where they came from."""
+
+    file: str
+    data: Any
+
+
+def open_inputs(sources: Any, options: ReadOptions) -> tuple[list[Input], dict[Layout, Sample]]:
+    opener = _Opener(options)
+    frames = [sources] if is_frame(sources) else sources
+    if isinstance(frames, list | tuple) and frames and all(map(is_frame, frames)):
+        inputs = [
+            opener.table(Input(name="DataFrame", table=polars_frame(each)), "dataframe") for each in frames
+        ]
+    else:
+        inputs = [opener.open(source) for source in expand_sources(sources)]
+    return list(opener.settled(inputs)), opener.samples
+
+
+class _Opener:
+    def __init__(self, options: ReadOptions) -> None:
+        self._recogniser = Recogniser(options)
+        self._encoding = codec(options.encoding)
+        self._known: dict[Layout, Layout] = {}
+        self._quiet: set[str] = set()
+        self.samples: dict[Layout, Sample] = {}
+
+    def open(self, source: Source) -> Input:
+        if source == "-" or not source.is_file():
+            return self._pipe(source)
+        with open_both(source) as (stream, stored):
+            size = source.stat().st_size
+            found = Input(name=label(source), path=source, size=size, compressed=stream is not stored)
+            return self._recognised(found, stream)[0]
+
+    def _pipe(self, source: Source) -> Input:
+        def everything() -> Iterator[bytes]:
+            with open_bytes(source) as stream:
+                yield from chunks(stream)
+
+        stream = joined(everything())
+        found, head = self._recognised(Input(name=label(source)), stream)
+        return (
+            found if found.table is not None else replace(found, pipe=joined(chain([head], chunks(stream))))
+        )
+
+    def table(self, found: Input, name: str) -> Input:
+        try:
+            frame = found.frame()
+            layout = frame_layout(frame, name)
+            rows = frame.select(pl.len()).collect().item()
+        except pl.exceptions.PolarsError as error:
+            raise damaged(found.name, error) from None
+        if not rows:
+            return replace(found, rows=0)
+        self.samples.setdefault(layout, Sample(found.name, frame.head(SAMPLE_ROWS)))
+        return replace(found, layout=layout, rows=rows)
+
+    def _recognised(self, found: Input, stream: IO[bytes]) -> tuple[Input, bytes]:
+        wanted = GLANCE_BYTES if self.samples else SAMPLE_BYTES
+        head = stream.read(wanted)
+        if head.startswith(b"PAR1\x15") or head.startswith(b"PAR1") and b"\0" in head[:4096]:
+            if found.compressed or found.path is None:
+                found = replace(found, table=_parquet_in_memory(found.name, head + stream.read()))
+            return self.table(found, "parquet"), head
+        if self._encoding is None:
+            for magic, problem in _NOT_TEXT.items():
+                if re.match(magic, head):
+                    raise unreadable(f"{found.name} {problem}")
+        old_mac = b"\r" in head and b"\n" not in head
+        found = replace(found, encoding=self._encoding or ("utf-8" if old_mac else None))
+        while True:
+            whole = len(head) < wanted
+            text = _whole_lines(head, found.encoding, whole)
+            lines = [line.removesuffix("\r") for line in text.decode().split("\n")[:-1]]
+            recognised = self._recogniser.layout_of(lines) if lines else None
+            known = recognised and recognised[0] in self.samples
+            if whole or wanted >= MOST_HEAD_BYTES or (recognised and (known or wanted >= SAMPLE_BYTES)):
+                break
+            wanted = SAMPLE_BYTES if wanted < SAMPLE_BYTES else wanted * 32
+            head += stream.read(wanted - len(head))
+        if found.path is None and _TRACE.match(head):
+            raise unreadable(f"{found.name} holds a trace; save it to a file, and name the file")
+        if recognised is None:
+            if not only_chatter(lines) or not (lines or whole or b"\0" in head):
+                raise unreadable(self._why_unknown(found.name, lines, head))
+            if not whole or any(line.strip() for line in lines):
+                self._quiet.add(found.name)
+            return found, head
+        layout, header_lines = recognised
+        layout = self._known.setdefault(layout, layout)
+        sample = self.samples.setdefault(layout, Sample(found.name, b""))
+        if len(sample.data) < SAMPLE_BYTES:
+            sample.data += text.split(b"\n", header_lines)[-1]
+        return replace(found, layout=layout, header_lines=header_lines), head
+
+    def _why_unknown(self, name: str, lines: list[str], head: bytes) -> str:
+        if re.match(rb"\s*(?:\[\s*[{\]]|\{\s*\n)", head.removeprefix(b"\xef\xbb\xbf")):
+            return f"{name} is one JSON document; write one request a line, as `jq -c '.[]'` does for a list"
+        if not lines:
+            return f"{name} has no line break in its first {MOST_HEAD_BYTES >> 20} MB; name a log or a table"
+        number, line = next((each for each in enumerate(lines, 1) if not only_chatter(each[1:])), (1, ""))
+        if re.match(r'INFO: +\S+:\d+ - "', "\n".join(lines[-1:])):
+            return (
+                f"{name} is uvicorn's default log, which has no times; log %(asctime)s, and pass --log-format"
+            )
+        expected = f"{self._recogniser.name} data" if self._recogniser.name else "a known log or table"
+        return (
+            f"{name} does not look like {expected}; line {number} is {clipped(line)!r}. "
+            "Pass the server's format with --log-format, name one with --format, or leave the file out"
+        )
+
+    def settled(self, inputs: list[Input]) -> Iterator[Input]:
+        """A file that starts with messages alone, as an error log does, is read like the logs beside it."""
+        log = next((layout for layout in self.samples if layout.server), None)
+        for found in inputs:
+            if (
+                found.name in self._quiet
+                and log is None
+                and (found.size or MOST_HEAD_BYTES) >= MOST_HEAD_BYTES
+            ):
+                raise unreadable(f"{found.name} starts with no requests; name its format with --format")
+            yield replace(found, layout=log) if found.name in self._quiet else found
+
+
+def _whole_lines(head: bytes, encoding: str | None, whole: bool) -> bytes:
+    text = recoded(io.BytesIO(head), encoding).read() if encoding else head
+    text = text[: text.rfind(b"\n") + 1] if not whole else text + b"\n" * (not text.endswith(b"\n"))
+    return valid_utf8(text)[0]
+
+
+def _parquet_in_memory(name: str, data: bytes) -> pl.DataFrame:
+    try:
+        return pl.read_parquet(data)
+    except pl.exceptions.PolarsError as error:
+        raise damaged(name, error) from None
+
+
+def damaged(name: str, error: BaseException) -> Exception:
+    reason = clipped(str(error).strip().split("\n")[0])
+    return unreadable(f"{name} cannot be read ({reason}); write it again, or leave it out")

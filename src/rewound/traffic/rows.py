@@ -1,0 +1,216 @@
+"""Turns one block of records into a batch of requests, and accounts for every line that is not one."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import add, or_
+
+import polars as pl
+
+from rewound.traffic.arrivals import Batch, View
+from rewound.traffic.blocks import Block
+from rewound.traffic.clients import address
+from rewound.traffic.columns import Values
+from rewound.traffic.errors import clipped
+from rewound.traffic.formats.layout import IGNORED, VERDICT
+from rewound.traffic.names import holds_addresses
+from rewound.traffic.question import Question
+from rewound.traffic.series import evaluated, numbers_of, text_of
+from rewound.traffic.tally import EXAMPLES, Fault, Tally
+from rewound.traffic.text import count_bytes, lines_of, valid_utf8
+from rewound.traffic.times import durations_us
+from rewound.traffic.where import typed
+
+SHARED_KEY = "all"
+MOST_COST = 2**53
+_KEY_ESCAPES = {"\\": "\\\\", ",": "\\,"}
+
+
+def batch_of(block: Block, question: Question, views: Sequence[View], flags: Sequence[str]) -> Batch:
+    return _Rows(block, question).batch(views, flags)
+
+
+class _Rows:
+    def __init__(self, block: Block, question: Question) -> None:
+        self._block, self._question = block, question
+        self._tally = Tally(size=block.size)
+        self._data = block.data
+        if isinstance(block.data, bytes):
+            self._data, undecodable = valid_utf8(block.data)
+            self._remark(
+                "Bytes that are not UTF-8, each read as \ufffd and its value (see --encoding)", undecodable
+            )
+        self._fields = block.layout.parse(self._data, question.fields)
+        self._values = Values(question.catalog, self._fields)
+        self._everything = pl.Series([True]).new_from_index(0, self._fields.height)
+        # (rows, why, remedy): the first entry that holds a row explains it.
+        self._faults: list[tuple[pl.Series, str, str]] = []
+
+    def batch(self, views: Sequence[View], flags: Sequence[str]) -> Batch:
+        question = self._question
+        stamps, timed = self._stamps()
+        holds = self._conditions(stamps)
+        in_scope = timed & holds[id(question.where)] if question.where else timed
+        columns = {"at": self._arrivals(stamps, in_scope)}
+        columns |= {name: holds[id(flag)] for name, flag in zip(flags, question.flags, strict=True)}
+        chosen = [in_scope & holds[id(each.where)] if each.where else in_scope for each in question.wanted]
+
+        def users_of(column: str) -> pl.Series:
+            return reduce(
+                or_,
+                (rows for view, rows in zip(views, chosen, strict=True) if column in (view.key, view.cost)),
+            )
+
+        usable: dict[str | None, pl.Series] = {None: self._everything}
+        for view, wanted in zip(views, question.wanted, strict=True):
+            if view.key not in columns:
+                columns[view.key], usable[view.key] = self._key(wanted.key, users_of(view.key))
+            if view.cost and view.cost not in columns:
+                columns[view.cost], usable[view.cost] = self._cost(wanted.cost, users_of(view.cost))
+        # A row that one selection cannot use stays for the others, as if each had been read alone.
+        unwanted = self._everything
+        for view, rows in zip(views, chosen, strict=True):
+            fit = usable[view.key] & usable[view.cost]
+            unwanted &= rows & ~fit
+            if view.selected:
+                columns[view.selected] = rows & fit
+        frame, kept = pl.DataFrame(columns), in_scope & ~unwanted
+        self._account(stamps, timed, kept)
+        return Batch(frame if kept.all() else frame.filter(kept), self._tally)
+
+    def _stamps(self) -> tuple[pl.Series, pl.Series]:
+        """The logged times, and the rows that are requests with a time."""
+        question, server = self._question, self._question.server
+        rows = self._everything
+        if VERDICT in self._fields.columns and (verdicts := self._fields[VERDICT]).null_count() < len(rows):
+            for why in verdicts.drop_nulls().unique(maintain_order=True):
+                if why != IGNORED:
+                    self._faults.append((verdicts.eq_missing(why), why, "Mend the file"))
+            rows = verdicts.is_null()
+        if server and server.is_request:
+            rows &= self._values.make(server.is_request).fill_null(True)
+        stamps, zoneless = question.spelling.read(question.times(self._values))
+        if zoneless and question.spelling.zone is None:
+            self._tally.remarks["Times with no zone were read as UTC; pass --timezone if they are local."] = 0
+        if stamps.has_nulls():
+            self._faults.append((rows & stamps.is_null(), *self._time_fault()))
+            rows &= stamps.is_not_null()
+        return stamps, rows
+
+    def _time_fault(self) -> tuple[str, str]:
+        question = self._question
+        if question.server:
+            why, remedy = "it has no readable time", "Pass the server's format with --log-format"
+        else:
+            why = f"its {'+'.join(question.time)} is not a time like the others"
+            remedy = "Check --time, --time-unit and --time-format"
+        if hasattr(question.spelling.zone, "key"):
+            why += f", or is one that the clocks of {question.spelling.zone} skip or repeat"
+        return why, remedy
+
+    def _conditions(self, stamps: pl.Series) -> dict[int, pl.Series]:
+        conditions = self._question.conditions
+        if not conditions:
+            return {}
+        in_log = self._question.server is not None
+        inputs = {
+            f"{kind}:{name}": typed(self._values, name, kind, stamps, in_log=in_log)
+            for name, kind in dict.fromkeys(each for condition in conditions for each in condition.inputs)
+        }
+        expressions = [each.expression.alias(str(number)) for number, each in enumerate(conditions)]
+        results = evaluated(pl.DataFrame({**inputs, "at": stamps}), pl.col("at"), *expressions)
+        return {id(each): results[str(number)] for number, each in enumerate(conditions)}
+
+    def _arrivals(self, stamps: pl.Series, rows: pl.Series) -> pl.Series:
+        if duration := self._question.duration:
+            spans = durations_us(self._values[duration.column], duration.unit)
+            if spans.has_nulls():
+                self._remark(
+                    f"Requests with no {duration.column}, taken to arrive as logged", rows & spans.is_null()
+                )
+            stamps -= spans.fill_null(0)
+        return stamps // 1000
+
+    def _key(self, names: tuple[str, ...], rows: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The keys, and the rows that have one."""
+        if not names:
+            return pl.Series([SHARED_KEY]).new_from_index(0, len(rows)), self._everything
+        usable = self._everything
+        parts = []
+        for name in names:
+            texts = text_of(self._values[name])
+            if holds_addresses(name) and not (self._question.server and name in ("client", "forwarded_for")):
+                texts = address(texts)
+            empty = (texts == "").fill_null(True)
+            if empty.any():
+                texts = texts.zip_with(~empty, pl.Series(["-"]))
+                if self._question.server is None or name == "client":
+                    usable &= ~empty
+                    remedy = f"""Leave such rows out with --where "{_sql_name(name)} <> ''", or choose another --key"""
+                    self._faults.append((rows & empty, f"its {name} is empty", remedy))
+            if self._question.server:
+                shared = "share the key '-'" if len(names) == 1 else "have '-' in its place in the key"
+                self._remark(f"Requests with no {name}, which {shared}", rows & usable & (texts == "-"))
+            parts.append(texts)
+        if len(parts) == 1:
+            return parts[0], usable
+        escaped = (part.str.replace_many(_KEY_ESCAPES) for part in parts)
+        return reduce(lambda first, second: first + "," + second, escaped), usable
+
+    def _cost(self, names: tuple[str, ...], rows: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The costs, and the rows that have one above zero."""
+        ones = pl.Series([1.0]).new_from_index(0, len(rows))
+        if not names:
+            return ones, self._everything
+        label = "+".join(names)
+        parts = [numbers_of(self._values[name]) for name in names]
+        costs = reduce(add, parts)
+        invalid = reduce(or_, (part < 0 for part in parts), costs > MOST_COST).fill_null(True)
+        if invalid.any():
+            remedy = "Leave such rows out with --where, or choose another --cost"
+            self._faults.append((rows & invalid, f"its {label} is not a number from 0 to 2^53", remedy))
+        free = costs.eq_missing(0) & ~invalid
+        self._remark(
+            f"Requests left out because their {label} is 0, so that they use none of a limit", rows & free
+        )
+        usable = ~(invalid | free)
+        return costs.zip_with(usable, ones), usable
+
+    def _remark(self, text: str, rows: pl.Series | int) -> None:
+        if count := rows if isinstance(rows, int) else int(rows.sum()):
+            self._tally.remarks[text] += count
+
+    def _account(self, stamps: pl.Series, timed: pl.Series, kept: pl.Series) -> None:
+        tally = self._tally
+        tally.spans = self._spans()
+        tally.kept = int(kept.sum())
+        tally.precision = self._question.spelling.precision(stamps if timed.all() else stamps.filter(timed))
+        bad = reduce(or_, (rows for rows, _, _ in self._faults), ~self._everything)
+        tally.rows = int((timed & ~bad).sum())
+        if not bad.any():
+            return
+        numbers = bad.arg_true()
+        if isinstance(self._data, bytes):
+            lines = lines_of(self._data)
+            numbers = numbers.filter(~lines.gather(numbers).str.contains(self._block.layout.chatter()))
+            texts = lines.gather(numbers.head(EXAMPLES)).to_list()
+        else:
+            texts = [str(self._fields.row(number, named=True)) for number in numbers.head(EXAMPLES)]
+        tally.skipped = len(numbers)
+        for number, text in zip(numbers, texts, strict=False):
+            why, remedy = next(fault[1:] for fault in self._faults if fault[0][number])
+            tally.faults.append(Fault(number, why, remedy, clipped(text)))
+
+    def _spans(self) -> list[tuple[int, int, int]]:
+        data = self._block.data
+        spans = []
+        start = 0
+        for file, header, size in self._block.spans[:-1]:
+            assert isinstance(data, bytes)
+            spans.append((file, header, count_bytes(memoryview(data)[start : start + size], "\n")))
+            start += size
+        file, header, _ = self._block.spans[-1]
+        return [*spans, (file, header, self._fields.height - sum(lines for _, _, lines in spans))]
+
+
+def _sql_name(column: str) -> str:
+    return column if column.replace(".", "_").isidentifier() else f"`{column}`"

@@ -1,0 +1,238 @@
+"""Traffic that has been opened and understood, ready to be read whole or in pieces."""
+
+import os
+import zlib
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from rewound.refusal import Reason, ReplayRefusedError
+from rewound.traffic.arrivals import Arrivals, Batch, Collector, View
+from rewound.traffic.blocks import Block, Piece, blocks_of, pieces_of
+from rewound.traffic.errors import choices, clipped, listed, misused
+from rewound.traffic.formats.layout import Layout
+from rewound.traffic.inputs import Input, Sample, damaged, open_inputs
+from rewound.traffic.options import ReadOptions, Selection
+from rewound.traffic.question import Question
+from rewound.traffic.rows import batch_of
+from rewound.traffic.tally import Allowance, Reading, Tally, first_bad_lines, resolution_ms
+from rewound.traffic.text import valid_utf8
+
+Progress = Callable[[str, int, int | None], object]
+MOST_THREADS = 16
+
+
+def read_traffic(sources: Any, **options: Any) -> Arrivals:
+    """Reads paths, globs, folders or a DataFrame. The options are those of `ReadOptions`."""
+    known = [each.name for each in fields(ReadOptions)]
+    for name, value in options.items():
+        if name not in known:
+            raise misused(f"read_traffic has no option {name}. {choices(name, known)}")
+        if isinstance(value, list | tuple):
+            options[name] = ("," if name == "key" else "+").join(value)
+        elif value is not None:
+            options[name] = str(value)
+    return open_traffic(sources, ReadOptions(**options)).read()[0]
+
+
+def open_traffic(
+    sources: Any,
+    options: ReadOptions = ReadOptions(),  # noqa: B008
+    selections: Sequence[Selection] = (Selection(),),
+    *,
+    flags: Sequence[str] = (),
+) -> "Scan":
+    """Recognises formats, settles columns and checks SQL, from the first lines of each file."""
+    return Scan(list(sources) if isinstance(sources, Iterator) else sources, options, selections, flags)
+
+
+class Scan:
+    def __init__(
+        self, sources: Any, options: ReadOptions, selections: Sequence[Selection], flags: Sequence[str]
+    ) -> None:
+        self._origin = (sources, options)
+        self._options = options
+        self._allowance = Allowance.parse(options.max_bad_lines)
+        self._inputs, samples = open_inputs(sources, options)
+        if not samples:
+            raise self._empty()
+        self.pieces: list[Piece] = pieces_of(self._inputs)
+        self._questions = []
+        for layout, sample in samples.items():
+            search = partial(self._has_field, layout, sample)
+            try:
+                self._questions.append(Question(layout, sample, options, selections, flags, search))
+            except pl.exceptions.PolarsError as error:
+                raise damaged(sample.file, error) from None
+        numbers = {layout: number for number, layout in enumerate(samples)}
+        self._question_of = [numbers[found.layout] if found.layout else 0 for found in self._inputs]
+        self.views = _views(self._questions)
+        self.flag_columns = tuple(f"flag_{number}" for number in range(len(flags)))
+        piped = any(found.pipe for found in self._inputs)
+        self.size_bytes = None if piped else sum(map(_size, self._inputs))
+        self.estimated_rows = None if piped else _estimated_rows(self._inputs, samples)
+
+    def read(self, progress: Progress | None = None) -> list[Arrivals]:
+        """One result for each selection, in one pass. They share every array that they can."""
+        collector = Collector(self.views, self.flag_columns, self.estimated_rows or 0)
+        tallies = []
+        for batch in self.stream(progress):
+            collector.add(batch.frame)
+            tallies.append(batch.tally)
+        reading = self.finish(tallies)
+        arrays, keys = collector.arrays(), collector.keys()
+        return [
+            Arrivals(
+                keys=keys[view.key],
+                key_ids=arrays[view.key],
+                at=arrays["at"],
+                cost=arrays[view.cost] if view.cost else None,
+                selected=arrays[view.selected] if view.selected and not arrays[view.selected].all() else None,
+                flags=tuple(arrays[name] for name in self.flag_columns),
+                key_label=view.key_label,
+                cost_label=view.cost_label,
+                reading=reading,
+                origin=self._origin,
+            )
+            for view in self.views
+        ]
+
+    def batches(self, piece: Piece) -> Iterator[Batch]:
+        return map(self._batch, blocks_of(piece, self._inputs))
+
+    def stream(self, progress: Progress | None = None) -> Iterator[Batch]:
+        """Every batch in input order, parsed on all cores."""
+        done = 0
+        blocks = (block for piece in self.pieces for block in blocks_of(piece, self._inputs))
+        for batch in _in_parallel(self._batch, blocks):
+            done += batch.tally.size
+            if progress:
+                progress("Reading", min(done, self.size_bytes or done), self.size_bytes)
+            yield batch
+
+    def finish(self, tallies: Iterable[Tally]) -> Reading:
+        """Sums up the tallies of all batches, in input order. Refuses if too little could be read."""
+        tallies = list(tallies)
+        files = tuple(found.name for found in self._inputs)
+        bad_lines = first_bad_lines(tallies, files)
+        self._allowance.check(tallies, bad_lines)
+        remarks: Counter[str] = Counter()
+        for tally in tallies:
+            remarks.update(tally.remarks)
+        remarked = [f"{text}: {count:,}." if count else text for text, count in remarks.items()]
+        rows = sum(tally.rows for tally in tallies)
+        if not any(tally.kept for tally in tallies):
+            raise self._empty(rows, remarked)
+        resolution = resolution_ms(tallies)
+        notes = [note for question in self._questions for note in question.notes]
+        return Reading(
+            files=files,
+            format=", ".join(dict.fromkeys(each.catalog.layout.name for each in self._questions)),
+            rows=rows,
+            skipped_lines=sum(tally.skipped for tally in tallies),
+            bad_lines=bad_lines,
+            resolution_ms=resolution,
+            subtracted_duration=all(question.duration for question in self._questions),
+            exact_format_hint=next(
+                filter(None, (each.exact_format(resolution) for each in self._questions)), None
+            ),
+            notes=tuple(dict.fromkeys([*notes, *remarked, *_twins(files)])),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_origin": None}
+
+    def _batch(self, block: Block) -> Batch:
+        file = block.spans[0][0]
+        number = self._question_of[file]
+        try:
+            batch = batch_of(block, self._questions[number], self.views, self.flag_columns)
+        except pl.exceptions.PolarsError as error:
+            raise damaged(self._inputs[file].name, error) from None
+        batch.tally.layout = number
+        return batch
+
+    def _has_field(self, layout: Layout, sample: Sample, name: str) -> bool:
+        """Looks through the files for a field that their first lines lack. A pipe cannot be read twice."""
+        files = [found for found in self._inputs if found.layout == layout and not found.pipe]
+        blocks = (block.data for piece in pieces_of(files) for block in blocks_of(piece, files))
+        word = name.rpartition(".")[2].encode(errors="replace")
+        return any(
+            layout.parse(valid_utf8(data)[0], [name]).to_series().is_not_null().any()
+            for data in blocks
+            if isinstance(data, bytes) and word in data
+        )
+
+    def _empty(self, rows: int = 0, remarks: Sequence[str] = ()) -> ReplayRefusedError:
+        names = listed((found.name for found in self._inputs), 3)
+        message = f"there are no requests in {names}; check that this is the right traffic"
+        if rows and self._options.where:
+            message = f"none of the {rows:,} requests in {names} is left after --where "
+            message += f"{clipped(self._options.where)!r}; check its spelling and its values"
+        elif rows:
+            message = f"none of the {rows:,} requests in {names} is left. {' '.join(remarks)} Check --cost"
+        return ReplayRefusedError(Reason.TRACE_EMPTY, message)
+
+
+def _in_parallel(work: Callable[[Block], Batch], blocks: Iterable[Block]) -> Iterator[Batch]:
+    threads = min(MOST_THREADS, pl.thread_pool_size())
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Batch]] = deque()
+    try:
+        for block in blocks:
+            pending.append(pool.submit(work, block))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _views(questions: Sequence[Question]) -> tuple[View, ...]:
+    """Selections whose columns are the same in every layout share a column of the batch."""
+    keys: dict[object, str] = {}
+    costs: dict[object, str] = {}
+    selections = list(zip(*(question.wanted for question in questions), strict=True))
+    views = []
+    for number, wanted in enumerate(selections):
+        key, cost = tuple(each.key for each in wanted), tuple(each.cost for each in wanted)
+        views.append(
+            View(
+                key=keys.setdefault(key, f"key_{len(keys)}"),
+                cost=costs.setdefault(cost, f"cost_{len(costs)}") if any(cost) else None,
+                selected=f"selected_{number}" if wanted[0].where or len(selections) > 1 else None,
+                key_label=",".join(key[0]) or "none",
+                cost_label="+".join(max(cost, key=bool)) or None,
+            )
+        )
+    return tuple(views)
+
+
+def _size(found: Input) -> int:
+    return (found.size or 0) if found.table is None else int(found.table.estimated_size())
+
+
+def _estimated_rows(inputs: Sequence[Input], samples: dict[Layout, Sample]) -> int:
+    rows = float(sum(found.rows or 0 for found in inputs))
+    for layout, sample in samples.items():
+        if isinstance(data := sample.data, bytes) and data:
+            for compressed in (False, True):
+                stored = sum(f.size or 0 for f in inputs if f.layout is layout and f.compressed == compressed)
+                if stored:
+                    rows += stored * data.count(b"\n") / len(zlib.compress(data) if compressed else data)
+    return round(rows)
+
+
+def _twins(files: Sequence[str]) -> list[str]:
+    names = set(files)
+    twins = [name for name in files if name.endswith((".gz", ".zst")) and os.path.splitext(name)[0] in names]
+    return [
+        f"{name} was read beside its uncompressed twin; if they are copies, name only one."
+        for name in twins[:1]
+    ]

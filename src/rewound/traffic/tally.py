@@ -1,0 +1,135 @@
+"""What was read and what was not: counted a batch at a time, and judged at the end."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from rewound.refusal import Reason, ReplayRefusedError
+from rewound.traffic.errors import misused
+
+EXAMPLES = 5
+
+
+@dataclass(frozen=True)
+class BadLine:
+    file: str
+    line: int
+    why: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    files: tuple[str, ...]
+    format: str
+    rows: int
+    skipped_lines: int = 0
+    bad_lines: tuple[BadLine, ...] = ()
+    resolution_ms: int = 1
+    subtracted_duration: bool = False
+    exact_format_hint: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A bad line, `row` lines into its batch."""
+
+    row: int
+    why: str
+    remedy: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How finely times are `spelt`, and the coarsest step that all of them were `seen` to keep."""
+
+    spelt_ms: int
+    seen_ms: int
+    first_ms: int
+    last_ms: int
+
+
+@dataclass
+class Tally:
+    # (file, header lines, lines) for each file that the batch holds a part of.
+    spans: list[tuple[int, int, int]] = field(default_factory=list)
+    layout: int = 0
+    size: int = 0
+    rows: int = 0
+    kept: int = 0
+    skipped: int = 0
+    faults: list[Fault] = field(default_factory=list)
+    precision: Precision | None = None
+    remarks: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Bad lines are too many when they exceed both `count` and `share`."""
+
+    count: int = 1
+    share: Fraction = Fraction(1, 100)
+
+    @classmethod
+    def parse(cls, text: str | int | None) -> "Allowance":
+        if text is None:
+            return cls()
+        typed = re.sub(r"(?<=\d)[,_](?=\d{3}\b)|\s", "", str(text))
+        if re.fullmatch(r"[0-9]{1,18}", typed):
+            return cls(int(typed), Fraction(0))
+        if re.fullmatch(r"[0-9]{0,3}\.?[0-9]{1,9}%", typed) and Fraction(typed[:-1]) <= 100:
+            return cls(0, Fraction(typed[:-1]) / 100)
+        raise misused(f"--max-bad-lines takes a count or a share, such as 20 or 5%, not {text!r}")
+
+    def check(self, tallies: Sequence[Tally], examples: Sequence[BadLine]) -> None:
+        skipped = sum(tally.skipped for tally in tallies)
+        lines = skipped + sum(tally.rows for tally in tallies)
+        if skipped <= max(self.count, self.share * lines) and (skipped < lines or not skipped):
+            return
+        shown = "".join(f"\n  {bad.file}:{bad.line}: {bad.why}: {bad.text}" for bad in examples)
+        remedy = next(fault.remedy for tally in tallies for fault in tally.faults)
+        if skipped < lines:
+            remedy += f", or skip these lines with --max-bad-lines {skipped}"
+        raise ReplayRefusedError(
+            Reason.TOO_MANY_BAD_LINES,
+            f"{skipped:,} of {lines:,} lines ({skipped / lines:.1%}) cannot be read:{shown}\n{remedy}",
+        )
+
+
+def first_bad_lines(tallies: Iterable[Tally], files: Sequence[str]) -> tuple[BadLine, ...]:
+    lines_before: Counter[int] = Counter()
+    found = []
+    for tally in tallies:
+        start = 0
+        for file, header, lines in tally.spans:
+            first = lines_before[file] + header + 1
+            found += [
+                BadLine(files[file], first + fault.row - start, fault.why, fault.text)
+                for fault in tally.faults
+                if start <= fault.row < start + lines
+            ]
+            lines_before[file] += header + lines
+            start += lines
+        if len(found) >= EXAMPLES:
+            break
+    return tuple(found[:EXAMPLES])
+
+
+def resolution_ms(tallies: Iterable[Tally]) -> int:
+    """That of the coarsest layout. Times that are spelt finely count as coarse only on good evidence."""
+    by_layout: dict[int, list[tuple[int, Precision]]] = {}
+    for tally in tallies:
+        if tally.precision:
+            by_layout.setdefault(tally.layout, []).append((tally.rows, tally.precision))
+    coarsest = 1
+    for batches in by_layout.values():
+        rows, precisions = zip(*batches, strict=True)
+        seen = min(each.seen_ms for each in precisions)
+        span = max(each.last_ms for each in precisions) - min(each.first_ms for each in precisions)
+        no_accident = sum(rows) >= 100 and span >= 10 * seen
+        coarsest = max(coarsest, seen if no_accident else min(seen, precisions[0].spelt_ms))
+    return coarsest

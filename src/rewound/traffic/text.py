@@ -1,0 +1,78 @@
+"""From bytes to lines of UTF-8. Bytes that differ always give text that differs."""
+
+import codecs
+import io
+import re
+from typing import IO
+
+import numpy as np
+import polars as pl
+
+from rewound.traffic.errors import misused
+from rewound.traffic.sources import CHUNK_BYTES, joined
+
+MARK_BYTES = "rewound.mark-bytes"
+# A real U+FFFD that would read as the mark of a byte.
+LOOKS_MARKED = re.compile(rb"\xef\xbf\xbd(?=[0-9a-f]{2})")
+
+
+def _marked(undecodable: bytes) -> str:
+    return "".join(f"\ufffd{byte:02x}" for byte in undecodable)
+
+
+def _mark_bytes(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return _marked(error.object[error.start : error.end]), error.end
+
+
+codecs.register_error(MARK_BYTES, _mark_bytes)
+
+
+def codec(encoding: str | None) -> str | None:
+    """The encoding's own name, or None for UTF-8, which needs no recoding."""
+    try:
+        b"a".decode(encoding or "utf-8", MARK_BYTES)
+    except (LookupError, ValueError):
+        raise misused(f"--encoding {encoding} is unknown; try utf-8, utf-16, cp1252 or latin-1") from None
+    name = codecs.lookup(encoding or "utf-8").name
+    return None if name.startswith("utf-8") else name
+
+
+def recoded(stream: IO[bytes], encoding: str) -> IO[bytes]:
+    text = io.TextIOWrapper(stream, encoding, MARK_BYTES)
+
+    def chunk() -> bytes:
+        try:
+            return text.read(CHUNK_BYTES).encode(errors="surrogatepass")
+        except UnicodeError as error:
+            raise misused(f"the text is not {encoding} ({error}); pass another --encoding") from None
+
+    return joined(iter(chunk, b""))
+
+
+def valid_utf8(data: bytes) -> tuple[bytes, int]:
+    """The data without byte-order marks and with each undecodable byte spelt out, and how many there were."""
+    if data.isascii():
+        return data, 0
+    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    data = LOOKS_MARKED.sub(lambda found: _marked(found[0]).encode(), data)
+    valid = data.decode(errors=MARK_BYTES).encode()
+    return valid, (len(valid) - len(data)) // (len(_marked(b"\xff").encode()) - 1)
+
+
+def unmistakable(data: bytes) -> tuple[bytes, int]:
+    """The data as Polars can be given it, and the number of lines put in front.
+
+    Polars takes bytes that start like a zlib, gzip or zstd stream for one, even when they are text.
+    """
+    return (b"\n" + data, 1) if data[:1] in (b"x", b"\x1f", b"(") else (data, 0)
+
+
+def count_bytes(data: bytes | memoryview, character: str) -> int:
+    """Six times as fast as `bytes.count`, and lets other threads run."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+
+
+def lines_of(data: bytes) -> pl.Series:
+    data, added = unmistakable(data)
+    return pl.scan_lines(data).collect(engine="in-memory").to_series().slice(added)
