@@ -36,7 +36,7 @@ def duration(seconds):
     for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
         if seconds >= size:
             return f"{seconds / size:.3g} {unit}"
-    return f"{seconds / 1e-9:.3g} ns"
+    return f"{seconds / 1e-9:.1f} ns" if seconds < 1e-7 else f"{seconds / 1e-9:.0f} ns"
 
 
 def heading(title):
@@ -44,7 +44,9 @@ def heading(title):
 
 
 def row(name, ours, reference, result, target="", met=True):
-    print(f"| {name} | {ours} | {reference} | {result} | {target}{'' if met else ' **missed**'} |", flush=True)
+    print(
+        f"| {name} | {ours} | {reference} | {result} | {target}{'' if met else ' **missed**'} |", flush=True
+    )
 
 
 def faster(name, ours, peer, at_least=None):

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
+_PLAIN_BARS = str.maketrans("▁▂▃▄▅▆▇█", "_.:-=+*#")
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
 
 
@@ -18,6 +20,8 @@ def print_json(document: Mapping[str, Any]) -> None:
 
 def print_text(text: str) -> None:
     encoding = sys.stdout.encoding or "utf-8"
+    if not encoding.lower().startswith("utf"):
+        text = text.translate(_PLAIN_BARS)
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 

@@ -1,7 +1,7 @@
 """Arrivals in key order."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
@@ -34,7 +34,7 @@ class Groups:
     at: Floats
     cost: Floats | None
     by_time: bool  # false for a trace, whose order is the recorded one
-    empty_keys: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # ids that some dialects skip
+    empty_keys: Sequence[int] = ()  # ids that some dialects skip
     carry: Carry | None = None
     decided: Mapping[str, Any] = field(
         default_factory=dict
@@ -48,16 +48,25 @@ class Groups:
         return np.diff(self.starts)
 
     @cached_property
-    def chronological(self) -> Ints:
-        """The positions of all arrivals, in the order in which the limiter met them."""
-        order = stable_order(self.rows)
-        return take(order, time_order(take(self.at, order)) if self.by_time else None)
+    def timeline(self) -> tuple[Ints, Floats, Ints]:
+        """Each arrival's rank in the order in which the limiter met them; and, by rank, instants and groups."""
+        ranks = self.rows if self.rows.max() < len(self) else put(np.arange(len(self)), self.input_order)
+        at = put(self.at, ranks)
+        if self.by_time and (order := time_order(at)) is not None:
+            ranks, at = take(put(np.arange(len(self)), order), ranks), take(at, order)
+        return ranks, at, put(np.repeat(np.arange(len(self.sizes)), self.sizes), ranks)
+
+    def only(self, positions: Ints) -> "Groups":
+        """The arrivals at these ascending positions. Every key keeps its group, even an empty one."""
+        cost = None if self.cost is None else self.cost[positions]
+        starts = positions.searchsorted(self.starts)
+        return replace(self, starts=starts, rows=self.rows[positions], at=self.at[positions], cost=cost)
 
     def in_input_order(self, column: NDArray[Item]) -> NDArray[Item]:
-        return take(column, self._input_order)
+        return take(column, self.input_order)
 
     @cached_property
-    def _input_order(self) -> Ints:
+    def input_order(self) -> Ints:
         if self.rows.max() >= len(self):
             return stable_order(self.rows)
         order = np.empty_like(self.rows)
@@ -72,6 +81,7 @@ def group(
     *,
     by_time: bool,
     selected: Bools | None = None,
+    empty_keys: Sequence[int] = (),
 ) -> Groups:
     """Ties keep their input order."""
     rows = None if selected is None else np.flatnonzero(selected)
@@ -84,7 +94,8 @@ def group(
     order = stable_order(key_ids)
     rows = order if rows is None else take(rows, order)
     del order
-    return Groups(present, starts, rows, take(at, rows), None if cost is None else take(cost, rows), by_time)
+    cost = None if cost is None else take(cost, rows)
+    return Groups(present, starts, rows, take(at, rows), cost, by_time, empty_keys)
 
 
 def time_order(at: Floats) -> Ints | None:
@@ -121,6 +132,13 @@ def take(column: NDArray[Item], rows: Ints | None) -> NDArray[Item]:
         lambda part: column.take(rows[part], out=taken[part], mode="clip"), _blocks(len(rows)), len(rows)
     )
     return taken
+
+
+def put(column: NDArray[Item], rows: Ints) -> NDArray[Item]:
+    """Undoes `take`, where `rows` names every row once."""
+    placed = np.empty_like(column)
+    threads.spread(lambda part: placed.__setitem__(rows[part], column[part]), _blocks(len(rows)), len(rows))
+    return placed
 
 
 def _blocks(size: int) -> list[slice]:

@@ -1,7 +1,6 @@
 """One strategy over grouped arrivals, on all cores."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -9,7 +8,7 @@ from rewound.limiter import Strategy
 from rewound.whatif.engine import compiler, threads
 from rewound.whatif.engine.distribution import Distribution
 from rewound.whatif.engine.driver import BINS, DELAY, REMAINING, RESET, RETRY, SIGNATURE, drive
-from rewound.whatif.engine.groups import Bools, Carry, Floats, Groups, Ints, take
+from rewound.whatif.engine.groups import Bools, Carry, Floats, Groups, Ints, put, take
 
 COLUMNS = {"remaining": REMAINING, "reset_at": RESET, "retry_after_ms": RETRY, "delay_ms": DELAY}
 MEASURES = {name: index for name, index in COLUMNS.items() if index != RESET}
@@ -42,27 +41,25 @@ def run(
     if (elsewhere := groups.decided.get(strategy.spec.digest)) is not None:
         return of_columns(*elsewhere(groups.rows))
     if strategy.skips_empty_key and (skipped := np.isin(groups.key_ids, groups.empty_keys)).any():
-        return _run_on(
-            np.flatnonzero(np.repeat(~skipped, groups.sizes)), strategy, groups, columns or distributions
-        )
-    if strategy.keys_interact:
-        return _run_on(np.arange(len(groups)), strategy, groups, columns or distributions)
-    return run_rows(
-        strategy, groups.starts, groups.at, groups.cost, None, groups.carry, columns, distributions
-    )
+        positions = np.flatnonzero(np.repeat(~skipped, groups.sizes))
+        part = _run_all(strategy, groups.only(positions), columns, distributions)
+        return _with_skipped(part, positions, groups)
+    return _run_all(strategy, groups, columns, distributions)
 
 
-def _run_on(positions: Ints, strategy: Strategy, groups: Groups, columns: bool) -> Decisions:
-    """Runs only some arrivals, or all in another order. The rest pass untouched."""
-    who = None
-    starts = positions.searchsorted(groups.starts)
-    if strategy.keys_interact:
-        order = groups.chronological
-        positions = order if len(positions) == len(order) else order[np.isin(order, positions, kind="table")]
-        who = take(np.repeat(np.arange(len(groups.sizes)), groups.sizes), positions)
-        starts = np.array([0, len(positions)])
-    cost = None if groups.cost is None else take(groups.cost, positions)
-    part = run_rows(strategy, starts, take(groups.at, positions), cost, who, groups.carry, columns, False)
+def _run_all(strategy: Strategy, groups: Groups, columns: bool, distributions: bool) -> Decisions:
+    wanted = (groups.carry, columns, distributions)
+    if not strategy.keys_interact or not len(groups):
+        return run_rows(strategy, groups.starts, groups.at, groups.cost, None, *wanted)
+    ranks, at, who = groups.timeline
+    cost = None if groups.cost is None or strategy.ignores_cost else put(groups.cost, ranks)
+    met = run_rows(strategy, np.array([0, len(at)]), at, cost, who, *wanted)
+    kept = {name: take(column, ranks) for name, column in met.columns.items()}
+    return Decisions(take(met.allowed, ranks), kept, met.distributions)
+
+
+def _with_skipped(part: Decisions, positions: Ints, groups: Groups) -> Decisions:
+    """The arrivals at other positions pass untouched."""
     allowed = np.ones(len(groups), bool)
     allowed[positions] = part.allowed
     whole = {
@@ -70,7 +67,9 @@ def _run_on(positions: Ints, strategy: Strategy, groups: Groups, columns: bool) 
     }
     for name, column in part.columns.items():
         whole[name][positions] = column
-    return of_columns(allowed, whole)
+    for distribution in part.distributions.values():
+        distribution.histogram[0] += len(groups) - len(positions)
+    return Decisions(allowed, whole, part.distributions)
 
 
 def of_columns(allowed: Bools, columns: dict[str, Floats]) -> Decisions:
@@ -117,25 +116,23 @@ def run_rows(
             row = compiler.call(drive, SIGNATURE, arguments, compiled)
             if row >= end:
                 break
-            state, warm = np.concatenate((state, np.zeros(len(state)))), True
+            # A state that keys share grows with their number, so it is sized for all of them at once.
+            keys_ahead = 1 if who is None else (int(who.max()) + 1) / (int(who[row]) + 1)
+            larger = np.zeros(int(len(state) * max(2, keys_ahead)))
+            larger[: len(state)] = state
+            state, warm = larger, True
             state[0] = len(state)
         if carry:
             carry.after[strategy.spec.digest] = state
         return counts, overflow
 
-    shares = _shares(starts, threads.available(len(at)) if compiled else 1)
+    shares = threads.shares(starts, compiled)
     tallies = threads.spread(run_share, shares, len(at))
     return Decisions(
         allowed,
         {name: kept[index] for name, index in COLUMNS.items() if columns},
         {name: _distribution(tallies, index, len(at)) for name, index in MEASURES.items() if distributions},
     )
-
-
-def _shares(starts: Ints, count: int) -> list[Ints]:
-    """Whole groups, with about as many arrivals in each share."""
-    cuts = np.unique(starts.searchsorted(np.linspace(0, starts[-1], count + 1)))
-    return [starts[first : last + 1] for first, last in pairwise(cuts)] or [starts]
 
 
 def _distribution(tallies: list[tuple[Ints, Floats]], measure: int, size: int) -> Distribution:

@@ -5,7 +5,11 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import pairwise
 from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -31,3 +35,12 @@ def spread(function: Callable[[T], R], items: Sequence[T], rows: int) -> list[R]
     if len(items) == 1 or available(rows) == 1:
         return list(map(function, items))
     return list(_pool(os.getpid()).map(function, items))
+
+
+def shares(starts: NDArray[np.int64], compiled: bool) -> list[NDArray[np.int64]]:
+    """Whole groups for each thread, with about as many arrivals in each share."""
+    count = available(int(starts[-1])) if compiled else 1
+    if count == 1:
+        return [starts]
+    cuts = sorted(set(starts.searchsorted([starts[-1] * part // count for part in range(count + 1)])))
+    return [starts[first : last + 1] for first, last in pairwise(cuts)]

@@ -1,0 +1,110 @@
+"""Options that several commands take, and how their text is read."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rewound.refusal import Reason, ReplayRefusedError
+
+if TYPE_CHECKING:
+    from rewound.whatif.candidates import Edit
+
+
+def option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+From = Annotated[
+    str | None,
+    option(
+        "--from", "POLICY", "Today's policy, as text or a file. Default: a trace's own, or none for a log."
+    ),
+]
+Set = Annotated[
+    list[str] | None, option("--set", "FIELD=VALUE", "Change a field of --to, or else of --from.")
+]
+Scale = Annotated[
+    list[str] | None, option("--scale", "FIELD=FACTOR", "Multiply a field of --to, or else of --from.")
+]
+Name = Annotated[str | None, option("--name", "NAME", "Which policy to take from a policy file.")]
+Html = Annotated[Path | None, option("--html", "FILE", "Also write a page with charts, which works offline.")]
+RedactKeys = Annotated[bool, typer.Option("--redact-keys", help="Show a salted hash in place of each key.")]
+
+
+def misuse(message: str) -> ReplayRefusedError:
+    return ReplayRefusedError(Reason.USAGE, message)
+
+
+def assignment(text: str, flag: str, example: str) -> tuple[str, str]:
+    field, equals, value = (part.strip() for part in text.partition("="))
+    if not (field and equals and value):
+        raise misuse(f"{flag} takes a field and a value, as in {flag} {example}, not {text!r}")
+    return field, value
+
+
+def read_edits(sets: Iterable[str] | None, scales: Iterable[str] | None) -> "list[Edit]":
+    from rewound.whatif import scale, set_field
+
+    return [
+        *(set_field(*assignment(text, "--set", "limit=50")) for text in sets or ()),
+        *(scale(*assignment(text, "--scale", "limit=0.5")) for text in scales or ()),
+    ]
+
+
+def read_keys(values: Iterable[str] | None) -> list[str]:
+    """Each value is a key, or a file with a key on each line."""
+    keys = []
+    for value in values or ():
+        path = value.removeprefix("@")
+        if not (os.path.exists(path) and not os.path.isdir(path)):
+            # A gate that protected the name of a missing file would pass without having looked.
+            if re.fullmatch(r"@.*[./].*|.*\.(txt|csv|list|lst|keys)", value, re.IGNORECASE):
+                raise misuse(
+                    f"there is no file {path}; check the path, or put a key with such a name in a file"
+                )
+            keys.append(value)
+            continue
+        try:
+            lines = [line.strip() for line in Path(path).read_text("utf-8-sig").split("\n")]
+        except UnicodeDecodeError:
+            raise misuse(f"{path} is not UTF-8 text; save it as UTF-8, with a key on each line") from None
+        found = [re.sub(r'^"(.*)"$', r"\1", line) for line in lines if line and not line.startswith("#")]
+        if not found:
+            raise misuse(f"{path} lists no key; put one on each line")
+        keys += found
+    return keys
+
+
+def check_outputs(inputs: Iterable[str | None], *outputs: Path | None) -> None:
+    """Before the work starts: an output must have a folder to go in, and must not replace an input."""
+    from rewound.traffic import expand_sources
+
+    for output in filter(None, outputs):
+        if not output.resolve().parent.is_dir() or output.is_dir():
+            raise misuse(f"{output} cannot be written; name a file in a folder that exists")
+        if output.exists():
+            sources = (path for text in inputs if text and text != "-" for path in expand_sources([text]))
+            if any(output.samefile(source) for source in sources):
+                raise misuse(f"{output} is one of the inputs; write to another file")
+
+
+@contextmanager
+def key_display(redact: bool) -> Iterator[Callable[[str], str]]:
+    """How keys are shown. With `redact`, a refusal also loses the lines of traffic that it quotes."""
+    if not redact:
+        yield str
+        return
+    from rewound.redaction import key_hasher
+
+    try:
+        yield key_hasher(os.environ.get("REWOUND_SALT"))
+    except ReplayRefusedError as refusal:
+        if refusal.reason != Reason.TOO_MANY_BAD_LINES:
+            raise
+        message = re.sub(r"(?m)^(  .*?:\d+: [^:\n]*):.*$", r"\1", refusal.message)
+        raise ReplayRefusedError(refusal.reason, message) from None

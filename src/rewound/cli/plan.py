@@ -1,0 +1,88 @@
+"""`rewound plan`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rewound.cli import arguments
+from rewound.cli.arguments import option
+from rewound.cli.loading import Loader, reads_traffic
+from rewound.cli.output import JsonFlag, print_json, print_text
+from rewound.cli.reading import Traffic
+
+
+def _budget(name: str, what: str) -> Any:
+    return option(f"--max-{name}", "N|P%", f"Exit with 1 if more {what}.")
+
+
+@reads_traffic
+def command(
+    loader: Loader,
+    traffic: Traffic,
+    current: arguments.From = None,
+    to: Annotated[
+        str | None, option("--to", "POLICY", 'The new policy, such as "gcra 100/1m", or a file.')
+    ] = None,
+    sets: arguments.Set = None,
+    scales: arguments.Scale = None,
+    max_newly_denied: Annotated[str | None, _budget("newly-denied", "requests are newly denied")] = None,
+    max_newly_allowed: Annotated[str | None, _budget("newly-allowed", "requests are newly allowed")] = None,
+    max_flips: Annotated[str | None, _budget("flips", "decisions flip, either way")] = None,
+    max_affected_keys: Annotated[str | None, _budget("affected-keys", "keys have a flip")] = None,
+    protect: Annotated[
+        list[str] | None, option("--protect", "KEY|FILE", "Exit with 1 if this key is ever newly denied.")
+    ] = None,
+    key_detail: Annotated[
+        list[str] | None, option("--key-detail", "KEY", "Show this key's bursts, and why it was denied.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=0, metavar="N", help="How many of the affected keys to list.")] = 10,
+    decisions: Annotated[
+        Path | None, option("--decisions", "FILE", "Write the new policy's decisions, as .csv or .parquet.")
+    ] = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a pull-request comment.")] = False,
+    redact_keys: arguments.RedactKeys = False,
+    json: JsonFlag = False,
+) -> int:
+    """Which requests, and whose, would another rate limit have denied?"""
+    from rewound.report.plan import plan_document, plan_text
+    from rewound.traffic.export import table_form
+    from rewound.whatif import plan
+    from rewound.whatif.gate import judge, read_budgets
+
+    if json and markdown:
+        raise arguments.misuse("--json and --markdown both go to standard output; choose one")
+    budgets = read_budgets(
+        max_newly_denied=max_newly_denied,
+        max_newly_allowed=max_newly_allowed,
+        max_flips=max_flips,
+        max_affected_keys=max_affected_keys,
+    )
+    protected = arguments.read_keys(protect)
+    arguments.check_outputs(traffic, decisions)
+    if decisions:
+        table_form(decisions)
+    with arguments.key_display(redact_keys) as show_key, loader as loading:
+        result = plan(
+            traffic,
+            current,
+            to,
+            edits=arguments.read_edits(sets, scales),
+            loading=loading,
+            decisions=decisions,
+            key_detail=key_detail or (),
+            expect_keys=protected,
+            show_key=show_key,
+        )
+    gate = judge(result, budgets, protected) if budgets or protected else None
+    if json:
+        print_json(plan_document(result, gate, top))
+    elif markdown:
+        from rewound.report.markdown import plan_markdown
+
+        print_text(plan_markdown(result, gate, top))
+    else:
+        print_text(plan_text(result, gate, top))
+    if result.is_refused or (gate is None and not result.summary.requests):
+        return 2
+    return int(gate is not None and not gate.passed)

@@ -1,0 +1,57 @@
+"""`rewound tune`."""
+
+from typing import Annotated
+
+from rewound.cli import arguments
+from rewound.cli.arguments import option
+from rewound.cli.loading import Loader, reads_traffic
+from rewound.cli.output import JsonFlag, print_json, print_text
+from rewound.cli.reading import Traffic
+
+
+@reads_traffic
+def command(
+    loader: Loader,
+    traffic: Traffic,
+    to: Annotated[str, option("--to", "POLICY", 'The policy to tune, such as "gcra 100/1m".')],
+    vary: Annotated[str, option("--vary", "FIELD", "The field to find a value for, such as burst or limit.")],
+    max_denied: Annotated[
+        str | None, option("--max-denied", "N|P%", "How many requests may be denied.")
+    ] = None,
+    max_affected_keys: Annotated[
+        str | None, option("--max-affected-keys", "N|P%", "How many keys may be denied at all.")
+    ] = None,
+    ignore_key: Annotated[
+        list[str] | None, option("--ignore-key", "KEY|FILE", "Leave a known abuser out of the budget.")
+    ] = None,
+    step: Annotated[
+        str | None,
+        option("--step", "SIZE", "Try only multiples of this. Default: as fine as the value is written."),
+    ] = None,
+    name: arguments.Name = None,
+    redact_keys: arguments.RedactKeys = False,
+    json: JsonFlag = False,
+) -> int:
+    """Find the tightest value of a field that stays within a budget."""
+    from rewound.report.tune import tune_document, tune_text
+    from rewound.whatif import tune
+    from rewound.whatif.policies import one_view
+
+    (policy,), selection = one_view([to], name)
+    with arguments.key_display(redact_keys), loader as loading:
+        tuning = tune(
+            traffic,
+            policy,
+            vary,
+            max_denied=max_denied,
+            max_affected_keys=max_affected_keys,
+            ignore_keys=arguments.read_keys(ignore_key),
+            step=step,
+            loading=loading,
+            selection=selection,
+        )
+    if json:
+        print_json(tune_document(tuning, show_lines=not redact_keys))
+    else:
+        print_text(tune_text(tuning, show_lines=not redact_keys))
+    return int(tuning.policy is None)

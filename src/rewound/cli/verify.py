@@ -1,0 +1,61 @@
+"""`rewound verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from rewound.cli import arguments
+from rewound.cli.arguments import misuse, option
+from rewound.cli.loading import Loader, reads_traffic
+from rewound.cli.output import JsonFlag, print_json, print_text
+from rewound.cli.reading import Traffic
+
+
+@reads_traffic
+def command(
+    loader: Loader,
+    traffic: Traffic,
+    current: Annotated[
+        str | None, option("--from", "POLICY", "For a log: the policy that was in force.")
+    ] = None,
+    denied_where: Annotated[
+        str | None,
+        option("--denied-where", "SQL", 'For a log: the requests that it denied, such as "status = 429".'),
+    ] = None,
+    tolerance: Annotated[
+        str, option("--tolerance", "N|P%", "For a log: how far the totals may differ. Default: 2%.")
+    ] = "2%",
+    name: arguments.Name = None,
+    json: JsonFlag = False,
+) -> int:
+    """Check that a trace reproduces, or that a model of today's limiter reproduces a log's denials."""
+    from rewound.report import verify as report
+    from rewound.whatif import verify_log
+    from rewound.whatif.loading import find_traces, open_trace
+    from rewound.whatif.policies import one_view
+
+    with loader as loading:
+        traces = list(find_traces(traffic, loading).values())
+        if current is None and denied_where is None and not traces and ".json" in Path(traffic[0]).suffixes:
+            traces = [Path(traffic[0])]  # too damaged to recognise, and refused as what it was meant to be
+        if traces:
+            if current or denied_where or len(traces) > 1:
+                raise misuse(
+                    "a trace holds its own policy and decisions; verify one at a time, with no options"
+                )
+            trace = open_trace(traces[0], loading)
+            status, document, text = (
+                0,
+                report.verified_trace_document(trace),
+                report.verified_trace_text(trace),
+            )
+        elif current and denied_where:
+            (policy,), selection = one_view([current], name)
+            found = verify_log(
+                traffic, policy, denied_where, tolerance=tolerance, loading=loading, selection=selection
+            )
+            status = int(not found.reproduces)
+            document, text = report.verification_document(found), report.verification_text(found)
+        else:
+            raise misuse('this is no trace; to verify a log, add --from POLICY --denied-where "status = 429"')
+    print_json(document) if json else print_text(text)
+    return status

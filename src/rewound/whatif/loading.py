@@ -1,0 +1,219 @@
+"""From whatever a caller calls traffic to workloads."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import combinations
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from rewound.limiter import Strategy
+from rewound.refusal import Reason, ReplayRefusedError
+from rewound.trace import Trace
+from rewound.traffic import Arrivals, Reading, ReadOptions, Selection, expand_sources, open_traffic
+from rewound.traffic.trace_files import is_trace, load_trace
+from rewound.whatif import impact
+from rewound.whatif.engine import Groups, compiler, group, runner
+from rewound.whatif.engine.groups import Bools, Floats, take
+from rewound.whatif.replaying import GroupedTrace
+from rewound.whatif.workload import Facts, InMemory, Piece, Workload
+
+# A Trace, traces by name, Arrivals, a DataFrame, a Workload, or one or more paths and globs.
+Traffic: TypeAlias = Any
+Progress: TypeAlias = Callable[[str, float, float | None], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loading:
+    """How to read traffic that is given as paths."""
+
+    options: ReadOptions = field(default_factory=ReadOptions)
+    kept_prefix: bool = False
+    memory: str | int | None = None
+    scheduler: str | None = None
+    progress: Progress | None = None
+
+    def report(self, label: str, done: float = 0, total: float | None = None) -> None:
+        if self.progress:
+            self.progress(label, done, total)
+
+
+@dataclass(frozen=True)
+class Logs:
+    workloads: Mapping[Selection, Workload]
+    facts: Facts  # of all the selections together
+    overlaps: Mapping[tuple[Selection, Selection], int]  # how many requests two selections have in common
+
+
+def find_traces(traffic: Traffic, loading: Loading) -> dict[str, Trace | Path]:
+    """The traces in `traffic` by name, which for a file is its stem. Empty if it is a log or a table."""
+    traces: dict[str, Trace | Path] = {}
+    if isinstance(traffic, Trace):
+        traces = {"default": traffic}
+    elif isinstance(traffic, Mapping):
+        traces = dict(traffic)
+    elif _is_paths(traffic):
+        paths = expand_sources(traffic)
+        found = {path: isinstance(path, Path) and is_trace(path) for path in paths}
+        if any(found.values()) and not all(found.values()):
+            one, other = max(found, key=found.__getitem__), min(found, key=found.__getitem__)
+            raise _misuse(f"{one} is a trace and {other} is not; replay traces and logs separately")
+        for path in (Path(path) for path in paths if found[path]):
+            name = path.name.removesuffix(".gz").removesuffix(".zst").rsplit(".", 1)[0].removesuffix(".trace")
+            if traces.setdefault(name, path) != path:
+                raise _misuse(f"{traces[name]} and {path} are both traces named {name}; pass one of them")
+    if traces and loading.options != ReadOptions():
+        raise _misuse(
+            "a trace is replayed whole, as recorded; leave out --key, --where and the other reading options"
+        )
+    return traces
+
+
+def _is_paths(traffic: Traffic) -> bool:
+    items = traffic if isinstance(traffic, list | tuple) else [traffic]
+    return all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def _misuse(message: str) -> ReplayRefusedError:
+    return ReplayRefusedError(Reason.USAGE, message)
+
+
+def open_trace(source: Trace | Path, loading: Loading, *, check_identity: bool = True) -> InMemory:
+    loading.report("Reading the trace")
+    trace = load_trace(source) if isinstance(source, Path) else source
+    notes: tuple[str, ...] = ()
+    if loading.kept_prefix and (trace.truncated or trace.dropped):
+        notes = (
+            f"This covers only the {len(trace.steps):,} steps that were kept; {trace.dropped:,} were dropped.",
+        )
+        trace = trace.kept_prefix()
+    grouped = GroupedTrace(trace)
+    if check_identity:
+        grouped.check_identity()
+    groups = grouped.groups
+    reading = trace_reading((str(source),) if isinstance(source, Path) else (), len(groups), notes)
+    facts = replace(_facts(groups, reading, "key", None), whole_instants=_is_whole(groups.at))
+    workload = InMemory(facts, Piece(groups, trace.steps.keys), len(groups))
+    workload.recorded, workload.throttlekit = grouped.strategy.spec, trace.fingerprint.from_throttlekit
+    return workload
+
+
+@contextmanager
+def open_workload(
+    traffic: Traffic,
+    loading: Loading | None = None,
+    strategies: Sequence[Strategy] = (),
+    *,
+    selection: Selection | None = None,
+    flag: str | None = None,
+    check_identity: bool = True,
+) -> Iterator[Workload]:
+    """One trace, or one view of logs, with at least one request."""
+    loading, selection = loading or Loading(), selection or Selection()
+    if isinstance(traffic, Workload):
+        yield traffic
+    elif traces := find_traces(traffic, loading):
+        if len(traces) > 1:
+            raise _misuse(f"this takes one trace at a time, and got {', '.join(traces)}; pass one of them")
+        yield open_trace(next(iter(traces.values())), loading, check_identity=check_identity)
+    else:
+        with open_logs(traffic, [selection], loading, strategies, flag) as logs:
+            if not logs.workloads[selection].facts.requests:
+                raise ReplayRefusedError(
+                    Reason.TRACE_EMPTY, "no request is selected; loosen the policy's `where`"
+                )
+            yield logs.workloads[selection]
+
+
+@contextmanager
+def open_logs(
+    traffic: Traffic,
+    selections: Sequence[Selection],
+    loading: Loading,
+    strategies: Sequence[Strategy] = (),
+    flag: str | None = None,
+) -> Iterator[Logs]:
+    """Reads the logs once for all selections. `strategies` are compiled meanwhile, if the logs are large."""
+    selections, options = list(dict.fromkeys(selections)), loading.options
+    if isinstance(traffic, Arrivals):
+        if selections == [Selection()] and flag is None:
+            yield _in_memory({Selection(): traffic})
+            return
+        if traffic.origin is None:
+            raise _misuse(
+                "these arrivals cannot be read again for a policy's own view; pass their source instead"
+            )
+        traffic, options = traffic.origin
+    scan = open_traffic(traffic, options, selections, flags=[flag] if flag else [])
+    loaders = [partial(runner.load, strategy) for strategy in strategies if strategy.spec.strategy != "none"]
+    compiler.expect(3 * (scan.estimated_rows or 0), *loaders, impact.load)
+    yield _in_memory(dict(zip(selections, scan.read(loading.progress), strict=True)))
+
+
+def _in_memory(views: Mapping[Selection, Arrivals]) -> Logs:
+    workloads = {selection: _workload(arrivals) for selection, arrivals in views.items()}
+    first = next(iter(views.values()))
+    if len(views) == 1:
+        return Logs(workloads, next(iter(workloads.values())).facts, {})
+    columns = {id(arrivals.key_ids): arrivals for arrivals in views.values()}.values()
+    keys = sum(int(np.count_nonzero(np.bincount(arrivals.key_ids))) for arrivals in columns)
+    label = " and ".join(dict.fromkeys(arrivals.key_label for arrivals in columns))
+    facts = Facts(len(first.at), keys, float(first.at.min()), float(first.at.max()), first.reading, label)
+    masks = {selection: arrivals.selected for selection, arrivals in views.items()}
+    return Logs(workloads, facts, count_overlaps(masks, len(first.at)))
+
+
+def count_overlaps(
+    masks: Mapping[Selection, Bools | None], rows: int
+) -> dict[tuple[Selection, Selection], int]:
+    bits = {each: np.packbits(np.ones(rows, bool) if mask is None else mask) for each, mask in masks.items()}
+    return {(a, b): int(np.bitwise_count(bits[a] & bits[b]).sum()) for a, b in combinations(bits, 2)}
+
+
+def empty_key_ids(names: pl.Series) -> list[int]:
+    """A log writes an empty value as `-`."""
+    return list(names.is_in(["", "-"]).arg_true())
+
+
+def _workload(arrivals: Arrivals) -> InMemory:
+    empty = empty_key_ids(arrivals.keys)
+    groups = group(
+        arrivals.key_ids,
+        arrivals.at,
+        arrivals.cost,
+        by_time=True,
+        selected=arrivals.selected,
+        empty_keys=empty,
+    )
+    flagged = take(arrivals.flags[0], groups.rows) if arrivals.flags else None
+    facts = _facts(groups, arrivals.reading, arrivals.key_label, arrivals.cost_label)
+    return InMemory(facts, Piece(groups, arrivals.keys, flagged), len(arrivals.at))
+
+
+def _facts(groups: Groups, reading: Reading, key_label: str, cost_label: str | None) -> Facts:
+    first, last = (float(groups.at.min()), float(groups.at.max())) if len(groups) else (None, None)
+    costs = (True, True) if groups.cost is None else (bool((groups.cost == 1).all()), _is_whole(groups.cost))
+    return Facts(len(groups), len(groups.key_ids), first, last, reading, key_label, cost_label, *costs)
+
+
+def _is_whole(column: Floats) -> bool:
+    return bool((column == np.floor(column)).all())
+
+
+def trace_reading(files: tuple[str, ...], steps: int, notes: tuple[str, ...]) -> Reading:
+    return Reading(
+        files=files,
+        format="trace",
+        rows=steps,
+        skipped_lines=0,
+        bad_lines=(),
+        resolution_ms=1,
+        subtracted_duration=False,
+        exact_format_hint=None,
+        notes=notes,
+    )
