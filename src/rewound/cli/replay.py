@@ -1,0 +1,99 @@
+"""`rewound replay`."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+import typer
+
+from rewound.cli.output import JsonFlag, print_json, print_text, progress_bar
+from rewound.refusal import Reason, ReplayRefusedError
+
+
+def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)  # type: ignore[no-any-return]
+
+
+def command(
+    recordings: Annotated[
+        list[str], typer.Argument(metavar="RECORDINGS...", help="Folders, files or globs.")
+    ],
+    app: Annotated[
+        str,
+        _option("MODULE[:APP]", "The module with the @recorded functions, or an ASGI or WSGI app.", "--app"),
+    ],
+    baseline: Annotated[
+        str | None, _option("DIR", "The recorded code. What differs on it too is unstable, not diverged.")
+    ] = None,
+    max_unstable: Annotated[
+        str, _option("N|P%", "How many unstable recordings to tolerate. Default: 0.")
+    ] = "0",
+    ignore: Annotated[
+        list[str] | None, _option("PATH", "A path in the outcome that may differ, such as body.items[*].id.")
+    ] = None,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Rewrite the outcomes of recordings that differ in nothing else.")
+    ] = False,
+    guard: Annotated[
+        Literal["kernel", "process"], typer.Option(help="The process guard is weaker: it cannot see C code.")
+    ] = "kernel",
+    allow_write: Annotated[
+        list[str] | None, _option("PATH", "A file or folder that the app may write to, such as its log.")
+    ] = None,
+    map_host: Annotated[
+        list[str] | None, _option("RECORDED=LOCAL", "Two names of one host, in production and here.")
+    ] = None,
+    timeout: Annotated[float, _option("SECONDS", "The time limit for one recording. Default: 30.")] = 30,
+    workers: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: one per core.")] = None,
+    json: JsonFlag = False,
+) -> int:
+    """Replay recorded invocations against the current code, with no side effects."""
+    from rewound.effects.harness import make_rules
+    from rewound.effects.replay import replay_recordings
+    from rewound.report.replay import replay_document, replay_text
+
+    try:
+        hosts = dict(map(_host_pair, map_host or ()))
+        rules = make_rules(guard=guard, timeout=timeout, allow_write=allow_write or (), map_hosts=hosts)
+    except ValueError as error:
+        raise ReplayRefusedError(Reason.USAGE, str(error)) from None
+    with progress_bar() as progress:
+        result = replay_recordings(
+            recordings,
+            _module(app),
+            rules,
+            baseline=baseline,
+            max_unstable=_allowance(max_unstable),
+            ignore=ignore or (),
+            accept=accept,
+            workers=workers,
+            progress=progress,
+        )
+    if json:
+        print_json(replay_document(result))
+    else:
+        print_text(replay_text(result))
+    return result.exit_status
+
+
+def _module(app: str) -> str:
+    """`shop/main.py:app` is what a shell completes to."""
+    module, colon, name = app.partition(":")
+    return module.removeprefix("./").removesuffix(".py").replace("/", ".") + colon + name
+
+
+def _host_pair(text: str) -> tuple[str, str]:
+    recorded, _, local = (re.sub(r"^\w+://|/$", "", part.strip()).lower() for part in text.partition("="))
+    if not recorded or not local:
+        raise ValueError(
+            f"--map-host takes RECORDED=LOCAL, such as pay.example.com=localhost:9000, not {text!r}"
+        )
+    return recorded, local
+
+
+def _allowance(text: str) -> Callable[[int], float]:
+    if not re.fullmatch(r"\d{1,15}|\d{1,3}(\.\d+)? ?%", text):
+        raise ReplayRefusedError(
+            Reason.USAGE, f"--max-unstable takes a count or a share, such as 3 or 1%, not {text!r}"
+        )
+    return lambda total: total * float(text[:-1]) / 100 if text.endswith("%") else int(text)

@@ -1,0 +1,54 @@
+"""Adapters make a library's calls into ports. Each is one module with an `install()`, and one line below.
+
+An adapter is installed once a `Recorder` or a harness has been started and its library is imported, in either order.
+It then stays in place, and passes calls straight through outside a run.
+"""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+
+# The module whose import calls for the adapter, and the adapter's module in this package.
+ADAPTERS: tuple[tuple[str, str], ...] = (
+    ("threading", "threads"),
+    ("concurrent.futures.thread", "executors"),
+    ("asyncio", "asyncio_tasks"),
+    ("uvloop", "uvloop_tasks"),
+)
+
+_installed = False
+_waiting: list[tuple[str, Callable[[], None]]] = []
+
+
+def register(library: str, install: Callable[[], None]) -> None:
+    """Adds an adapter from outside this package: `install` runs once `library` is imported."""
+    if not _installed:
+        _waiting.append((library, install))
+        return
+    from wrapt import register_post_import_hook
+
+    register_post_import_hook(lambda module: _attempt(library, install), library)
+
+
+def install() -> None:
+    global _installed
+    if not _installed:
+        _installed = True
+        for library, adapter in ADAPTERS:
+            register(library, partial(_install_own, adapter))
+        for library, installer in _waiting:
+            register(library, installer)
+
+
+def _install_own(adapter: str) -> None:
+    import_module(f"{__name__}.{adapter}").install()
+
+
+def _attempt(library: str, install: Callable[[], None]) -> None:
+    try:
+        install()
+    except (
+        Exception
+    ):  # The app must still start. Its calls then go unrecorded, and the guard stops them in a replay.
+        logging.getLogger("rewound").exception("The adapter for %s could not be installed", library)

@@ -1,0 +1,48 @@
+"""Work handed to a thread pool is a task of the invocation that handed it over."""
+
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures.thread import ThreadPoolExecutor
+from functools import partial, wraps
+from queue import SimpleQueue
+from typing import Any
+
+from rewound.effects.gateway import Scope, current, scope_var
+
+
+def install() -> None:
+    submit: Any = ThreadPoolExecutor.submit
+
+    @wraps(submit)
+    def submit_in_scope(pool: Any, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        parent = current()
+        if parent is None or (parent.run.starting_up and not parent.replaying):
+            return submit(pool, work, *args, **kwargs)
+        if parent.replaying and not all(thread.is_alive() for thread in pool._threads):
+            # The pool was warm when the harness forked, and its threads stayed behind.
+            pool._threads, pool._idle_semaphore, pool._work_queue = (
+                set(),
+                threading.Semaphore(0),
+                SimpleQueue(),
+            )
+        child = parent.spawn()
+        # asyncio.to_thread runs the work in a copy of the caller's context, which would bring the parent back.
+        context = getattr(work.func, "__self__", None) if isinstance(work, partial) else None
+        if isinstance(context, contextvars.Context):
+            context.run(scope_var.set, child)
+        future = submit(pool, _run_in_scope, child, partial(work, *args, **kwargs))
+        if child.replaying:
+            child.worker = future
+        return future
+
+    ThreadPoolExecutor.submit = submit_in_scope  # type: ignore[method-assign]
+
+
+def _run_in_scope(scope: Scope, work: Callable[[], Any]) -> Any:
+    token = scope_var.set(scope)
+    try:
+        return work()
+    finally:
+        scope_var.reset(token)
+        scope.end()

@@ -1,0 +1,86 @@
+"""Where two trees differ, by path."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from rewound.effects.codec import Tree, canonical
+
+_WIDTH = 160
+_TEXT_TAGS = ("$decimal", "$datetime", "$date", "$time", "$uuid", "$float", "$path")
+
+
+class Change(Struct, frozen=True):
+    """A side is `UNSET` where it has nothing at the path."""
+
+    path: str
+    recorded: Tree = UNSET
+    replayed: Tree = UNSET
+
+    def shown(self) -> tuple[str | None, str | None]:
+        """Both sides as short texts. Long ones are cut around the place where they first differ."""
+        old, new = (None if side is UNSET else show(side) for side in (self.recorded, self.replayed))
+        same = 0
+        if old and new and max(len(old), len(new)) > _WIDTH:
+            pairs = enumerate(zip(old, new, strict=False))
+            same = next((at for at, (a, b) in pairs if a != b), min(len(old), len(new)))
+        start = max(0, same - _WIDTH // 3)
+        return old and clip(old, start), new and clip(new, start)
+
+    def __str__(self) -> str:
+        old, new = self.shown()
+        return f"{self.path}: recorded {old or 'nothing'}, now {new or 'nothing'}"
+
+
+def clip(text: str, start: int = 0) -> str:
+    return "..." * (start > 0) + text[start : start + _WIDTH] + "..." * (len(text) > start + _WIDTH)
+
+
+def show(tree: Tree) -> str:
+    """A tree for people: JSON, with the codec's tags written as Python would."""
+    if type(tree) is list:
+        return f"[{', '.join(map(show, tree))}]"
+    if type(tree) is not dict:
+        return msgspec.json.encode(tree).decode()
+    tag = next(iter(tree), "")
+    if tag[:1] != "$":
+        return "{" + ", ".join(f"{show(key)}: {show(item)}" for key, item in tree.items()) + "}"
+    inner = tree[tag]
+    if tag in ("$object", "$error", "$enum"):
+        parts = [show(part) for key, part in tree.items() if key not in (tag, "unset") and part != []]
+        return f"{str(inner).rpartition(':')[2]}({', '.join(parts)})"
+    if tag in ("$bytes", "$binary"):
+        return f"b{show(inner)}"
+    if tag == "$secret":
+        return show(inner)
+    return f"{tag[1:]}({inner if tag in _TEXT_TAGS else show(inner)})"
+
+
+def changes(recorded: Tree, replayed: Tree, path: str) -> Iterator[Change]:
+    """Types count: 1, 1.0 and true all differ."""
+    if recorded is UNSET or replayed is UNSET or type(recorded) is not type(replayed):
+        yield Change(path, recorded, replayed)
+    elif canonical(recorded) == canonical(replayed):
+        return
+    elif type(recorded) is list:
+        for at in range(max(len(recorded), len(replayed))):
+            old, new = (side[at] if at < len(side) else UNSET for side in (recorded, replayed))
+            yield from changes(old, new, f"{path}[{at}]")
+    elif type(recorded) is dict and (kind := _kind(recorded)) is not None and kind == _kind(replayed):
+        for key in recorded | replayed:
+            # A tag and an object's "fields" are the codec's own levels, and no part of a path.
+            inner = path if kind and (key[:1] == "$" or key == "fields") else f"{path}.{key}"
+            yield from changes(recorded.get(key, UNSET), replayed.get(key, UNSET), inner)
+    else:
+        yield Change(path, recorded, replayed)
+
+
+def _kind(node: dict[str, Tree]) -> str | None:
+    """What must be equal for two nodes to be compared part by part. None for a node that has no parts."""
+    for key, inner in node.items():
+        if key in ("$object", "$error"):
+            return f"{key}{inner}"
+        if key[:1] == "$":
+            return key if type(inner) in (list, dict) and "set" not in key else None
+    return ""

@@ -1,0 +1,93 @@
+"""From a recording to the body that replays it. The app is always named by the user, never by the recording."""
+
+import inspect
+from collections.abc import Callable, Collection
+from importlib import import_module
+from typing import Any, TypeVar
+
+from rewound.effects.codec import decode
+from rewound.effects.ledger import Rules
+from rewound.effects.performance import complete, open_ledger
+from rewound.effects.ports import entry_points
+from rewound.effects.reasons import EffectReason
+from rewound.effects.recording import Invocation, Outcome, Recording
+from rewound.effects.responders import RecordedResponder
+from rewound.effects.result import Refusal
+from rewound.refusal import ReplayRefusedError
+
+T = TypeVar("T")
+# Each has `body(app, input)`, and `start(app)` for what a server does before the first request.
+SERVED_BY = {"asgi": "rewound.effects.asgi_replay", "wsgi": "rewound.effects.wsgi_replay"}
+_NO_STARTUP = Recording(
+    format="rewound-recording", version=1, invocation=Invocation("startup", ""), outcome=Outcome(), calls=[]
+)
+
+
+def body_for(invocation: Invocation, app: Any) -> Callable[[], Any]:
+    """`app` is the entry point itself, a web app, or None for the `@recorded` function of the recorded name."""
+    given = decode(invocation.input)
+    if invocation.kind in SERVED_BY:
+        if app is None:
+            raise _missing("this is a request to a web app; name that app, as in --app shop.main:app")
+        body: Callable[[], Any] = _checked(lambda: import_module(SERVED_BY[invocation.kind]).body(app, given))
+        return body
+    function = app or _recorded_function(invocation.entry)
+    args, kwargs = _checked(lambda: (list(given["args"].values()), dict(given["kwargs"])))
+    return lambda: function(*args, **kwargs)
+
+
+def _checked(unpack: Callable[[], T]) -> T:
+    try:
+        return unpack()
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise ReplayRefusedError(
+            EffectReason.RECORDING_MALFORMED, f"the recorded input is malformed ({error!r}); record again"
+        ) from None
+
+
+def _recorded_function(entry: str) -> Callable[..., Any]:
+    if entry in entry_points:
+        return entry_points[entry]
+    name = entry.partition(":")[2]
+    moved = [function for known, function in entry_points.items() if known.partition(":")[2] == name]
+    if len(moved) != 1:
+        known = ", ".join(entry_points) or "none"
+        raise _missing(
+            f"the app has no @recorded entry point {entry} (it has {known}); name one with --app MODULE:FUNCTION"
+        )
+    return moved[0]
+
+
+def _missing(message: str) -> ReplayRefusedError:
+    return ReplayRefusedError(EffectReason.ENTRY_POINT_MISSING, message)
+
+
+def load_app(name: str) -> Any:
+    """`MODULE`, `MODULE:NAME` or `MODULE:FACTORY()`. A bare module stands for its `app`, if it has one."""
+    module_name, _, attribute = name.partition(":")
+    app: Any = import_module(module_name)
+    if not attribute:
+        return getattr(app, "app", None) or getattr(app, "application", None)
+    for part in attribute.removesuffix("()").split("."):
+        app = getattr(app, part)
+    return app() if attribute.endswith("()") else app
+
+
+def entry_of(app: Any, name: str, kind: str) -> Any:
+    """A function named in `--app` replays every function recording. A web app does not."""
+    return app if kind in SERVED_BY or (":" in name and inspect.isroutine(app)) else None
+
+
+def start_up(
+    load: Callable[[], Any], kinds: Collection[str], path: str | None, rules: Rules
+) -> tuple[Any, list[Refusal], BaseException | None]:
+    """Loads and starts the app, answering its calls from the start-up recording at `path`."""
+    recording = Recording.load(path) if path else _NO_STARTUP
+    ledger = open_ledger(RecordedResponder(recording), rules, starting_up=True)
+    try:
+        app = load()
+        for kind in SERVED_BY.keys() & set(kinds) if app is not None else ():
+            complete(import_module(SERVED_BY[kind]).start(app))
+    except BaseException as error:
+        return None, ledger.refusals, error
+    return app, ledger.refusals, None

@@ -1,0 +1,207 @@
+"""The one door to the outside, for ports and adapters alike.
+
+`current()` is None outside a run and inside another port: the call then goes straight through. Otherwise it is the
+`Scope` of the calling task, which either records the call or serves it. In a harness's process it is never None,
+so no route leads to the real thing.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import count
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from rewound.effects.recording import ROOT_TASK, Tasks
+
+if TYPE_CHECKING:
+    from rewound.effects.capture import OpenCall
+
+T = TypeVar("T")
+# Makes a shadow run's answer from the request's digest.
+Stub = Callable[[str], Any]
+
+scope_var: ContextVar["Scope | None"] = ContextVar("rewound_scope")
+
+
+class Process:
+    """What holds for every thread."""
+
+    ambient: "Scope | None" = (
+        None  # For code with no scope of its own: start-up, or a harness's stray thread.
+    )
+    replaying = False
+
+
+class Interrupted(BaseException):
+    """Stops a body at a refusal. The run stays refused whether or not the body catches it."""
+
+
+class Run:
+    """One invocation under way: being recorded (`Capture`) or being served (`Ledger`)."""
+
+    replaying = False
+    starting_up = False
+
+    def __init__(self) -> None:
+        self.tick = count(1).__next__
+        self.over = False  # Only a recording is ever over: its scopes then pass calls through.
+        self.notes: dict[str, Any] = {}
+        self.root = Scope(self, ROOT_TASK)
+        self.spawned: list[Scope] = []
+
+    def tasks(self) -> Tasks:
+        return {scope.task: (scope.began, scope.ended) for scope in self.spawned}
+
+    def record(self, scope: "Scope", port: str, operation: str, request: object, reads: bool) -> "OpenCall":
+        raise RuntimeError("a replay makes no live call: check scope.replaying first")
+
+    def serve(
+        self,
+        scope: "Scope",
+        port: str,
+        operation: str,
+        request: object,
+        reads: bool,
+        stub: Stub | None,
+        shadow: str | None,
+    ) -> Any:
+        raise RuntimeError("a recording serves no call: check scope.replaying first")
+
+    def read(self, scope: "Scope", source: str, module: str, line: str, live: Any) -> Any:
+        """A clock's or a random source's value for this caller, given the live one."""
+        raise NotImplementedError
+
+    def incomplete(self, what: str) -> None:
+        raise NotImplementedError
+
+    def opaque(self, name: str) -> None:
+        raise NotImplementedError
+
+    def recorded_host(self, host: str) -> str:
+        return host
+
+
+class NeverAnswered(Interrupted):
+    """The recorded call was cancelled while it waited."""
+
+
+class Scope:
+    """One task of a run."""
+
+    __slots__ = ("began", "children", "ended", "housekeeping", "replaying", "run", "task", "worker")
+
+    def __init__(self, run: Run, task: str) -> None:
+        self.run, self.task = run, task
+        self.replaying = run.replaying
+        self.housekeeping = False
+        self.children = self.began = 0
+        self.ended: int | None = None
+        self.worker: Any = None  # The thread, future or asyncio task, which a replay waits for.
+
+    def spawn(self) -> "Scope":
+        self.children += 1
+        child = Scope(self.run, f"{self.task}.{self.children}")
+        child.housekeeping = self.housekeeping
+        child.began = self.run.tick()
+        self.run.spawned.append(child)
+        return child
+
+    def end(self, _: object = None) -> None:
+        self.ended = self.run.tick()
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """Facts that the recording carries beside its calls. A replay reads them back, and never compares them."""
+        return self.run.notes
+
+    def record(self, port: str, operation: str, request: object, *, reads: bool = False) -> "OpenCall":
+        """While recording: `with scope.record(...) as call:` make the live call, then `call.answer(value)`."""
+        return self.run.record(self, port, operation, request, reads)
+
+    def serve(
+        self,
+        port: str,
+        operation: str,
+        request: object,
+        *,
+        reads: bool = False,
+        stub: Stub | None = None,
+        shadow: str | None = "stub",
+    ) -> Any:
+        """While replaying: returns the answer, or raises the recorded exception or a refusal."""
+        return self.run.serve(self, port, operation, request, reads, stub, shadow)
+
+    async def aserve(self, port: str, operation: str, request: object, **options: Any) -> Any:
+        try:
+            return self.serve(port, operation, request, **options)
+        except NeverAnswered:
+            import asyncio
+
+            await asyncio.Future()  # The app's own timeout or cancellation ends it, as it did in production.
+
+    def call(
+        self,
+        port: str,
+        operation: str,
+        request: object,
+        live: Callable[[], T],
+        *,
+        reads: bool = False,
+        **how: Any,
+    ) -> T:
+        """Records or serves a call whose result is its answer. `how` is as for `serve`."""
+        if self.replaying:
+            return self.serve(port, operation, request, reads=reads, **how)  # type: ignore[no-any-return]
+        with self.run.record(self, port, operation, request, reads) as call:
+            result = live()
+            call.answer(result)
+        return result
+
+    async def acall(
+        self,
+        port: str,
+        operation: str,
+        request: object,
+        live: Callable[[], Awaitable[T]],
+        *,
+        reads: bool = False,
+        **how: Any,
+    ) -> T:
+        if self.replaying:
+            return await self.aserve(port, operation, request, reads=reads, **how)  # type: ignore[no-any-return]
+        with self.run.record(self, port, operation, request, reads) as call:
+            result = await live()
+            call.answer(result)
+        return result
+
+    def incomplete(self, what: str) -> None:
+        """Names something that no adapter covers. A recording is marked and goes on; a replay is refused."""
+        self.run.incomplete(what)
+
+    def recorded_host(self, host: str) -> str:
+        """The name that `host` or `host:port` had in production, by `--map-host`."""
+        return self.run.recorded_host(host)
+
+
+def current() -> Scope | None:
+    scope = scope_var.get(Process.ambient)
+    return None if scope is None or scope.run.over else scope
+
+
+def replaying() -> bool:
+    """Whether this process belongs to a harness, for a shadow run or a replay."""
+    return Process.replaying
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Housekeeping. Live, `current()` is None inside; in a replay, `current().housekeeping` is true."""
+    inner = None
+    if Process.replaying and (outer := current()):
+        inner = Scope(outer.run, outer.task)
+        inner.housekeeping = True
+    token = scope_var.set(inner)
+    try:
+        yield
+    finally:
+        scope_var.reset(token)

@@ -1,0 +1,45 @@
+"""Facts about the machine that the standard library gets by spawning or resolving, found here without either.
+
+Clients ask for them only to fill in a user agent or a greeting, and false alarms make people switch a guard off.
+"""
+
+import os
+import re
+import socket
+import sys
+from contextlib import suppress
+from typing import Any
+
+_NODE = 0x010000000001  # With the multicast bit, as a made-up hardware address has.
+
+
+def install() -> None:
+    from wrapt import register_post_import_hook
+
+    socket.getfqdn = lambda name="": name or socket.gethostname()
+    register_post_import_hook(_platform, "platform")
+    register_post_import_hook(_uuid, "uuid")
+    if sys.platform == "linux":
+        register_post_import_hook(_libraries, "ctypes.util")
+
+
+def _platform(platform: Any) -> None:
+    platform._Processor.get = lambda: ""
+    platform._syscmd_file = lambda target, default="": default
+
+
+def _uuid(uuid: Any) -> None:
+    uuid._node = uuid._node or _NODE
+    uuid._generate_time_safe = None  # libuuid keeps its clock in a file.
+
+
+def _libraries(util: Any) -> None:
+    util._findSoname_ldconfig = _from_linker_cache
+    util._findLib_gcc = util._findLib_ld = lambda name: None
+
+
+def _from_linker_cache(name: str) -> str | None:
+    with suppress(OSError), open("/etc/ld.so.cache", "rb") as cache:
+        names = re.findall(rb"/(lib%s\.so[.\d]*)\0" % re.escape(os.fsencode(name)), cache.read())
+        return os.fsdecode(max(names, key=len)) if names else None
+    return None

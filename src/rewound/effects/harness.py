@@ -1,0 +1,115 @@
+"""The one harness. A replay is a shadow run whose responder answers from a recording."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from rewound.effects import adapters
+from rewound.effects.ledger import Rules
+from rewound.effects.reasons import EffectReason
+from rewound.effects.recording import Recording, startup_path
+from rewound.effects.responders import HashResponder, RecordedResponder
+from rewound.effects.result import ShadowRunResult, stopped
+from rewound.refusal import ReplayRefusedError
+
+GUARDS = ("kernel", "process")
+
+
+def make_rules(
+    *,
+    ports: Mapping[str, str] | None = None,
+    guard: str = "kernel",
+    timeout: float = 30.0,
+    allow_write: Iterable[str | os.PathLike[str]] = (),
+    map_hosts: Mapping[str, str] | None = None,
+) -> Rules:
+    if guard not in GUARDS:
+        raise ValueError(f'guard is "kernel" or "process", not {guard!r}')
+    if not 0 < timeout <= 86_400:
+        raise ValueError(f"timeout is in seconds, above 0 and at most 86400, not {timeout!r}")
+    for name, shadow in (ports or {}).items():
+        if shadow not in ("stub", "deny"):
+            raise ValueError(f'the port {name} is "stub" or "deny", not {shadow!r}')
+    paths = [allow_write] if isinstance(allow_write, str | os.PathLike) else allow_write
+    writable = tuple(os.path.realpath(path) for path in paths)
+    return Rules(guard, timeout, dict(ports or {}), writable, dict(map_hosts or {}))
+
+
+class ShadowHarness:
+    """Runs bodies in a confined fork of this process, with every port stubbed or denied.
+
+    `ports` overrides classifications, `timeout` is in seconds, `allow_write` admits files or folders such as a
+    log's, and `map_hosts` pairs production's host names with this environment's.
+    """
+
+    def __init__(
+        self,
+        ports: Mapping[str, str] | None = None,
+        *,
+        guard: str = "kernel",
+        timeout: float = 30.0,
+        allow_write: Iterable[str | os.PathLike[str]] = (),
+        map_hosts: Mapping[str, str] | None = None,
+    ) -> None:
+        self.rules = make_rules(
+            ports=ports, guard=guard, timeout=timeout, allow_write=allow_write, map_hosts=map_hosts
+        )
+        adapters.install()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Each run cleans up after itself."""
+
+    def run(self, body: Callable[..., Any], /, *args: Any, **kwargs: Any) -> ShadowRunResult:
+        """A shadow run of `body(*args, **kwargs)`, which may be a coroutine function."""
+        from rewound.effects.performance import perform
+
+        return self._confined(lambda: perform(lambda: body(*args, **kwargs), HashResponder(), self.rules))
+
+    def _confined(self, work: Callable[[], ShadowRunResult]) -> ShadowRunResult:
+        from rewound.effects.guard.forked import run_forked
+
+        return run_forked(work, self.rules)
+
+
+class ReplayRunner:
+    def __init__(self, harness: ShadowHarness) -> None:
+        self.harness = harness
+
+    def replay(self, recording: Recording, entry_point: Callable[..., Any]) -> ShadowRunResult:
+        """Calls `entry_point`, a function or a web app, with the recorded input."""
+        from rewound.effects.entries import SERVED_BY, body_for, start_up
+        from rewound.effects.performance import perform, preflight
+
+        rules = self.harness.rules
+        kind = recording.invocation.kind
+
+        def work() -> ShadowRunResult:
+            if recording.environment.tz is not None:
+                os.environ["TZ"] = recording.environment.tz
+                time.tzset()
+            try:
+                if kind in SERVED_BY:
+                    path = recording.path and startup_path(recording.path, recording)
+                    _, refusals, error = start_up(lambda: entry_point, [kind], path, rules)
+                    if refusals:
+                        return ShadowRunResult(rules.guard, refusals=tuple(refusals))
+                    if error:
+                        return stopped(rules.guard, EffectReason.APP_UNLOADABLE, f"start-up raised {error!r}")
+                body = body_for(recording.invocation, entry_point)
+                return perform(body, RecordedResponder(recording), rules)
+            except ReplayRefusedError as refused:
+                return stopped(rules.guard, EffectReason(refused.reason), refused.message)
+
+        result = preflight(recording, rules.guard) or self.harness._confined(work)
+        return result if result.ran else replace(result, unserved=tuple(recording.calls))
+
+    @staticmethod
+    def replayable(result: ShadowRunResult) -> bool:
+        """The run completed, and the guard can vouch that nothing leaked."""
+        return result.replayable

@@ -1,0 +1,121 @@
+"""Runs a body inside a confined process. Shadow runs, replays and start-ups all take this one path."""
+
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from rewound.effects import adapters, warp
+from rewound.effects.codec import UnencodableError, encode
+from rewound.effects.gateway import Interrupted, Process, Scope, scope_var
+from rewound.effects.ledger import Ledger, Rules, opaque_message
+from rewound.effects.reasons import EffectReason
+from rewound.effects.recording import Outcome, Recording
+from rewound.effects.responders import HashResponder
+from rewound.effects.result import Refusal, ShadowRunResult, stopped
+
+_THREAD_SECONDS = 2.0
+_DAEMON_SECONDS = 0.1
+
+
+def enter_harness() -> None:
+    """From here on, no port of this process calls through."""
+    Process.replaying = True
+    adapters.install()
+    warp.install()
+
+
+def preflight(recording: Recording, guard: str) -> ShadowRunResult | None:
+    """The result, if the recording rules a replay out before the body runs."""
+    if recording.opaque:
+        return stopped(guard, EffectReason.OPAQUE_EXTENSION, opaque_message(recording.opaque))
+    if recording.incomplete:
+        message = f"the recording is incomplete: {'; '.join(recording.incomplete)}; fix that and record again"
+        return stopped(guard, EffectReason.RECORDING_INCOMPLETE, message)
+    return None
+
+
+def open_ledger(responder: HashResponder, rules: Rules, *, starting_up: bool = False) -> Ledger:
+    ledger = Ledger(responder, rules)
+    ledger.starting_up = starting_up
+    before = Process.ambient and Process.ambient.run
+    if isinstance(before, Ledger) and before.starting_up:
+        before.successor = ledger
+        ledger.notes = before.notes | ledger.notes
+    Process.ambient = ledger.root
+    scope_var.set(ledger.root)
+    return ledger
+
+
+def complete(value: Any) -> Any:
+    if isinstance(value, Awaitable):
+        from rewound.effects import event_loop
+
+        return event_loop.run(value)
+    return value
+
+
+def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> ShadowRunResult:
+    ledger = open_ledger(responder, rules)
+    ending = None
+    try:
+        ending = Outcome(_snapshot(complete(body()), ledger))
+    except BaseException as error:
+        if isinstance(error, Interrupted) and not ledger.refusals:
+            message = "a call that was cancelled in production is now waited for; record again"
+            ledger.refusals.append(Refusal(EffectReason.RECORDING_INCOMPLETE, message))
+        elif not isinstance(error, Interrupted):
+            ending = Outcome(raised=_snapshot(error, ledger))
+    stragglers = _settle(ledger.spawned)
+    redacted = None
+    if ending is not None:
+        returned, raised = responder.masker.mask([ending.returned, ending.raised])
+        if returned is not ending.returned or raised is not ending.raised:
+            redacted = Outcome(returned, raised)
+    return ShadowRunResult(
+        rules.guard,
+        ran=True,
+        refusals=tuple(ledger.refusals),
+        calls=tuple(ledger.calls),
+        unserved=tuple(responder.unserved()),
+        served=tuple(ledger.served) if responder.recording else (),
+        tasks=ledger.tasks(),
+        ending=ending,
+        redacted_ending=redacted,
+        allowed_writes=rules.allow_write,
+    ).with_attempts(stragglers)
+
+
+def _snapshot(value: object, ledger: Ledger) -> Any:
+    try:
+        return encode(value)
+    except UnencodableError as error:
+        if ledger.responder.recording:
+            message = f"the outcome has {error}, which cannot be compared; return plain data"
+            ledger.refusals.append(Refusal(EffectReason.UNENCODABLE_VALUE, message))
+        return encode(repr(value))
+
+
+def _settle(spawned: list[Scope]) -> list[str]:
+    """Work that outlives the body runs on under the guard. Names the threads that would not end."""
+    if event_loop := sys.modules.get("rewound.effects.event_loop"):
+        event_loop.finish([scope.worker for scope in spawned if scope.ended is None])
+    began = warp.live_monotonic()
+    while spawned:
+        waited = warp.live_monotonic() - began
+        busy = [s.worker for s in spawned if s.ended is None and _is_busy(s.worker, waited)]
+        if not busy or waited > _THREAD_SECONDS:
+            return [f"leave a thread running ({getattr(worker, 'name', 'in a pool')})" for worker in busy]
+        warp.idle(0.001)
+    return []
+
+
+def _is_busy(worker: Any, waited: float) -> bool:
+    if not isinstance(worker, threading.Thread):
+        return hasattr(worker, "running") and not worker.done()  # A pool's future.
+    if not worker.daemon or not worker.is_alive():
+        return worker.is_alive()
+    # A daemon may serve for ever, and an exiting process drops it too. It gets a moment, unless it only waits.
+    frame = sys._current_frames().get(worker.ident or 0)
+    parked = frame is not None and warp.is_idle(frame) and not warp.waits_for_a_timer(worker.ident or 0)
+    return waited < (_DAEMON_SECONDS / 20 if parked else _DAEMON_SECONDS)

@@ -1,0 +1,189 @@
+"""One invocation as it happened, and its file. Values stay as the codec's trees until somebody asks for them."""
+
+import os
+from codecs import BOM_UTF8
+from collections import deque
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from rewound.effects.codec import Tree, canonical, decode
+from rewound.effects.reasons import EffectReason
+from rewound.refusal import ReplayRefusedError
+
+FORMAT = "rewound-recording"
+RECORDING_FORMAT_VERSION = 1
+MAX_FILE_BYTES = 1 << 30
+STARTUP_FOLDER = "startup"
+ROOT_TASK = "0"
+_INDENT_UP_TO_BYTES = 1 << 18
+
+Key = tuple[str, str, str]
+Kind = Literal["function", "asgi", "wsgi", "startup"]
+# A task's path in the spawn tree ("0.2.1"), to the ticks at which it was spawned and ended.
+Tasks = dict[str, tuple[int, int | None]]
+_Variable = Annotated[str, msgspec.Meta(pattern=r"^[ -~]*\Z", max_length=200)]
+_T = TypeVar("_T")
+
+
+def digest(request: Tree) -> str:
+    return sha256(canonical(request)).hexdigest()[:32]
+
+
+class Call(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One trip through the gateway. `began` and `ended` are ticks of a counter that the run's tasks share."""
+
+    port: str
+    operation: str
+    request: Tree
+    answer: Tree = None
+    error: Tree = None
+    cancelled: bool = False
+    reads: bool = False
+    task: str = ROOT_TASK
+    began: int = 0
+    ended: int = 0
+    site: str = ""
+
+    @property
+    def key(self) -> Key:
+        return self.port, self.operation, digest(self.request)
+
+    @property
+    def name(self) -> str:
+        return f"{self.port}.{self.operation}"
+
+    @property
+    def value(self) -> Any:
+        """The answer with its types, or the exception."""
+        return decode(self.answer if self.error is None else self.error)
+
+
+class Reading(Struct, frozen=True, array_like=True, gc=False):
+    """One look at a clock or a source of randomness. `line` is a digest of the text of the caller's line."""
+
+    source: str
+    task: str
+    module: str
+    line: str
+    value: int | float | str
+
+
+class Entry(Struct, frozen=True):
+    kind: Kind
+    entry: str
+
+
+class Invocation(Entry, frozen=True):
+    input: Tree = None
+    at: str = ""
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    returned: Tree = None
+    raised: Tree = None
+
+
+class Environment(Struct, frozen=True, omit_defaults=True):
+    tz: _Variable | None = None
+    hash_seed: Annotated[str, msgspec.Meta(pattern=r"^(\d{1,10}|random)\Z")] | None = None
+
+
+class _Version(Struct):
+    version: Any = None
+
+
+class Header(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """As much of a recording as says which worker can replay it."""
+
+    format: Literal["rewound-recording"]
+    version: Literal[1]
+    startup: Annotated[str, msgspec.Meta(pattern=r"^[\w-]+\.json\Z")] | None = None
+    environment: Environment = Environment()
+    invocation: Entry
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        return _read(path, cls)
+
+
+class Recording(Header, frozen=True, omit_defaults=True, kw_only=True):
+    invocation: Invocation
+    outcome: Outcome
+    calls: list[Call]
+    tasks: Tasks = field(default_factory=dict)
+    readings: list[Reading] = field(default_factory=list)
+    notes: dict[str, Tree] = field(default_factory=dict)
+    stand_ins: list[str] = field(default_factory=list)
+    opaque: list[str] = field(default_factory=list)
+    incomplete: list[str] = field(default_factory=list)
+    path: str | None = None  # Where it was loaded from. It is not saved.
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        return msgspec.structs.replace(_read(path, cls), path=os.fspath(path))
+
+    def response_queues(self) -> dict[Key, deque[Call]]:
+        """Each key's answered calls, oldest first."""
+        queues: dict[Key, deque[Call]] = {}
+        for call in self.calls:
+            queues.setdefault(call.key, deque()).append(call)
+        return queues
+
+    def to_json(self) -> bytes:
+        data = msgspec.json.encode(msgspec.structs.replace(self, path=None))
+        return (msgspec.json.format(data) if len(data) <= _INDENT_UP_TO_BYTES else data) + b"\n"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_private(os.fspath(path), self.to_json())
+
+
+def startup_path(recording_path: str, header: Header) -> str | None:
+    if header.startup is None:
+        return None
+    path = os.path.join(os.path.dirname(recording_path), STARTUP_FOLDER, header.startup)
+    return path if os.path.isfile(path) else None
+
+
+def write_private(path: str, data: bytes) -> None:
+    """The file appears whole or not at all, and only its owner can ever read it."""
+    folder, name = os.path.split(path)
+    scratch = os.path.join(folder, f".{name}.{os.getpid()}.part")
+    try:
+        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(data)
+        os.replace(scratch, path)
+    except BaseException:
+        Path(scratch).unlink(missing_ok=True)
+        raise
+
+
+def _read(path: str | os.PathLike[str], shape: type[_T]) -> _T:
+    with open(path, "rb", buffering=0) as file:
+        if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+            raise _malformed(path, f"it is larger than {MAX_FILE_BYTES >> 20:,} MiB")
+        data = file.readall().removeprefix(BOM_UTF8)
+    try:
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except msgspec.ValidationError:
+            version = msgspec.json.decode(data, type=_Version).version
+            if version in (None, RECORDING_FORMAT_VERSION):
+                raise
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise _malformed(path, str(error)) from None
+    raise ReplayRefusedError(
+        EffectReason.RECORDING_FORMAT_VERSION,
+        f"{os.fspath(path)} has format version {str(version)[:20]}, and this rewound reads version "
+        f"{RECORDING_FORMAT_VERSION}; upgrade rewound, or record again",
+    )
+
+
+def _malformed(path: str | os.PathLike[str], why: str) -> ReplayRefusedError:
+    return ReplayRefusedError(
+        EffectReason.RECORDING_MALFORMED,
+        f"{os.fspath(path)} is no recording in UTF-8 JSON ({why}); restore the file, or record again",
+    )
