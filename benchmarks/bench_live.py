@@ -8,6 +8,7 @@ import throttled
 from benchmarks.harness import costs, faster, heading, race
 from rewound import ManualClock
 from rewound.limiter import Limiter
+from rewound.live import LiveShadow
 from rewound.trace import record_limiter
 
 CHECKS = 50_000
@@ -16,11 +17,11 @@ rng = Random(1)
 KEYS = [f"client-{int(rng.paretovariate(0.3)) % 5000}" for _ in range(CHECKS)]
 
 
-def ours(policy, keys=KEYS, cost=1):
+def ours(policy, shadowed=False):
     def run():
-        check = Limiter(policy).check
-        for key in keys:
-            check(key, cost)
+        check = Limiter(policy, shadow=LiveShadow(policy, CHECKS) if shadowed else None).check
+        for key in KEYS:
+            check(key)
 
     return run
 
@@ -86,6 +87,13 @@ def main():
             rounds=9,
         )
         costs(f"recording `{policy}`, against not recording", recording / CHECKS, live / CHECKS, 1.5)
+        shadowed, live = race(ours(policy, shadowed=True), ours(policy), rounds=9)
+        costs(
+            f"what a shadow adds to `{policy}`, against the check",
+            (shadowed - live) / CHECKS,
+            live / CHECKS,
+            2,
+        )
 
 
 if __name__ == "__main__":

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from rewound.clock import Clock
-from rewound.limiter.decision import Decision, valid_key
+from rewound.limiter.decision import MAX, Decision, valid_cost, valid_key
 from rewound.limiter.grammar import Policy, build_strategy
 from rewound.limiter.stores import Store
 from rewound.limiter.stores.memory import MemoryStore
 
 
 class Observer(Protocol):
-    def observe(self, key: str, cost: float = 1) -> None: ...
+    def observe(self, key: str, cost: float = 1, at: float | None = None) -> None: ...
 
 
 class Limiter:
@@ -41,8 +41,9 @@ class Limiter:
 
     def check(self, key: str, cost: float = 1) -> Decision:
         """Decides, and charges the key if it is allowed."""
-        if self.shadow is not None:
-            self.shadow.observe(key, cost)
+        # An invalid check is about to raise, and is no arrival.
+        if self.shadow is not None and isinstance(key, str) and 0 < cost <= MAX:
+            self.shadow.observe(key, cost, self.clock and self.clock.now())
         return self._check(key, cost)
 
     def check_many(self, keys: Iterable[str], cost: float = 1) -> list[Decision]:
@@ -77,7 +78,7 @@ class Limiter:
         batch = list(map(valid_key, keys))
         if self.shadow is not None:
             for key in batch:
-                self.shadow.observe(key, cost)
+                self.shadow.observe(key, valid_cost(cost), self.clock and self.clock.now())
         return batch
 
     def __repr__(self) -> str:

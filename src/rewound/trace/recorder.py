@@ -43,7 +43,7 @@ class RecordingLimiter(Limiter):
         _unrecordable("a reset is no decision, so a replay would not repeat it; start a new recorder")
 
     def _store_key(self, key: str) -> None:
-        if self._redact_key:
+        if self._redact_key and (key or not self.strategy.skips_empty_key):
             try:
                 key = valid_key(self._redact_key(key))
             except Exception as error:

@@ -1,0 +1,119 @@
+"""What the ASGI and WSGI middleware share: whose request it is, and how a decision reads in HTTP."""
+
+import logging
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from ipaddress import ip_address, ip_network
+from math import ceil
+from typing import Any, Literal, TypeAlias
+
+from rewound.clock import SystemClock
+from rewound.limiter import Decision, Limiter, MemoryStore, Policy, StoreError
+
+Headers: TypeAlias = list[tuple[str, str]]
+
+_LARGEST = 999_999_999_999_999  # of a structured field's integers
+_log = logging.getLogger("rewound.live")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """With a `status`, the whole response. Without, what to add to the app's own."""
+
+    headers: Headers
+    status: int | None = None
+    body: bytes = b""
+    delay_ms: int = 0
+
+
+class Enforcer:
+    """`key` and `cost` take the ASGI scope or the WSGI environ. A key of None is not limited.
+
+    The default key is the peer's address. X-Forwarded-For counts only with `trusted_proxies`: how many stand
+    in front, or their networks. A store that can fail needs `on_store_error`, as either choice can do harm.
+    """
+
+    def __init__(
+        self,
+        app: Any,
+        limiter: Limiter | Policy,
+        *,
+        key: Callable[[Any], str | None] | None = None,
+        cost: Callable[[Any], float] | None = None,
+        trusted_proxies: int | Iterable[str] = 0,
+        on_store_error: Literal["admit", "deny"] | None = None,
+    ) -> None:
+        self.app = app
+        self.limiter = limiter if isinstance(limiter, Limiter) else Limiter(limiter)
+        can_fail = not isinstance(self.limiter.store, MemoryStore)
+        if on_store_error not in ("admit", "deny") and (can_fail or on_store_error is not None):
+            raise ValueError('say what an outage of the store does: on_store_error="admit" or "deny"')
+        self._admits_in_outage = on_store_error == "admit"
+        self._key, self._cost = key or self.client, cost
+        networks = [trusted_proxies] if isinstance(trusted_proxies, str) else trusted_proxies
+        self._hops = networks if isinstance(networks, int) else 0
+        self._networks = [] if isinstance(networks, int) else [ip_network(each, False) for each in networks]
+        self._now = (self.limiter.clock or SystemClock()).now
+        self._in_outage = False
+
+        strategy = self.limiter.strategy
+        self._label = '"' + re.sub(r'[^ -~]|["\\]', "_", self.limiter.name or "default") + '"'
+        window_ms = strategy.ttl_ms if strategy.bucket else strategy.window_ms
+        window = f";w={ceil(window_ms / 1000)}" if window_ms else ""
+        self._policy = ("RateLimit-Policy", f"{self._label};q={min(int(strategy.limit), _LARGEST)}{window}")
+
+    def _peer(self, request: Any) -> str:
+        raise NotImplementedError
+
+    def _forwarded_for(self, request: Any) -> str:
+        raise NotImplementedError
+
+    def client(self, request: Any) -> str:
+        """The nearest address that no trusted proxy has. Whatever lies left of it, the client could have written."""
+        client = self._peer(request)
+        if self._hops or self._networks:
+            hops = filter(None, map(str.strip, reversed(self._forwarded_for(request).split(","))))
+            for passed, hop in enumerate(hops):
+                if passed >= self._hops and not self._is_proxy(client):
+                    break
+                client = re.sub(r"^\[(.*)\](?::\d+)?$|^([^:]*):\d+$", r"\1\2", hop)
+        return client or "unknown"
+
+    def _is_proxy(self, text: str) -> bool:
+        try:
+            address = ip_address(text)
+        except ValueError:
+            return False
+        address = getattr(address, "ipv4_mapped", None) or address
+        return any(address in network for network in self._networks)
+
+    def _charge(self, request: Any) -> tuple[str, float] | None:
+        key = self._key(request)
+        return None if key is None else (key, self._cost(request) if self._cost else 1)
+
+    def _answer(self, decision: Decision) -> Answer:
+        self._in_outage = False
+        wait_ms = decision.reset_at - self._now() if decision.allowed else decision.retry_after_ms
+        seconds = max(0, ceil(wait_ms / 1000))
+        headers = []
+        if self.limiter.strategy.reports_remaining:
+            left = f"{self._label};r={min(decision.remaining, _LARGEST)};t={seconds}"
+            headers = [self._policy, ("RateLimit", left)]
+        if decision.allowed:
+            return Answer(headers, delay_ms=decision.delay_ms)
+        return _rejection(429, b"Too many requests.\n", seconds, headers)
+
+    def _outage(self, error: StoreError) -> Answer:
+        if not self._in_outage:
+            _log.error(
+                "%s; requests are %s meanwhile", error, "admitted" if self._admits_in_outage else "denied"
+            )
+        self._in_outage = True
+        # Not 429: the client did nothing wrong.
+        return Answer([]) if self._admits_in_outage else _rejection(503, b"Try again shortly.\n", 1, [])
+
+
+def _rejection(status: int, body: bytes, seconds: int, headers: Headers) -> Answer:
+    content = [("Content-Type", "text/plain; charset=utf-8"), ("Content-Length", str(len(body)))]
+    return Answer([*content, ("Retry-After", str(max(1, seconds))), *headers], status, body)
