@@ -24,7 +24,7 @@ INDEPENDENT = [
 SWEPT = [
     "nginx rate=1r/m",
     "nginx rate=2r/m burst=3 nodelay",
-    "nginx rate=5r/m burst=5; rate=2r/m burst=6",
+    "nginx rate=5r/m burst=5; rate=2r/m burst=5",
     "nginx rate=1r/s burst=2 nodelay; rate=1r/m burst=2; rate=3r/m burst=4 delay=1",
 ]
 

@@ -60,12 +60,15 @@ def live(policy, arrivals, store=None):
 def on_engine(policy, arrivals, engine, *, by_time=False):
     keys, at, cost = zip(*arrivals, strict=True)
     names, ids = np.unique(keys, return_inverse=True)
-    groups = group(ids, np.array(at, float), np.array(cost, float), by_time=by_time)
-    object.__setattr__(groups, "empty_keys", np.flatnonzero(names == ""))
+    empty = np.flatnonzero(names == "").tolist()
+    groups = group(ids, np.array(at, float), np.array(cost, float), by_time=by_time, empty_keys=empty)
     strategy = build_strategy(policy)
     with mock.patch.dict(os.environ, REWOUND_ENGINE=engine):
         decided = run(strategy, groups, columns=True)
-        assert (run(strategy, groups).allowed == decided.allowed).all()
+        counted = run(strategy, groups, distributions=True)
+    assert (counted.allowed == decided.allowed).all()
+    for name, distribution in counted.distributions.items():
+        assert distribution.quantile(0.75) == np.quantile(decided.columns[name], 0.75, method="inverted_cdf")
     columns = [decided.columns[name] for name in ("remaining", "reset_at", "retry_after_ms", "delay_ms")]
     rows = zip(*(groups.in_input_order(each).tolist() for each in (decided.allowed, *columns)), strict=True)
     return [Decision(allowed, strategy.limit, *map(int, rest)) for allowed, *rest in rows]

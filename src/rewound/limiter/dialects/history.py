@@ -11,7 +11,7 @@ LATEST = 1  # the key's latest instant; an earlier one is taken as this
 NEEDED = 2  # the length of state that the next step may write to
 FIRST, SLOTS = 3, 3
 USED, HEAD, END = range(SLOTS)
-_SLACK_ROWS = 8
+_SLACK_ROWS = 32
 
 
 def cold(count: int) -> Params:
@@ -24,13 +24,11 @@ def expire(state: State, index: int, count: int, before: float) -> float:
     """Forgets the hits of limit `index` that came earlier than `before`, and returns how much is left."""
     slot = FIRST + SLOTS * index
     used, head = state[slot + USED], int(state[slot + HEAD])
-    if used > 0.0 and state[head] < before:
-        end = int(state[slot + END])
-        while head < end and state[head] < before:
-            used -= state[head + 1]
-            head += 2 * count
-        state[slot + USED] = used
-        state[slot + HEAD] = head
+    while used > 0.0 and state[head] < before:
+        used -= state[head + 1]
+        head += 2 * count
+    state[slot + USED] = used
+    state[slot + HEAD] = head
     return used
 
 
@@ -43,9 +41,11 @@ def remember(state: State, index: int, count: int, now: float, amount: float) ->
         return
     forgotten = head - (FIRST + SLOTS * count + 2 * index)
     if forgotten >= end - head + _SLACK_ROWS * row:
-        for place in range(head, end, row):
+        place = head
+        while place < end:
             state[place - forgotten] = state[place]
             state[place - forgotten + 1] = state[place + 1]
+            place += row
         state[slot + HEAD] = head - forgotten
         end -= forgotten
     state[end] = now

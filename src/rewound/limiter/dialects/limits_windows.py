@@ -23,11 +23,9 @@ def step(params: Params, state: State, now: float, cost: float) -> Verdict:
     if state[NEEDED] > state[0]:
         return FULL
     window, on_redis, count = params[WINDOW], params[ON_REDIS] > 0.0, int(params[COUNT])
-    now = float(floor(now))
     at = state[LATEST] = max(now, state[LATEST])
     amount = cost if cost == 1.0 else float(ceil(cost))
-    remaining, reset_at = inf, at
-    allowed = True
+    remaining, reset_at, reported = inf, at, int(params[REPORTED])
     for index in range(count):
         limit, period = params[LIMITS + 2 * index], params[LIMITS + 2 * index + 1]
         slot = FIRST + SLOTS * index
@@ -39,13 +37,13 @@ def step(params: Params, state: State, now: float, cost: float) -> Verdict:
             allowed, used, reset = sliding_on_redis(state, slot, limit, period, at, amount)
         else:
             allowed, used, reset = sliding_in_memory(state, slot, limit, period, at, amount)
-        # A hit reports the limit that the headers describe; a mere look, the tightest.
-        if not allowed or (index == params[REPORTED] if amount > 0.0 else limit - used < remaining):
-            remaining, reset_at = limit - used, min(reset, MAX_FLOAT)
         if not allowed:
-            break
-    retry = 0.0 if allowed else min(max(reset_at - now, 1.0), MAX_FLOAT)
-    return allowed, int(max(remaining, 0.0)), int(reset_at), int(retry), 0
+            retry = min(max(reset - now, 1.0), MAX_FLOAT)
+            return False, int(max(limit - used, 0.0)), ceil(min(reset, MAX_FLOAT)), ceil(retry), 0
+        # A hit reports the limit that the headers describe; a mere look, the tightest.
+        if index == reported if amount > 0.0 else limit - used < remaining:
+            remaining, reset_at = limit - used, reset
+    return True, int(max(remaining, 0.0)), ceil(min(reset_at, MAX_FLOAT)), 0, 0
 
 
 def fixed(
@@ -75,7 +73,7 @@ def moving(
     if used == 0.0:
         return allowed, used, now + period
     oldest = int(state[FIRST + SLOTS * index + HEAD])
-    if state[oldest] == edge and not redis:
+    if not redis and state[oldest] == edge:
         used -= state[oldest + 1]
         if used > 0.0:
             oldest += 2 * count
@@ -98,7 +96,7 @@ def sliding_in_memory(state: State, slot: int, limit: float, period: float, now:
         previous_left = (1.0 - (earlier - floor(earlier))) * seconds
         weight = previous * previous_left / seconds
     # The library checks again after counting the hit, and that sum can round the other way.
-    allowed = floor(weight + current) + amount <= limit and weight + (current + amount) < limit + 1.0
+    allowed = weight + current < limit + 1.0 - amount and weight + (current + amount) < limit + 1.0
     if allowed:
         current += amount
     state[slot + CURRENT] = current
@@ -132,7 +130,7 @@ def sliding_on_redis(state: State, slot: int, limit: float, period: float, now: 
 
 def sliding_reset(
     seconds: float, previous: float, previous_left: float, current: float, current_left: float
-) -> int:
+) -> float:
     """Milliseconds until the count next falls, as the library estimates it."""
     wait = 0.0
     if current > 0.0 and seconds < current_left < 2.0 * seconds:
@@ -140,7 +138,7 @@ def sliding_reset(
     if previous > 0.0:
         fades = remainder(previous_left, seconds / previous)
         wait = min(wait, fades) if current > 0.0 else fades
-    return ceil(wait * 1000.0 - 0.001)  # a double of epoch seconds is only this precise
+    return wait * 1000.0 - 0.001  # a double of epoch seconds is only this precise
 
 
 def remainder(value: float, divisor: float) -> float:

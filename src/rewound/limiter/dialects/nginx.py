@@ -83,10 +83,10 @@ def _build(spec: Spec) -> Strategy:
 def _notes(spec: Spec) -> Iterator[str]:
     for limit in spec.limits:
         rate, text = _rate(limit), _rate_text(limit)
+        gap = time_to_drain(REQUEST, rate)
         if rate * limit["period"] < limit["limit"] * 999_000:  # by more than one in 1,000
-            yield f"nginx rounds {text} down to one request per {1000 / rate:.4g} s."
+            yield f"nginx rounds {text} down to one request per {gap / 1000:g} s."
         if not limit["burst"]:
-            gap = time_to_drain(REQUEST, rate)
             yield (
                 f"With no burst, {text} rejects parallel requests: any that comes less than "
                 f"{gap:,} ms after the key's last admitted one."

@@ -19,7 +19,6 @@ RATE, BURST, UNDELAYED = range(3)
 BACKLOG, CHARGED_AT, OLDER, NEWER = range(4)
 _RINGS = 2  # where the nodes that close the rings lie, before those of key 0
 _LONG_AGO = -4 * MAX_FLOAT
-_EVERYTHING = 4e15  # more than any backlog, times 1,000
 
 
 def step(params: Params, state: State, now: float, cost: float) -> Verdict:
@@ -41,35 +40,33 @@ def step(params: Params, state: State, now: float, cost: float) -> Verdict:
         elif sweeps and state[node + OLDER] == 0.0:
             continue
         owed, since = state[node + BACKLOG] + REQUEST, state[node + CHARGED_AT]
-        if rejected or index + 1 < count:
-            drained_at = max(drained_at, since + time_to_drain(owed, rate))
-        if backlog(state, node, rate, now) + request > burst:
+        if rate * elapsed(since, now) < (owed - burst) * 1000.0:
             rejected = True
             passes_at = max(passes_at, since + time_to_drain(owed - burst, rate))
+        if rejected or index + 1 < count:
             drained_at = max(drained_at, since + time_to_drain(owed, rate))
     if rejected:
         return False, 0, int(min(drained_at, MAX_FLOAT)), int(min(passes_at - now, MAX_FLOAT)), 0
-    room, delay, drained_at = inf, 0, now
+    room, delay, drained_at = inf, 0.0, now
     for index in range(count):
         node, limit = first + index * size, LIMITS + 3 * index
         rate, undelayed = params[limit + RATE], params[limit + UNDELAYED]
-        excess = state[node + BACKLOG] = backlog(state, node, rate, now) + request
         since = state[node + CHARGED_AT]
-        if not since - MINUTE <= now <= since:
-            since = state[node + CHARGED_AT] = now
-        if excess > undelayed:
-            delay = max(delay, int((excess - undelayed) * 1000.0 / rate))
+        passed = elapsed(since, now)
+        # An idle key has one request to its credit, hence burst + 1 at once.
+        excess = max(state[node + BACKLOG] - int(min(rate * passed / 1000.0, MAX_FLOAT)), -REQUEST) + request
+        since = now if passed > 0.0 else since
+        state[node + BACKLOG] = excess
+        state[node + CHARGED_AT] = since
+        delay = max(delay, (excess - undelayed) * 1000.0 / rate)
         room = min(room, params[limit + BURST] - excess)
         drained_at = max(drained_at, since + time_to_drain(excess + REQUEST, rate))
-    return True, int(room) // 1000, int(min(drained_at, MAX_FLOAT)), 0, delay
+    return True, int(room / REQUEST), int(min(drained_at, MAX_FLOAT)), 0, int(delay)
 
 
-def backlog(state: State, node: int, rate: float, now: float) -> float:
-    """What is left of the backlog. An idle key has one request to its credit, hence burst + 1 at once."""
-    elapsed = now - state[node + CHARGED_AT]
-    if elapsed < 0.0:
-        elapsed = 1.0 if elapsed < -MINUTE else 0.0
-    return max(state[node + BACKLOG] - int(min(rate * elapsed, _EVERYTHING)) // 1000, -REQUEST)
+def elapsed(since: float, now: float) -> float:
+    """A clock that went back stood still, unless it went back by over a minute."""
+    return 1.0 if now - since < -MINUTE else max(now - since, 0.0)
 
 
 def time_to_drain(amount: float, rate: float) -> int:
@@ -78,8 +75,6 @@ def time_to_drain(amount: float, rate: float) -> int:
 
 def look_up(state: State, ring: int, node: int, rate: float, now: float) -> None:
     """Makes the node the newest of its zone. A key that is not there yet sweeps up to two idle ones out."""
-    if state[ring + OLDER] == node:
-        return
     if state[node + OLDER] > 0.0:
         unlink(state, node)
     else:

@@ -156,7 +156,11 @@ class MemoryKeys:
         self.check = _checker(table, table.strategy.transition.step, table.find, clock, journal)
         if table.strategy.skips_empty_key:
             check, skip = self.check, _checker(table, _skip, lambda key: [0.0], clock, journal)
-            self.check = lambda key, cost=1: check(key, cost) if key != "" else skip(key, cost)
+
+            def check_unless_empty(key: str, cost: float = 1) -> Decision:
+                return check(key, cost) if key != "" else skip(key, cost)
+
+            self.check = check_unless_empty
 
     def check_many(self, keys: Sequence[str], cost: float) -> list[Decision]:
         check = self.check
