@@ -1,6 +1,6 @@
 """Clocks. An instant is a number of milliseconds since the Unix epoch."""
 
-from time import time_ns
+import time
 from typing import Protocol
 
 
@@ -12,7 +12,7 @@ class SystemClock:
     """The wall clock, in whole milliseconds."""
 
     def now(self) -> float:
-        return time_ns() // 1_000_000
+        return time.time_ns() // 1_000_000
 
 
 class ManualClock:

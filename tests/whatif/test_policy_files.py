@@ -45,7 +45,8 @@ def test_each_policy_equals_a_plan_of_its_own(cli):
 
 def test_hash_ignores_spelling_and_file_format(tmp_path):
     spellings = {
-        "a.yaml": "x-base: &base {strategy: gcra, period: 1m}\nlimiters:\n  api: {<<: *base, limit: 9, where: status=200}\n",
+        "a.yaml": "x-base: &base {strategy: gcra, period: 1m}\n"
+        "limiters:\n  api: {<<: *base, limit: 9, where: status=200}\n",
         "b.toml": '[limiters.api]\npolicy = "GCRA 9/60s burst=9"\nwhere = "status = 200"\n',
         "c.json": '\ufeff{"Limiters": {"api": {"Strategy": "gcra", "rate": "9 per minute", "Where": "status =200"}}}',
         "d.yml": "limiters:\r\n  api: {policy: gcra 9/1m, where: status = 404}\r\n",

@@ -124,12 +124,11 @@ def test_columns_equal_a_count_by_hand_on_traces_and_logs(engine, monkeypatch):
     for policy, row in zip(policies, card.rows, strict=True):
         allowed, remaining, _, retry = zip(*live(policy, rows), strict=True)
         assert row.columns == {
-
-                "allow-rate": sum(allowed) / 700,
-                "allow-count": sum(allowed),
-                "deny-count": 700 - sum(allowed)
-            ,
-            "retry-p99-ms": sorted(retry)[ceil(693) - 1], "remaining-p50": sorted(remaining)[349],
+            "allow-rate": sum(allowed) / 700,
+            "allow-count": sum(allowed),
+            "deny-count": 700 - sum(allowed),
+            "retry-p99-ms": sorted(retry)[ceil(693) - 1],
+            "remaining-p50": sorted(remaining)[349],
         }
         assert row.flips.newly_denied == sum(a > b for a, b in zip(was, allowed, strict=True))
         assert row.flips.newly_allowed == sum(a < b for a, b in zip(was, allowed, strict=True))

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+from rewound.cli.arguments import assignment
 from rewound.cli.output import JsonFlag, print_json, print_text, progress_bar
 from rewound.refusal import Reason, ReplayRefusedError
 
@@ -34,6 +35,10 @@ def command(
     accept: Annotated[
         bool, typer.Option("--accept", help="Rewrite the outcomes of recordings that differ in nothing else.")
     ] = False,
+    policy: Annotated[
+        list[str] | None,
+        _option("NAME=POLICY", "Replay with what this policy would have told the named Limiter."),
+    ] = None,
     guard: Annotated[
         Literal["kernel", "process"], typer.Option(help="The process guard is weaker: it cannot see C code.")
     ] = "kernel",
@@ -48,47 +53,60 @@ def command(
     json: JsonFlag = False,
 ) -> int:
     """Replay recorded invocations against the current code, with no side effects."""
-    from rewound.effects.harness import make_rules
+    from rewound.effects.harness import host_pairs, make_rules
     from rewound.effects.replay import replay_recordings
     from rewound.report.replay import replay_document, replay_text
 
     try:
-        hosts = dict(map(_host_pair, map_host or ()))
+        hosts = host_pairs(map_host or ())
         rules = make_rules(guard=guard, timeout=timeout, allow_write=allow_write or (), map_hosts=hosts)
     except ValueError as error:
         raise ReplayRefusedError(Reason.USAGE, str(error)) from None
+    options: dict[str, Any] = {
+        "rules": rules,
+        "baseline": baseline,
+        "max_unstable": _allowance(max_unstable),
+        "ignore": ignore or (),
+        "accept": accept,
+        "workers": workers,
+    }
     with progress_bar() as progress:
-        result = replay_recordings(
-            recordings,
-            _module(app),
-            rules,
-            baseline=baseline,
-            max_unstable=_allowance(max_unstable),
-            ignore=ignore or (),
-            accept=accept,
-            workers=workers,
-            progress=progress,
-        )
+        if policy:
+            from rewound.bridge import replay_with_policies
+            from rewound.report.bridge import bridge_document, bridge_text
+
+            bridged = replay_with_policies(
+                recordings, _module(app), _policies(policy), **options, progress=progress
+            )
+            result, more, more_text = (
+                bridged.replay,
+                {"policy": bridge_document(bridged)},
+                f"\n\n{bridge_text(bridged)}",
+            )
+        else:
+            result, more, more_text = (
+                replay_recordings(recordings, _module(app), **options, progress=progress),
+                {},
+                "",
+            )
     if json:
-        print_json(replay_document(result))
+        print_json(replay_document(result) | more)
     else:
-        print_text(replay_text(result))
+        print_text(replay_text(result) + more_text)
     return result.exit_status
+
+
+def _policies(texts: list[str]) -> dict[str, str]:
+    pairs = [assignment(text, "--policy", 'api="gcra 5/1s"') for text in texts]
+    if len(dict(pairs)) < len(pairs):
+        raise ReplayRefusedError(Reason.USAGE, "--policy names one limiter twice; give each one candidate")
+    return dict(pairs)
 
 
 def _module(app: str) -> str:
     """`shop/main.py:app` is what a shell completes to."""
     module, colon, name = app.partition(":")
     return module.removeprefix("./").removesuffix(".py").replace("/", ".") + colon + name
-
-
-def _host_pair(text: str) -> tuple[str, str]:
-    recorded, _, local = (re.sub(r"^\w+://|/$", "", part.strip()).lower() for part in text.partition("="))
-    if not recorded or not local:
-        raise ValueError(
-            f"--map-host takes RECORDED=LOCAL, such as pay.example.com=localhost:9000, not {text!r}"
-        )
-    return recorded, local
 
 
 def _allowance(text: str) -> Callable[[int], float]:

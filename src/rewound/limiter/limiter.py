@@ -1,12 +1,13 @@
 """The live limiter."""
 
 from collections.abc import Iterable
+from copy import copy
 from typing import Protocol
 
 from rewound.clock import Clock
 from rewound.limiter.decision import MAX, Decision, valid_cost, valid_key
 from rewound.limiter.grammar import Policy, build_strategy
-from rewound.limiter.stores import Store
+from rewound.limiter.stores import Stamp, Store, peek
 from rewound.limiter.stores.memory import MemoryStore
 
 
@@ -43,7 +44,7 @@ class Limiter:
         """Decides, and charges the key if it is allowed."""
         # An invalid check is about to raise, and is no arrival.
         if self.shadow is not None and isinstance(key, str) and 0 < cost <= MAX:
-            self.shadow.observe(key, cost, self.clock and self.clock.now())
+            self.shadow.observe(key, cost, self.clock.now() if self.clock else None)
         return self._check(key, cost)
 
     def check_many(self, keys: Iterable[str], cost: float = 1) -> list[Decision]:
@@ -58,19 +59,19 @@ class Limiter:
 
     def peek(self, key: str) -> Decision:
         """What the key has left now, and whether a check of cost 1 would pass. Charges nothing."""
-        standing, next_check = self._keys.try_out(valid_key(key), (0.0, 1.0))
-        return Decision(
-            next_check.allowed,
-            standing.limit,
-            standing.remaining if next_check.allowed else 0,
-            standing.reset_at,
-            next_check.retry_after_ms,
-            next_check.delay_ms,
-        )
+        return peek(self._keys, valid_key(key))
 
     def reset(self, key: str) -> None:
         """Makes the key cold."""
         self._keys.reset(valid_key(key))
+
+    def stamping(self, stamp: Stamp) -> "Limiter":
+        """This limiter for one use, telling `stamp` when it decided: only the store may know."""
+        twin = copy(self)
+        twin.name = None  # or an adapter would take its use for a second one
+        twin._keys = self._keys.stamping(stamp)
+        twin._check = twin._keys.check
+        return twin
 
     def _arrive(self, keys: Iterable[str], cost: float) -> list[str]:
         if isinstance(keys, str):
@@ -78,7 +79,7 @@ class Limiter:
         batch = list(map(valid_key, keys))
         if self.shadow is not None:
             for key in batch:
-                self.shadow.observe(key, valid_cost(cost), self.clock and self.clock.now())
+                self.shadow.observe(key, valid_cost(cost), self.clock.now() if self.clock else None)
         return batch
 
     def __repr__(self) -> str:

@@ -4,18 +4,18 @@ import time
 from collections.abc import Iterable
 from http import HTTPStatus
 from typing import Any
-from wsgiref.types import StartResponse, WSGIEnvironment
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from rewound.limiter import StoreError
 from rewound.live.enforcer import Enforcer, Headers
 
 
 class RateLimitMiddleware(Enforcer):
+    app: WSGIApplication
+
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        response: Iterable[bytes]
         if (charge := self._charge(environ)) is None:
-            response = self.app(environ, start_response)
-            return response
+            return self.app(environ, start_response)
         try:
             answer = self._answer(self.limiter.check(*charge))
         except StoreError as error:
@@ -29,8 +29,7 @@ class RateLimitMiddleware(Enforcer):
         def start_with_headers(status: str, headers: Headers, exc_info: Any = None) -> Any:
             return start_response(status, [*headers, *answer.headers], exc_info)
 
-        response = self.app(environ, start_with_headers)
-        return response
+        return self.app(environ, start_with_headers)
 
     def _peer(self, request: WSGIEnvironment) -> str:
         return str(request.get("REMOTE_ADDR") or "")

@@ -15,6 +15,11 @@ ADAPTERS: tuple[tuple[str, str], ...] = (
     ("concurrent.futures.thread", "executors"),
     ("asyncio", "asyncio_tasks"),
     ("uvloop", "uvloop_tasks"),
+    ("rewound.limiter", "limiter"),
+    ("time", "clocks"),
+    ("random", "randomness"),
+    ("jwt", "pyjwt"),
+    ("itsdangerous", "itsdangerous"),
 )
 
 _installed = False

@@ -1,7 +1,9 @@
 """Where a live limiter keeps its keys' state."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, TypeAlias
+
+from msgspec.structs import replace
 
 from rewound.clock import Clock
 from rewound.limiter.decision import Decision
@@ -9,6 +11,9 @@ from rewound.limiter.model import Strategy
 
 # A key is forgotten only after being cold for this long, so a clock that steps back by less grants nothing.
 GRACE_MS = 60_000
+
+
+Stamp: TypeAlias = Callable[[float], None]
 
 
 class StoreError(RuntimeError):
@@ -30,6 +35,16 @@ class Keys(Protocol):
 
     def reset(self, key: str) -> None: ...
 
+    def stamping(self, stamp: Stamp) -> "Keys":
+        """The same keys, telling `stamp` the instant of each decision, or once that of a whole batch."""
+
 
 class Store(Protocol):
     def open(self, strategy: Strategy, namespace: str, clock: Clock | None) -> Keys: ...
+
+
+def peek(keys: Keys, key: str) -> Decision:
+    standing, next_check = keys.try_out(key, (0.0, 1.0))
+    return replace(
+        next_check, remaining=standing.remaining if next_check.allowed else 0, reset_at=standing.reset_at
+    )

@@ -8,10 +8,10 @@ from threading import Lock
 from time import time
 from typing import cast
 
-from rewound.clock import Clock, SystemClock
+from rewound.clock import Clock, ManualClock, SystemClock
 from rewound.limiter.decision import MAX, Decision, valid_cost, valid_instant, valid_key
 from rewound.limiter.model import KEY, NEVER, Params, State, Step, Strategy, Verdict, grow
-from rewound.limiter.stores import GRACE_MS, Keys
+from rewound.limiter.stores import GRACE_MS, Keys, Stamp
 from rewound.limiter.stores.journal import Journal, pack_row
 
 _SWEEP_MS = 1000
@@ -180,6 +180,10 @@ class MemoryKeys:
     def reset(self, key: str) -> None:
         with self._table.lock:
             self._table.reset(key)
+
+    def stamping(self, stamp: Stamp) -> Keys:
+        stamp(now := self._clock.now())
+        return MemoryKeys(self._table, ManualClock(now), None)
 
 
 def _skip(params: Params, state: State, now: float, cost: float) -> Verdict:

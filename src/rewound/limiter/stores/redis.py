@@ -3,16 +3,17 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from datetime import timedelta
 from math import ceil
 from struct import Struct, pack
 from typing import Any
 
-from rewound.clock import Clock
+from rewound.clock import Clock, ManualClock
 from rewound.limiter.decision import Decision, valid_cost, valid_instant, valid_key
 from rewound.limiter.fields import duration
 from rewound.limiter.model import Strategy
-from rewound.limiter.stores import GRACE_MS, Keys, StoreError
+from rewound.limiter.stores import GRACE_MS, Keys, Stamp, StoreError
 
 # As prelude.lua reads it: instant, cost, whether to use the server's clock, whether to charge, expiry.
 _REQUEST = Struct("<5d")
@@ -54,6 +55,7 @@ class RedisKeys:
         self._namespace = f"{namespace}:"
         self._clock = clock
         self._expiry = GRACE_MS if clock is None else store.ttl_ms
+        self._stamp: Stamp | None = None
 
     def check(self, key: str, cost: float) -> Decision:
         return self._run(self._calls([valid_key(key)], valid_cost(cost)))[0]
@@ -81,7 +83,18 @@ class RedisKeys:
     def reset(self, key: str) -> None:
         self._require_sync()
         with self._outages():
+            if self._stamp:
+                self.try_out(key, [0.0])  # only the server knows the time
             self._client.delete(self._stored(key))
+
+    def stamping(self, stamp: Stamp) -> Keys:
+        keys = copy(self)
+        if self._clock is None:
+            keys._stamp = stamp
+        else:
+            stamp(now := self._clock.now())
+            keys._clock = ManualClock(now)
+        return keys
 
     def _run(self, calls: list[tuple[Any, ...]]) -> list[Decision]:
         self._require_sync()
@@ -111,6 +124,9 @@ class RedisKeys:
         return (self._namespace + key).encode("utf-8", "surrogatepass")
 
     def _decisions(self, replies: list[list[int]]) -> list[Decision]:
+        if self._stamp:
+            for reply in replies:
+                self._stamp(reply[4])
         return [Decision(r[0] == 1, self._limit, r[1], r[2], r[3]) for r in replies]
 
     def _require_sync(self) -> None:

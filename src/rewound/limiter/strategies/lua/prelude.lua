@@ -31,5 +31,6 @@ local function save_pair(first, second, cold_at)
 end
 
 local function verdict(allowed, remaining, reset_at, retry)
-  return {allowed and 1 or 0, remaining > 0 and floor(remaining) or 0, min(ceil(reset_at), MAX), min(ceil(retry), MAX)}
+  remaining = remaining > 0 and floor(remaining) or 0
+  return {allowed and 1 or 0, remaining, min(ceil(reset_at), MAX), min(ceil(retry), MAX), now}
 end
