@@ -41,6 +41,7 @@ class Run:
 
     replaying = False
     starting_up = False
+    has_recording = False  # True in a replay, and false in a shadow run.
 
     def __init__(self) -> None:
         self.tick = count(1).__next__

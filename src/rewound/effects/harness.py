@@ -1,6 +1,7 @@
 """The one harness. A replay is a shadow run whose responder answers from a recording."""
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
@@ -36,6 +37,18 @@ def make_rules(
     paths = [allow_write] if isinstance(allow_write, str | os.PathLike) else allow_write
     writable = tuple(os.path.realpath(path) for path in paths)
     return Rules(guard, timeout, dict(ports or {}), writable, dict(map_hosts or {}))
+
+
+def host_pairs(texts: Iterable[str]) -> dict[str, str]:
+    pairs = {}
+    for text in texts:
+        recorded, _, local = (re.sub(r"^\w+://|/$", "", part.strip()).lower() for part in text.partition("="))
+        if not recorded or not local:
+            raise ValueError(
+                f"hosts are mapped as RECORDED=LOCAL, such as pay.test=localhost:9000, not {text!r}"
+            )
+        pairs[recorded] = local
+    return pairs
 
 
 class ShadowHarness:

@@ -45,6 +45,7 @@ class Ledger(Run):
         self._hosts: Mapping[str, str] = {}
         self._lock = RLock()
         if recording := responder.recording:
+            self.has_recording = True
             self.notes = decode(recording.notes)
             if rules.map_hosts:
                 self._hosts = _towards_recorded(rules.map_hosts, recording.calls)

@@ -2,10 +2,12 @@
 
 import sys
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 from rewound.effects import adapters, warp
+from rewound.effects.adapters.taps import replace_function
 from rewound.effects.codec import UnencodableError, encode
 from rewound.effects.gateway import Interrupted, Process, Scope, scope_var
 from rewound.effects.ledger import Ledger, Rules, opaque_message
@@ -23,6 +25,7 @@ def enter_harness() -> None:
     Process.replaying = True
     adapters.install()
     warp.install()
+    replace_function(time, "sleep", lambda seconds: warp.sleep(seconds))
 
 
 def preflight(recording: Recording, guard: str) -> ShadowRunResult | None:

@@ -11,6 +11,8 @@ from rewound.effects.gateway import Process
 from rewound.effects.recording import Kind
 from rewound.effects.writer import RecorderStats, Writer
 
+# A process that imports the app and serves nothing, such as a task worker, never ends its start-up.
+_STARTUP_CAPS = 20_000, 16 << 20
 _sampler = Random()  # Its own, so that sampling does not disturb an app that seeds `random`.
 _startup_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
@@ -21,7 +23,7 @@ def watch_startup() -> None:
     """Installs the adapters and begins the start-up recording, for the next `Recorder` to keep."""
     adapters.install()
     if not Process.replaying and (Process.ambient is None or Process.ambient.run.over):
-        Process.ambient = Capture("startup", "start-up").root
+        Process.ambient = Capture("startup", "start-up", *_STARTUP_CAPS).root
 
 
 class Recorder:

@@ -56,6 +56,7 @@ def replay_recordings(
     rules: Rules | None = None,
     *,
     folder: str | os.PathLike[str] = ".",
+    import_paths: Iterable[str] = ("src",),
     baseline: str | os.PathLike[str] | None = None,
     max_unstable: Callable[[int], float] = lambda total: 0,
     ignore: Iterable[str] = (),
@@ -64,7 +65,7 @@ def replay_recordings(
     workers: int | None = None,
     progress: Progress = lambda label, done, total: None,
 ) -> ReplayResult:
-    """`app` is `MODULE[:APP]`, imported from `folder`; `baseline` is a folder with the code that was recorded.
+    """`app` is `MODULE[:APP]`, imported from `folder` or `import_paths` in it. `baseline` has the recorded code.
 
     `substitutes` gives other answers to some calls: a file, as `find_recordings` names it, to a call's index in it,
     to a codec tree. The baseline always gets the recorded answers.
@@ -91,7 +92,15 @@ def replay_recordings(
         raise ReplayRefusedError(
             EffectReason.NO_RECORDINGS, "these are only start-up recordings; name their folder's parent"
         )
-    run = partial(_run, app=app, rules=rules, ignore=tuple(ignore), workers=workers, progress=progress)
+    run = partial(
+        _run,
+        app=app,
+        rules=rules,
+        import_paths=tuple(import_paths),
+        ignore=tuple(ignore),
+        workers=workers,
+        progress=progress,
+    )
     candidate = run(headers, os.path.realpath(folder), substitutes or {}, is_baseline=False)
     verdicts |= candidate.verdicts
     doubtful = {
@@ -127,6 +136,7 @@ def _run(
     is_baseline: bool,
     app: str,
     rules: Rules,
+    import_paths: tuple[str, ...],
     ignore: tuple[str, ...],
     workers: int | None,
     progress: Progress,
@@ -145,7 +155,7 @@ def _run(
             Setup,
             rules=rules,
             app=app,
-            search_path=[folder, os.path.join(folder, "src")],
+            search_path=[folder, *(os.path.join(folder, path) for path in import_paths)],
             must_be_under=folder if is_baseline else None,
             kinds=sorted({headers[files[path]].invocation.kind for path in paths}),
             startup=startup_path(paths[0], first),

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 live_monotonic, _live_sleep = time.monotonic, time.sleep
 _SLICE_SECONDS = 0.001
+_CALM_LOOKS = 2
 _BLOCKED_IN = {"wait", "join", "_wait_for_tstate_lock", "select", "_worker"}
 _skipped = 0.0
 _deadlines: dict[int, float] = {}
@@ -55,6 +56,7 @@ def _wait(attempt: Callable[[float], T], seconds: float) -> T:
     global _skipped
     me = _thread.get_ident()
     deadline = _deadlines[me] = monotonic() + seconds
+    calm = 0
     try:
         while True:
             left = deadline - monotonic()
@@ -62,8 +64,12 @@ def _wait(attempt: Callable[[float], T], seconds: float) -> T:
             result = _blocked(attempt, 0 if alone else max(0, min(left, _SLICE_SECONDS)))
             if result or left <= 0:
                 return result
-            if alone or (deadline <= min(_deadlines.values()) and _others_are_idle()):
-                _skipped += max(0, deadline - monotonic())
+            # Another thread may have ended this wait just before it fell idle, so one more attempt comes first.
+            if alone or calm == _CALM_LOOKS:
+                _skipped += max(0, min(_deadlines.values()) - monotonic())
+                calm = 0
+            else:
+                calm = calm + 1 if deadline <= min(_deadlines.values()) and _others_are_idle() else 0
     finally:
         _deadlines.pop(me, None)
 
@@ -138,7 +144,6 @@ def install() -> None:
         _wait(ended, timeout) if timeout else join(thread, timeout)
 
     patches: list[tuple[object, str, object]] = [
-        (time, "sleep", sleep),
         (threading, "_time", monotonic),
         (threading, "_allocate_lock", _Waiter),
         (threading.Thread, "join", jumping_join),
@@ -150,11 +155,3 @@ def install() -> None:
     ]
     for owner, name, replacement in patches:
         setattr(owner, name, replacement)
-
-    from wrapt import register_post_import_hook
-
-    register_post_import_hook(_jump_event_loops, "asyncio")
-
-
-def _jump_event_loops(asyncio: Any) -> None:
-    asyncio.BaseEventLoop.time = lambda loop: monotonic()

@@ -67,9 +67,10 @@ def replay_text(result: ReplayResult) -> str:
     return "\n".join(map(printable, lines))
 
 
-def recording_failure_text(replayed: Replayed) -> str:
-    """One recording's findings, for a test's failure message."""
-    return "\n".join(map(printable, _group_lines([replayed])))
+def failure_text(replayed: Replayed, startup: Startup) -> str:
+    """A test's failure message, which is empty for a match after a clean start."""
+    own = () if replayed.verdict is Verdict.MATCHED else _group_lines([replayed])
+    return "\n".join(map(printable, [*startup_lines(startup), *own]))
 
 
 def grouped(recordings: Sequence[Replayed]) -> list[list[Replayed]]:

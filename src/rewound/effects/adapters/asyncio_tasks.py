@@ -5,11 +5,14 @@ from contextvars import copy_context
 from functools import wraps
 from typing import Any
 
+from rewound.effects import warp
 from rewound.effects.gateway import scope_var
 
 
 def install() -> None:
     follow_tasks(asyncio.BaseEventLoop)
+    # The loop reads its clock at every turn, for every request, and has no use for the tap on it.
+    asyncio.BaseEventLoop.time = lambda loop: warp.monotonic()  # type: ignore[method-assign,assignment]
 
 
 def follow_tasks(loop_class: Any) -> None:

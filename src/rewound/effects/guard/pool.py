@@ -30,8 +30,7 @@ from rewound.effects.result import stopped
 _START_SECONDS = 120
 _JOBS_WORTH_A_WORKER = 4
 _JOBS_WORTH_A_LATE_WORKER = 200
-_WORKER = "from rewound.effects.guard.supervisor import Supervisor
-from rewound.effects.guard.worker import main; main()"
+_WORKER = "from rewound.effects.guard.worker import main; main()"
 _decode_examined = msgspec.json.Decoder(Examined).decode
 
 

@@ -1,0 +1,148 @@
+"""Records a WSGI app: each request is an invocation, and its response is the outcome.
+
+Importing this module begins the start-up recording, so import it before the app's own modules.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from rewound.effects.capture import Capture
+from rewound.effects.gateway import scope_var
+from rewound.effects.recorder import watch_startup
+from rewound.effects.web import Exchange, Middleware
+
+Environ = dict[str, Any]
+# The request's fields, and their keys in the environ.
+FIELDS = {
+    "method": "REQUEST_METHOD",
+    "path": "PATH_INFO",
+    "query": "QUERY_STRING",
+    "root_path": "SCRIPT_NAME",
+    "scheme": "wsgi.url_scheme",
+    "protocol": "SERVER_PROTOCOL",
+    "server_name": "SERVER_NAME",
+    "server_port": "SERVER_PORT",
+    "client": "REMOTE_ADDR",
+    "client_port": "REMOTE_PORT",
+    "user": "REMOTE_USER",
+    "uri": "RAW_URI",
+    "input_terminated": "wsgi.input_terminated",
+}
+BARE_HEADERS = ("CONTENT_TYPE", "CONTENT_LENGTH")
+
+
+class RecordMiddleware(Middleware):
+    def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
+        if not self.recorder.sampled():
+            return self.app(environ, start_response)  # type: ignore[no-any-return]
+        capture = self.recorder.begin("wsgi", f"{environ['REQUEST_METHOD']} {environ.get('PATH_INFO', '')}")
+        exchange, arrived = Exchange(capture), dict(environ)
+        capture.complete = lambda: exchange.store(_request(arrived))
+        environ["wsgi.input"] = _WatchedInput(environ["wsgi.input"], exchange)
+        response = _WatchedResponse(capture, exchange, self.recorder.keep)
+        return response.begin(lambda: self.app(environ, watched_start(start_response, exchange)))
+
+
+def watched_start(start_response: Callable[..., Any], exchange: Exchange) -> Callable[..., Any]:
+    def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Callable[[bytes], Any]:
+        exchange.status, exchange.headers = int(status[:3]), list(headers)
+        write = start_response(status, headers, *error)
+
+        def watched_write(chunk: bytes) -> Any:
+            exchange.keep(exchange.sent, chunk)
+            return write(chunk)
+
+        return watched_write
+
+    return start
+
+
+class _WatchedResponse:
+    """The app runs on while its response is iterated and closed, so the invocation lasts until then."""
+
+    def __init__(self, capture: Capture, exchange: Exchange, keep: Callable[[Capture], None]) -> None:
+        self._capture, self._exchange, self._keep = capture, exchange, keep
+        self._finished = self._kept = False
+
+    def begin(self, call_app: Callable[[], Iterable[bytes]]) -> Iterable[bytes]:
+        try:
+            self._response = self._in_scope(call_app)
+        except BaseException:
+            self._keep(self._capture)
+            raise
+        return self
+
+    def __iter__(self) -> Iterator[bytes]:
+        chunks = self._in_scope(iter, self._response)
+        while (chunk := self._in_scope(next, chunks, None)) is not None:
+            self._exchange.keep(self._exchange.sent, chunk)
+            yield chunk
+        self._finished = True
+        if not hasattr(self._response, "close"):
+            self.close()
+
+    def close(self) -> None:
+        if self._kept:
+            return
+        self._kept = True
+        try:
+            if not self._finished and self._exchange.error is None:
+                self._capture.incomplete("the client disconnected before the response was sent")
+            if hasattr(self._response, "close"):
+                self._in_scope(self._response.close)
+        finally:
+            self._keep(self._capture)
+
+    def __del__(self) -> None:
+        if self._finished and not self._kept:  # Test clients read a response, and seldom close it.
+            self._keep(self._capture)
+
+    def _in_scope(self, step: Callable[..., Any], *args: Any) -> Any:
+        token = scope_var.set(self._capture.root)
+        try:
+            return step(*args)
+        except Exception as error:
+            self._exchange.error = error
+            raise
+        except BaseException as error:
+            self._capture.incomplete(f"it was interrupted by {type(error).__name__}")
+            raise
+        finally:
+            scope_var.reset(token)
+
+
+class _WatchedInput:
+    def __init__(self, stream: Any, exchange: Exchange) -> None:
+        self._stream, self._exchange = stream, exchange
+
+    def _noted(self, data: bytes, size: tuple[int | None, ...]) -> bytes:
+        self._exchange.keep(self._exchange.received, data)
+        if not data and size != (0,):
+            self._exchange.received_all = True
+        return data
+
+    def read(self, *size: int | None) -> bytes:
+        if size in ((), (None,), (-1,)):
+            self._exchange.received_all = True
+        return self._noted(self._stream.read(*size), size)
+
+    def readline(self, *size: int | None) -> bytes:
+        return self._noted(self._stream.readline(*size), size)
+
+    def readlines(self, hint: int = -1) -> list[bytes]:
+        return list(self)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self.readline, b"")
+
+
+def _request(environ: Environ) -> dict[str, Any]:
+    headers = {
+        key.removeprefix("HTTP_").replace("_", "-").lower(): value
+        for key, value in environ.items()
+        if key.startswith("HTTP_") or (key in BARE_HEADERS and value)
+    }
+    return {field: environ[key] for field, key in FIELDS.items() if key in environ} | {"headers": headers}
+
+
+watch_startup()
