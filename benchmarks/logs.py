@@ -1,5 +1,7 @@
 """Seeded traffic that looks like a site's: skewed clients, page-load bursts, lines slightly out of order."""
 
+import re
+
 import numpy as np
 import polars as pl
 
@@ -66,10 +68,8 @@ def stamps(milliseconds, layout):
 
 def write_lines(path, frame, template, header=""):
     """Writes a line a row; `{name}` in the template stands for a column."""
-    texts, *rest = (part.split("}", 1) for part in template.replace("{{", "\0").split("{"))
-    parts = [pl.lit(texts[0].replace("\0", "{") if len(texts) == 1 else "}".join(texts).replace("\0", "{"))]
-    for name, text in rest:
-        parts += [pl.col(name), pl.lit(text.replace("\0", "{"))]
+    pieces = re.split(r"\{(\w+)\}", template)
+    parts = [pl.col(piece) if index % 2 else pl.lit(piece) for index, piece in enumerate(pieces)]
     with path.open("wb") as file:
         file.write(header.encode())
         for rows in frame.iter_slices(500_000):

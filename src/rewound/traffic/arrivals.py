@@ -1,6 +1,6 @@
 """Requests in columns: a batch at a time, or all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from rewound.traffic.options import ReadOptions
 from rewound.traffic.tally import Reading, Tally
+
+_MEASURED_KEYS = 256
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Collector:
     """Joins batches into one array a column. Keys are numbered in the order in which they first appear."""
 
     def __init__(self, views: Sequence[View], flags: Sequence[str], expected_rows: int) -> None:
+        self._views, self._flags = views, flags
         self._keys = {view.key: pl.Categories.random() for view in views}
         self._types = {name: pl.Categorical(categories) for name, categories in self._keys.items()}
         kinds: dict[str, type] = {"at": np.float64}
@@ -61,14 +64,16 @@ class Collector:
         kinds |= dict.fromkeys(flags, np.bool_)
         # Pages that are never written cost nothing, so a generous guess is cheaper than growing.
         self._arrays: dict[str, NDArray[Any]] = {
-            name: np.empty(expected_rows * 3 // 2, kind) for name, kind in kinds.items()
+            name: np.empty(min(expected_rows * 3 // 2, 1 << 28), kind) for name, kind in kinds.items()
         }
         # Polars forgets a numbering as soon as no column uses it.
         self._in_use = [pl.Series(dtype=kind) for kind in self._types.values()]
-        self._rows = 0
+        self.rows = 0
+        self.key_counts = dict.fromkeys(self._keys, 0)
+        self.key_text_bytes = 0  # of the distinct keys, roughly
 
     def add(self, frame: pl.DataFrame) -> None:
-        start, end = self._rows, self._rows + frame.height
+        start, end = self.rows, self.rows + frame.height
         for name, array in self._arrays.items():
             if end > len(array):
                 self._arrays[name] = np.empty(end * 2, array.dtype)
@@ -77,10 +82,45 @@ class Collector:
             if name in self._types:
                 column = column.cast(self._types[name]).to_physical()
             self._arrays[name][start:end] = column.to_numpy()
-        self._rows = end
+        self.rows = end
+        for name in self._keys:
+            self._count_keys(name, self._arrays[name][start:end], frame.get_column(name))
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        return {name: array[: self._rows] for name, array in self._arrays.items()}
+    def _count_keys(self, name: str, ids: NDArray[np.uint32], keys: pl.Series) -> None:
+        known = self.key_counts[name]
+        if len(ids) and (count := int(ids.max()) + 1) > known:
+            every = max(1, (count - known) // _MEASURED_KEYS)
+            new = np.append(np.flatnonzero(ids[::every] >= known) * every, ids.argmax())
+            self.key_text_bytes += (count - known) * int(keys[new].str.len_bytes().sum()) // len(new)
+            self.key_counts[name] = count
 
-    def keys(self) -> dict[str, pl.Series]:
+    def arrivals(self, reading: Reading, origin: tuple[Any, ReadOptions] | None = None) -> list[Arrivals]:
+        """One for each view. They share every array that they can."""
+        arrays, keys = {name: array[: self.rows] for name, array in self._arrays.items()}, self._names()
+        return [
+            Arrivals(
+                keys=keys[view.key],
+                key_ids=arrays[view.key],
+                at=arrays["at"],
+                cost=arrays[view.cost] if view.cost else None,
+                selected=arrays[view.selected] if view.selected and not arrays[view.selected].all() else None,
+                flags=tuple(arrays[name] for name in self._flags),
+                key_label=view.key_label,
+                cost_label=view.cost_label,
+                reading=reading,
+                origin=origin,
+            )
+            for view in self._views
+        ]
+
+    def batches(self, tallies: Sequence[Tally]) -> Iterator[Batch]:
+        """The batches that were added, again."""
+        keys, end = self._names(), 0
+        for tally in tallies:
+            rows = slice(end, end := end + tally.kept)
+            frame = pl.DataFrame({name: array[rows] for name, array in self._arrays.items()})
+            named = (names[frame[name]].alias(name) for name, names in keys.items())
+            yield Batch(frame.with_columns(pl.col("at").cast(pl.Int64), *named), tally)
+
+    def _names(self) -> dict[str, pl.Series]:
         return {name: categories.to_series().alias("key") for name, categories in self._keys.items()}

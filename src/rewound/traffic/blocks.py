@@ -13,7 +13,7 @@ from rewound.traffic.inputs import Input
 from rewound.traffic.sources import open_both
 from rewound.traffic.text import recoded
 
-BLOCK_BYTES = 1 << 22
+BLOCK_BYTES = 1 << 23
 PIECE_BYTES = 1 << 26
 BLOCK_ROWS = 1 << 19
 MOST_LINE_BYTES = 1 << 26
@@ -129,6 +129,12 @@ def _text_blocks(part: Part, found: Input) -> Iterator[Block]:
         reported = stored.tell() if stored and part.start else 0
         while True:
             left = BLOCK_BYTES if part.end is None else min(BLOCK_BYTES, part.end - stream.tell())
+            if left > 0 and stream is stored and stream.tell() + left < (found.size or 0):
+                # Looking ahead for the end of the line saves copying the block to add it.
+                start = stream.tell()
+                stream.seek(start + left - 1)
+                left += len(_rest_of_line(stream, found)) - 1
+                stream.seek(start)
             data = stream.read(left) if left > 0 else b""
             if not data:
                 return

@@ -12,7 +12,7 @@ _FIRST_ADDRESS = (
 )
 _PLAIN_PREFIX = r"^(?:[0-9A-Za-z._-]+|[0-9a-f]+:[0-9a-f:]+) [^ ]+ [^ ]+$"
 # A forwarded-for list, quoted or not; a user name with spaces; the NULs that a rotation in place leaves.
-_ANY_PREFIX = r'^[\x00\s]*(?:"-" )?"?([^\s,"\x00]+)(?:[,"]| +- | +[^ ]+ +[^ ]+ *$|(?: -)? *$)'
+_ANY_PREFIX = r'^[\x00\s]*(?:"-" )?"?([^\s,"\x00]+)(?:[,"]| +- | +[^ ]+ +[^ ]+ *$| *$)'
 
 
 def address(texts: pl.Series) -> pl.Series:
@@ -29,6 +29,13 @@ def address_before_port(texts: pl.Series) -> pl.Series:
 
 def client_of_prefix(prefixes: pl.Series) -> pl.Series:
     """The client in `client ident user`, with which a common log line starts."""
+    clients = prefixes.str.strip_suffix(" - -")
+    return mended(
+        clients, clients.str.contains(r'[ ,"\]\x00\t]|\.[0-9]+:|::ffff:'), prefixes, _client_with_user
+    )
+
+
+def _client_with_user(prefixes: pl.Series) -> pl.Series:
     odd = ~prefixes.str.contains(_PLAIN_PREFIX)
     return mended(
         head_until(prefixes, " "), odd, prefixes, lambda rest: address(rest.str.extract(_ANY_PREFIX))

@@ -13,7 +13,8 @@ import polars as pl
 from rewound.traffic.errors import clipped, unreadable
 from rewound.traffic.formats import Recogniser, only_chatter
 from rewound.traffic.formats.frames import flattened, frame_layout, is_frame, polars_frame
-from rewound.traffic.formats.layout import Layout
+from rewound.traffic.formats.layout import Layout, is_chatter
+from rewound.traffic.formats.template import Template
 from rewound.traffic.options import ReadOptions
 from rewound.traffic.sources import Source, chunks, expand_sources, joined, label, open_both, open_bytes
 from rewound.traffic.text import codec, recoded, valid_utf8
@@ -22,17 +23,20 @@ SAMPLE_BYTES = 1 << 17
 SAMPLE_ROWS = 2000
 # Enough for a file after the first, which mostly has a layout that is already known.
 GLANCE_BYTES = 1 << 13
+GLANCE_LINES = 6
 MOST_HEAD_BYTES = 1 << 22
-_NOT_TEXT = {
+DAMAGE = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+_NOT_LINES = {
     rb"\xff\xfe|\xfe\xff": "is UTF-16 text; pass --encoding utf-16",
     rb"(?:[^\x00]\x00){8}": "looks like UTF-16 text; pass --encoding utf-16-le",
     rb"(?:\x00[^\x00]){8}": "looks like UTF-16 text; pass --encoding utf-16-be",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "is a zip archive or a workbook; unpack it, or save the sheet as CSV",
+    rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*[{\]]|\{\s*\n)": (
+        "is one JSON document; write one request a line, as `jq -c '.[]'` does for a list"
+    ),
     rb"(?s).{257}ustar[\x00 ]": "is a tar archive; unpack it and name the folder",
 }
-_TRACE = re.compile(
-    rb'(?s)\s*\{(?=.*"steps"\s*:\s*\[)(?=.*"(?:spec|version|formatVersion|format_version)"\s*:)'
-)
+_TRACE = re.compile(rb'\s*\{(?=[^\[]*"(?:fingerprint|truncated)"\s*:)(?=(?s:.*)"steps"\s*:\s*\[)')
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +95,9 @@ class _Opener:
             return self._pipe(source)
         with open_both(source) as (stream, stored):
             size = source.stat().st_size
-            found = Input(name=label(source), path=source, size=size, compressed=stream is not stored)
+            found = Input(
+                name=label(source), path=source.absolute(), size=size, compressed=stream is not stored
+            )
             return self._recognised(found, stream)[0]
 
     def _pipe(self, source: Source) -> Input:
@@ -110,7 +116,7 @@ class _Opener:
             frame = found.frame()
             layout = frame_layout(frame, name)
             rows = frame.select(pl.len()).collect().item()
-        except pl.exceptions.PolarsError as error:
+        except DAMAGE as error:
             raise damaged(found.name, error) from None
         if not rows:
             return replace(found, rows=0)
@@ -124,8 +130,10 @@ class _Opener:
             if found.compressed or found.path is None:
                 found = replace(found, table=_parquet_in_memory(found.name, head + stream.read()))
             return self.table(found, "parquet"), head
+        if found.path is None and _TRACE.match(head):
+            raise unreadable(f"{found.name} holds a trace; save it to a file, and name the file")
         if self._encoding is None:
-            for magic, problem in _NOT_TEXT.items():
+            for magic, problem in _NOT_LINES.items():
                 if re.match(magic, head):
                     raise unreadable(f"{found.name} {problem}")
         old_mac = b"\r" in head and b"\n" not in head
@@ -134,17 +142,17 @@ class _Opener:
             whole = len(head) < wanted
             text = _whole_lines(head, found.encoding, whole)
             lines = [line.removesuffix("\r") for line in text.decode().split("\n")[:-1]]
-            recognised = self._recogniser.layout_of(lines) if lines else None
+            recognised = self._recogniser.layout_of(lines[:GLANCE_LINES]) if lines and self.samples else None
             known = recognised and recognised[0] in self.samples
+            if lines and not known:
+                recognised = self._recogniser.layout_of(lines)
             if whole or wanted >= MOST_HEAD_BYTES or (recognised and (known or wanted >= SAMPLE_BYTES)):
                 break
             wanted = SAMPLE_BYTES if wanted < SAMPLE_BYTES else wanted * 32
             head += stream.read(wanted - len(head))
-        if found.path is None and _TRACE.match(head):
-            raise unreadable(f"{found.name} holds a trace; save it to a file, and name the file")
         if recognised is None:
             if not only_chatter(lines) or not (lines or whole or b"\0" in head):
-                raise unreadable(self._why_unknown(found.name, lines, head))
+                raise unreadable(self._why_unknown(found.name, lines))
             if not whole or any(line.strip() for line in lines):
                 self._quiet.add(found.name)
             return found, head
@@ -152,15 +160,15 @@ class _Opener:
         layout = self._known.setdefault(layout, layout)
         sample = self.samples.setdefault(layout, Sample(found.name, b""))
         if len(sample.data) < SAMPLE_BYTES:
+            if isinstance(layout, Template):
+                text = "".join(f"{line}\n" for line in lines if not is_chatter(line)).encode()
             sample.data += text.split(b"\n", header_lines)[-1]
         return replace(found, layout=layout, header_lines=header_lines), head
 
-    def _why_unknown(self, name: str, lines: list[str], head: bytes) -> str:
-        if re.match(rb"\s*(?:\[\s*[{\]]|\{\s*\n)", head.removeprefix(b"\xef\xbb\xbf")):
-            return f"{name} is one JSON document; write one request a line, as `jq -c '.[]'` does for a list"
+    def _why_unknown(self, name: str, lines: list[str]) -> str:
         if not lines:
             return f"{name} has no line break in its first {MOST_HEAD_BYTES >> 20} MB; name a log or a table"
-        number, line = next((each for each in enumerate(lines, 1) if not only_chatter(each[1:])), (1, ""))
+        number, line = next((each for each in enumerate(lines, 1) if not is_chatter(each[1])), (1, ""))
         if re.match(r'INFO: +\S+:\d+ - "', "\n".join(lines[-1:])):
             return (
                 f"{name} is uvicorn's default log, which has no times; log %(asctime)s, and pass --log-format"
@@ -193,7 +201,7 @@ def _whole_lines(head: bytes, encoding: str | None, whole: bool) -> bytes:
 def _parquet_in_memory(name: str, data: bytes) -> pl.DataFrame:
     try:
         return pl.read_parquet(data)
-    except pl.exceptions.PolarsError as error:
+    except DAMAGE as error:
         raise damaged(name, error) from None
 
 

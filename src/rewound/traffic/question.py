@@ -48,6 +48,8 @@ class Question:
     ) -> None:
         self.catalog = catalog = Catalog(layout, sample.file, search)
         self.server = layout.server
+        # A log's line is a request when it has a client and a time, whatever the key.
+        self.needs_client = self.server is not None and "client" in catalog.columns
         self.notes: list[str] = []
         self._sample = sample.data
         self._zone = zone_named(options.timezone)
@@ -161,6 +163,7 @@ class Question:
     def _fields(self) -> list[str]:
         columns = [*self.time, *(name for each in self.wanted for name in (*each.key, *each.cost))]
         columns += [name for condition in self.conditions for name, _ in condition.inputs]
+        columns += ["client"] if self.needs_client else []
         columns += [self.duration.column] if self.duration else []
         gate = self.server.is_request.fields if self.server and self.server.is_request else ()
         fields = list(dict.fromkeys([*self.catalog.fields(columns), *gate]))
@@ -197,6 +200,8 @@ class Question:
         elif self.server and self._own_time and self.server.marks != "start":
             who = "nginx and gunicorn stamp" if self.server.marks == "either" else "This log stamps"
             self.notes.append(f"{who} the end of a request, so slow requests arrived earlier than logged.")
+        elif options.duration is None and "request_time" in self.catalog.columns.keys() - set(self.time):
+            self.notes.append("If the time marks the end of a request, pass --duration request_time.")
         if self.server and self.server.note:
             self.notes.append(self.server.note)
 

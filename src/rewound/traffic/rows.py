@@ -16,12 +16,13 @@ from rewound.traffic.names import holds_addresses
 from rewound.traffic.question import Question
 from rewound.traffic.series import evaluated, numbers_of, text_of
 from rewound.traffic.tally import EXAMPLES, Fault, Tally
-from rewound.traffic.text import count_bytes, lines_of, valid_utf8
+from rewound.traffic.text import count_bytes, scan_lines, valid_utf8
 from rewound.traffic.times import durations_us
 from rewound.traffic.where import typed
 
 SHARED_KEY = "all"
 MOST_COST = 2**53
+_NAME_THE_FORMAT = "Pass the server's format with --log-format"
 _KEY_ESCAPES = {"\\": "\\\\", ",": "\\,"}
 
 
@@ -94,12 +95,15 @@ class _Rows:
         if stamps.has_nulls():
             self._faults.append((rows & stamps.is_null(), *self._time_fault()))
             rows &= stamps.is_not_null()
+        if question.needs_client and (nameless := (self._values["client"] == "").fill_null(True)).any():
+            self._faults.append((rows & nameless, "it has no client", _NAME_THE_FORMAT))
+            rows &= ~nameless
         return stamps, rows
 
     def _time_fault(self) -> tuple[str, str]:
         question = self._question
         if question.server:
-            why, remedy = "it has no readable time", "Pass the server's format with --log-format"
+            why, remedy = "it has no readable time", _NAME_THE_FORMAT
         else:
             why = f"its {'+'.join(question.time)} is not a time like the others"
             remedy = "Check --time, --time-unit and --time-format"
@@ -143,13 +147,13 @@ class _Rows:
             empty = (texts == "").fill_null(True)
             if empty.any():
                 texts = texts.zip_with(~empty, pl.Series(["-"]))
-                if self._question.server is None or name == "client":
+                if self._question.server is None:
                     usable &= ~empty
                     remedy = f"""Leave such rows out with --where "{_sql_name(name)} <> ''", or choose another --key"""
                     self._faults.append((rows & empty, f"its {name} is empty", remedy))
             if self._question.server:
                 shared = "share the key '-'" if len(names) == 1 else "have '-' in its place in the key"
-                self._remark(f"Requests with no {name}, which {shared}", rows & usable & (texts == "-"))
+                self._remark(f"Requests with no {name}, which {shared}", rows & (texts == "-"))
             parts.append(texts)
         if len(parts) == 1:
             return parts[0], usable
@@ -165,9 +169,12 @@ class _Rows:
         parts = [numbers_of(self._values[name]) for name in names]
         costs = reduce(add, parts)
         invalid = reduce(or_, (part < 0 for part in parts), costs > MOST_COST).fill_null(True)
+        if self._block.layout.groups_with_points:
+            for name in names:
+                invalid |= self._values[name].str.contains(r"^[1-9][0-9]{0,2}\.[0-9]{3}$").fill_null(False)
         if invalid.any():
-            remedy = "Leave such rows out with --where, or choose another --cost"
-            self._faults.append((rows & invalid, f"its {label} is not a number from 0 to 2^53", remedy))
+            remedy = "Write costs like 1200 or 1.5, leave such rows out with --where, or choose another --cost"
+            self._faults.append((rows & invalid, f"its {label} is not plainly a number from 0 to 2^53", remedy))
         free = costs.eq_missing(0) & ~invalid
         self._remark(
             f"Requests left out because their {label} is 0, so that they use none of a limit", rows & free
@@ -190,7 +197,7 @@ class _Rows:
             return
         numbers = bad.arg_true()
         if isinstance(self._data, bytes):
-            lines = lines_of(self._data)
+            lines = scan_lines(self._data).collect().to_series()
             numbers = numbers.filter(~lines.gather(numbers).str.contains(self._block.layout.chatter()))
             texts = lines.gather(numbers.head(EXAMPLES)).to_list()
         else:

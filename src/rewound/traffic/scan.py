@@ -3,9 +3,9 @@
 import os
 import zlib
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from rewound.traffic.arrivals import Arrivals, Batch, Collector, View
 from rewound.traffic.blocks import Block, Piece, blocks_of, pieces_of
 from rewound.traffic.errors import choices, clipped, listed, misused
 from rewound.traffic.formats.layout import Layout
-from rewound.traffic.inputs import Input, Sample, damaged, open_inputs
+from rewound.traffic.inputs import DAMAGE, Input, Sample, damaged, open_inputs
 from rewound.traffic.options import ReadOptions, Selection
 from rewound.traffic.question import Question
 from rewound.traffic.rows import batch_of
@@ -24,7 +24,7 @@ from rewound.traffic.tally import Allowance, Reading, Tally, first_bad_lines, re
 from rewound.traffic.text import valid_utf8
 
 Progress = Callable[[str, int, int | None], object]
-MOST_THREADS = 16
+MOST_THREADS = 8
 
 
 def read_traffic(sources: Any, **options: Any) -> Arrivals:
@@ -67,7 +67,7 @@ class Scan:
             search = partial(self._has_field, layout, sample)
             try:
                 self._questions.append(Question(layout, sample, options, selections, flags, search))
-            except pl.exceptions.PolarsError as error:
+            except DAMAGE as error:
                 raise damaged(sample.file, error) from None
         numbers = {layout: number for number, layout in enumerate(samples)}
         self._question_of = [numbers[found.layout] if found.layout else 0 for found in self._inputs]
@@ -77,6 +77,10 @@ class Scan:
         self.size_bytes = None if piped else sum(map(_size, self._inputs))
         self.estimated_rows = None if piped else _estimated_rows(self._inputs, samples)
 
+    @property
+    def inputs(self) -> Sequence[Input]:
+        return self._inputs
+
     def read(self, progress: Progress | None = None) -> list[Arrivals]:
         """One result for each selection, in one pass. They share every array that they can."""
         collector = Collector(self.views, self.flag_columns, self.estimated_rows or 0)
@@ -84,28 +88,12 @@ class Scan:
         for batch in self.stream(progress):
             collector.add(batch.frame)
             tallies.append(batch.tally)
-        reading = self.finish(tallies)
-        arrays, keys = collector.arrays(), collector.keys()
-        return [
-            Arrivals(
-                keys=keys[view.key],
-                key_ids=arrays[view.key],
-                at=arrays["at"],
-                cost=arrays[view.cost] if view.cost else None,
-                selected=arrays[view.selected] if view.selected and not arrays[view.selected].all() else None,
-                flags=tuple(arrays[name] for name in self.flag_columns),
-                key_label=view.key_label,
-                cost_label=view.cost_label,
-                reading=reading,
-                origin=self._origin,
-            )
-            for view in self.views
-        ]
+        return collector.arrivals(self.finish(tallies), self._origin)
 
     def batches(self, piece: Piece) -> Iterator[Batch]:
         return map(self._batch, blocks_of(piece, self._inputs))
 
-    def stream(self, progress: Progress | None = None) -> Iterator[Batch]:
+    def stream(self, progress: Progress | None = None) -> Generator[Batch, None, None]:
         """Every batch in input order, parsed on all cores."""
         done = 0
         blocks = (block for piece in self.pieces for block in blocks_of(piece, self._inputs))
@@ -145,14 +133,16 @@ class Scan:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_origin": None}
+        """Another process has another working folder."""
+        inputs = [replace(found, path=found.path and found.path.absolute()) for found in self._inputs]
+        return {**self.__dict__, "_origin": None, "_inputs": inputs}
 
     def _batch(self, block: Block) -> Batch:
         file = block.spans[0][0]
         number = self._question_of[file]
         try:
             batch = batch_of(block, self._questions[number], self.views, self.flag_columns)
-        except pl.exceptions.PolarsError as error:
+        except DAMAGE as error:
             raise damaged(self._inputs[file].name, error) from None
         batch.tally.layout = number
         return batch

@@ -12,6 +12,8 @@ def mended(
     if not odd.any():
         return values
     odd = odd.fill_null(False)
+    if odd.all():
+        return mend(source)
     replacements = mend(source.filter(odd))
     places = pl.select(pl.when(odd).then(odd.cum_sum().cast(pl.Int64) - 1)).to_series()
     return replacements.gather(places).zip_with(odd, values)
@@ -30,9 +32,28 @@ def text_of(values: pl.Series) -> pl.Series:
 
 
 def numbers_of(values: pl.Series) -> pl.Series:
-    if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
-        values = text_of(values)
-    return values.cast(pl.Float64, strict=False)
+    """Null for what is no number, and for `1,200`, which could be either of two."""
+    if values.dtype.is_numeric() or values.dtype == pl.Boolean:
+        return values.cast(pl.Float64)
+    texts = text_of(values)
+    numbers = texts.cast(pl.Float64, strict=False)
+    if numbers.null_count() == texts.null_count():
+        return numbers
+    return mended(numbers, numbers.is_null() & texts.str.contains(r"^[-0-9.,\s]{2,}$"), texts, _as_people_write)
+
+
+def _as_people_write(texts: pl.Series) -> pl.Series:
+    text = pl.col("text").str.strip_chars()
+    with_point = r"^-?[0-9]{1,3}(?:(?:,[0-9]{3})+\.[0-9]+|(?:,[0-9]{3}){2,}|(?:\s[0-9]{3})+(?:\.[0-9]+)?)$"
+    with_comma = r"^-?(?:[0-9]+|[0-9]{1,3}(?:[.\s][0-9]{3})+),[0-9]+$"
+    plain = (
+        pl.when(text.str.contains(with_point))
+        .then(text.str.replace_all(r"[,\s]", ""))
+        .when(text.str.contains(with_comma) & ~text.str.contains(r"^-?[1-9][0-9]{0,2},[0-9]{3}$"))
+        .then(text.str.replace_all(r"[.\s]", "").str.replace(",", "."))
+        .otherwise(text)
+    )
+    return evaluated(pl.DataFrame({"text": texts}), plain.cast(pl.Float64, strict=False)).to_series()
 
 
 def present(values: pl.Series) -> pl.Series:

@@ -73,6 +73,6 @@ def count_bytes(data: bytes | memoryview, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
-def lines_of(data: bytes) -> pl.Series:
+def scan_lines(data: bytes) -> pl.LazyFrame:
     data, added = unmistakable(data)
-    return pl.scan_lines(data).collect(engine="in-memory").to_series().slice(added)
+    return pl.scan_lines(data).slice(added) if added else pl.scan_lines(data)

@@ -163,10 +163,10 @@ def spelling_of(
     texts = present(sample)
     if pattern and pattern != "%s":
         return _patterned(_checked(pattern), texts, zone)
-    numbers = numbers_of(_decimal_point(texts)).drop_nulls()
+    numbers = numbers_of(texts).drop_nulls()
     if unit is None and numbers.len() and texts.str.contains(r"^(?:19|20)[0-9]{12}$").all():
         return _patterned(("%Y%m%d%H%M%S",), texts, zone)
-    if numbers.len() * 2 > texts.len() or (unit and not texts.len()):
+    if numbers.len() * 2 >= texts.len() > 0 or (unit and not texts.len()):
         return _numeric(numbers, texts, "s" if pattern else unit, unit_in_name(sample.name), place)
     return _patterned(_patterns(texts, place, strict), texts, zone)
 
@@ -181,6 +181,7 @@ def _numeric(
         raise ambiguous(
             f"{place} holds numbers such as {middle:.15g}, which could count seconds or milliseconds; "
             "say which with --time-unit s, ms, us or ns"
+            + (", or, if they are a spreadsheet's days, save them as dates" if 3e4 < middle < 6e4 else "")
         )
     whole_seconds = chosen == "s" and not texts.str.contains("[.,]").any()
     return Spelling(
@@ -287,24 +288,15 @@ def _split_fraction(texts: pl.Series) -> tuple[pl.Series, pl.Series | None]:
     return parts["whole"], _within(parts["fraction"], 0, 10**6)
 
 
-def _decimal_point(texts: pl.Series) -> pl.Series:
-    """Mends a decimal comma where it cannot be one that groups thousands."""
-    return texts.str.strip_chars().str.replace(r"^([0-9]{4,}|0),([0-9]+)$", "$1.$2")
-
-
 def _microseconds(values: pl.Series, unit: str) -> pl.Series:
     if values.dtype.is_integer() or values.dtype == pl.Duration:
         return _scaled(values.to_physical().cast(pl.Int64, strict=False), unit)
-    if values.dtype.is_float():
-        return _floored(values, unit)
+    if unit != "ns" or values.dtype.is_float():
+        return _floored(numbers_of(values), unit)
+    # These have more digits than a float keeps.
     texts = text_of(values)
-    if unit == "ns":
-        # These have more digits than a float keeps.
-        stamps = _scaled(texts.cast(pl.Int64, strict=False), unit)
-    else:
-        stamps = _floored(numbers_of(texts), unit)
-    odd = stamps.is_null() & texts.is_not_null()
-    return mended(stamps, odd, texts, lambda rest: _floored(numbers_of(_decimal_point(rest)), unit))
+    stamps = _scaled(texts.cast(pl.Int64, strict=False), unit)
+    return mended(stamps, stamps.is_null(), texts, lambda rest: _floored(numbers_of(rest), unit))
 
 
 def _scaled(counts: pl.Series, unit: str) -> pl.Series:
@@ -316,7 +308,7 @@ def _scaled(counts: pl.Series, unit: str) -> pl.Series:
 
 def _floored(numbers: pl.Series, unit: str) -> pl.Series:
     """Floors the decimal that was written, and not its float: 1.001 s is 1,001,000 µs."""
-    written = numbers.cast(pl.Float64).to_numpy()
+    written = numbers.to_numpy()
     size = NANOSECONDS[unit] / 1000
     with np.errstate(all="ignore"):
         nearest = np.rint(written * size)

@@ -55,7 +55,8 @@ def compile_condition(
 ) -> Condition:
     """Gives each column the type that its values and the SQL agree on."""
     shown = f"{option} {clipped(sql)!r}"
-    operators = len(re.findall(r"(?i)[-+*/%(|&]|\b(?:and|or|not)\b", re.sub("'[^']*'", "", sql)))
+    code = _without_text(sql)
+    operators = len(re.findall(r"(?i)[-+*/%(|&=<>:]|\b(?:and|or|not|is|case)\b", code))
     if len(sql) > MOST_CHARACTERS or operators > MOST_OPERATORS:
         raise misused(f"{shown} is too long (over {MOST_OPERATORS} operators); shorten it with IN (...)")
     try:
@@ -88,7 +89,7 @@ def compile_condition(
             continue
         if result.dtypes != [pl.Boolean]:
             raise misused(f"{shown} is not true or false for a row; compare it with something")
-        if columns and not expression.meta.is_row_separable():
+        if columns and not expression.meta.is_row_separable(schema=frame.schema):
             raise misused(f"{shown} looks at other rows; a condition may use only the row's own columns")
         return Condition(expression.fill_null(False), tuple(inputs.items()))
     raise misused(f"{shown} cannot be evaluated: {problem}")
@@ -141,9 +142,13 @@ def _kinds(sample: pl.Series, is_time: bool, has_dates: bool, sql: str) -> list[
     kinds = []
     if texts.str.contains("(?i)^(?:true|false)$").all() and (texts.len() or re.search("(?i)true|false", sql)):
         kinds.append("boolean")
-    if numeric and (texts.len() or re.search(r"[0-9]", re.sub("'[^']*'", "", sql))):
+    if numeric and (texts.len() or re.search(r"[0-9]", _without_text(sql))):
         kinds.append("integer" if (numbers.abs() >= 2**53).any() else "number")
     return [*kinds, "own"]
+
+
+def _without_text(sql: str) -> str:
+    return re.sub("'[^']*'", "", sql)
 
 
 def _first_line(error: Exception) -> str:

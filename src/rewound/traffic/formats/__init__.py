@@ -7,7 +7,7 @@ from rewound.traffic.errors import choices, misused
 from rewound.traffic.formats import w3c
 from rewound.traffic.formats.delimited import recognise_delimited
 from rewound.traffic.formats.json_logs import JSON_LOGS, PLAIN_NAMES, recognise_json
-from rewound.traffic.formats.layout import CHATTER, Layout
+from rewound.traffic.formats.layout import Layout, is_chatter
 from rewound.traffic.formats.log_format import parse_log_format
 from rewound.traffic.formats.text_logs import TEXT_LOGS, recognise_text_log
 from rewound.traffic.options import ReadOptions
@@ -48,11 +48,11 @@ class Recogniser:
 
 
 def only_chatter(lines: Sequence[str]) -> bool:
-    return all(re.search(CHATTER, line) for line in lines)
+    return all(map(is_chatter, lines))
 
 
 def _mostly_objects(lines: Sequence[str]) -> bool:
-    starts = [line.lstrip()[:1] for line in lines[:200] if not re.search(CHATTER, line[:200])]
+    starts = [line.lstrip()[:1] for line in lines[:200] if not is_chatter(line)]
     return starts.count("{") * 2 >= len(starts)
 
 

@@ -58,7 +58,7 @@ class Delimited(Layout):
 
     def chatter(self) -> str:
         repeated_header = f"|^{pl.escape_regex(self.header)}$" if 0 < len(self.header) < 10_000 else ""
-        return rf'^[\s,;|"\x00\x1a]*$|^#{repeated_header}'
+        return rf'^[\s,;|"\x00\x1a]*$|^#|^```{repeated_header}'
 
     def rest_of_record(self, data: bytes, stream: IO[bytes]) -> bytes:
         if b'"' not in data:
@@ -165,7 +165,7 @@ def recognise_delimited(
     kind = "tsv" if separator == "\t" else "csv"
 
     def layout(names: list[str], header: str) -> Delimited:
-        return Delimited(name=kind, fields=_distinct(names), separator=separator, header=header)
+        return Delimited(name=kind, fields=_distinct(names), separator=separator, header=header, groups_with_points=separator == ";")
 
     headers = [(number, cells) for number, cells in rows if _is_header(cells, time)]
     full = [(number, cells) for number, cells in rows if sum(map(bool, cells)) * 2 > width]

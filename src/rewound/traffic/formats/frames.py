@@ -46,7 +46,7 @@ def polars_frame(frame: Any) -> pl.DataFrame:
     for level, name in enumerate(frame.index.names):
         values = frame.index.get_level_values(level)
         if name is not None or values.dtype.kind == "M":
-            columns.setdefault("index" if name is None else str(name), _from_pandas(values.to_series()))
+            columns.setdefault("time" if name is None else str(name), _from_pandas(values.to_series()))
     return pl.DataFrame(columns)
 
 

@@ -1,6 +1,8 @@
 """One JSON object a line. Nested fields are named with dots."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import attrgetter
@@ -14,7 +16,11 @@ from rewound.traffic.text import count_bytes
 
 MOST_DEPTH = 16
 # Floats stay text, so that a key or a time keeps every digit.
-_ANY = msgspec.json.Decoder(float_hook=str)
+_OBJECT = msgspec.json.Decoder(dict, float_hook=str)
+_NOT_JSON = re.compile(
+    rb'(?P<valid>\\["\\/bfnrt]|\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?!d[89a-f])[0-9a-f]{4}))|\\'
+    rb"|(?P<control>[\x00-\x1f])|(?P<number>(?<=[:,\[ ])-?(?:NaN|Infinity)(?= *[,}\]]))"
+)
 _BROKEN = (msgspec.DecodeError, RecursionError, UnicodeError)
 
 
@@ -38,16 +44,31 @@ class JsonLines(Layout):
         if len(records) != count_bytes(data, "\n"):
             records = []
             for number, line in enumerate(data.split(b"\n")[:-1]):
-                try:
-                    records.append(decoder.decode(line))
-                except _BROKEN:
-                    records.append(blank)
+                record = _leniently(decoder, line)
+                records.append(blank if record is None else record)
+                if record is None:
                     broken.append(number)
         frame = pl.DataFrame({name: _texts(get(records)) for name, get in zip(fields, getters, strict=True)})
         if not broken:
             return frame
         verdicts = pl.Series(VERDICT, dtype=pl.String).extend_constant(None, len(records))
         return frame.with_columns(verdicts.scatter(broken, "it is not a JSON object"))
+
+
+def _leniently(decoder: "msgspec.json.Decoder[Any]", line: bytes) -> Any:
+    """The record, or None. Forgives what servers write that is not JSON, such as nginx's `\\x22`."""
+    with suppress(*_BROKEN):
+        return decoder.decode(line)
+    if line.lstrip(b"\0 \t").startswith(b"{"):
+        with suppress(*_BROKEN):
+            return decoder.decode(_NOT_JSON.sub(_as_json, line.strip(b"\0 \t\r,")))
+    return None
+
+
+def _as_json(found: re.Match[bytes]) -> bytes:
+    if found["control"]:
+        return b"\\u%04x" % found[0][0]
+    return found["valid"] or (b"null" if found["number"] else b"\\\\")
 
 
 @dataclass(frozen=True)
@@ -94,7 +115,7 @@ def _decoder(paths: tuple[tuple[str, ...], ...]) -> tuple["msgspec.json.Decoder[
         record = struct((), ())
     except ValueError:
         # A struct cannot have a key with a quote, a backslash or a control character.
-        return msgspec.json.Decoder(dict, float_hook=str), {}, [_Getter((), path) for path in paths]
+        return _OBJECT, {}, [_Getter((), path) for path in paths]
     return msgspec.json.Decoder(record, float_hook=str), record(), [getters[path] for path in paths]
 
 
@@ -118,12 +139,7 @@ def _text(value: Any) -> str | None:
 
 
 def objects_in(lines: Sequence[str]) -> Iterator[dict[str, Any]]:
-    for line in lines:
-        if line.lstrip().startswith("{"):
-            try:
-                yield _ANY.decode(line)
-            except _BROKEN:
-                continue
+    return filter(None, (_leniently(_OBJECT, line.encode()) for line in lines))
 
 
 def paths_in(objects: Sequence[dict[str, Any]]) -> dict[str, tuple[str, ...]]:

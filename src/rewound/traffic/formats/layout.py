@@ -1,5 +1,6 @@
 """What every format provides: fields cut from lines and, for a server's log, what those fields mean."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO, Any, ClassVar, Literal, Self
@@ -17,7 +18,7 @@ IGNORED = ""
 CHATTER = "|".join(
     [
         r"^[\s\x00\x1a]*$",
-        r"^#",
+        r"^(?:#|// |```)",
         r"^==> .* <==$",
         r"^\d{4}/\d\d/\d\d \d\d:\d\d:\d\d \[[a-z]+\] ",
         r"^nginx: ",
@@ -29,9 +30,10 @@ CHATTER = "|".join(
         r"^\S+ (?:TRC|DBG|INF|WRN|ERR) ",
         r"^(?:/docker-entrypoint|\d\d-[a-z0-9-]+)\.sh: ",
         r"^-{20,}$|^NGINX Ingress controller$|^  (?:Release|Build|Repository|nginx version): ",
-        r"newsyslog\[\d+\]: logfile turned over",
+        r"^(?:\S+ +){4}newsyslog\[\d+\]: logfile turned over",
     ]
 )
+is_chatter = re.compile(CHATTER).match
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Layout:
     name: str
     fields: tuple[str, ...]
     server: Server | None = None
+    # Whether 1.200 may mean twelve hundred.
+    groups_with_points: bool = False
     # Whether reading can start at any line.
     splittable: ClassVar[bool] = True
     # Whether a later line may have fields that the first lines lack.
@@ -145,6 +149,10 @@ def _spaced(texts: pl.Series) -> pl.Series:
     return texts.str.replace_all("+", " ", literal=True)
 
 
+def _forwarded_client(texts: pl.Series) -> pl.Series:
+    return clients.address(texts).replace("", "-")
+
+
 def _first_unescaped(texts: pl.Series) -> pl.Series:
     return clients.address(_unescaped(texts))
 
@@ -176,7 +184,7 @@ _RECIPES: list[tuple[str, str, Callable[[pl.Series], pl.Series]]] = [
     ("client", "prefix", clients.client_of_prefix),
     ("client", "client", clients.address),
     ("client", "client_and_port", clients.address_before_port),
-    ("client", "forwarded_for", clients.address),
+    ("client", "forwarded_for", _forwarded_client),
     ("user", "user", first_given),
     ("user", "prefix", clients.user_of_prefix),
     ("time", "time", first_given),

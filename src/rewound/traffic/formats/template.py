@@ -8,7 +8,7 @@ import polars as pl
 
 from rewound.traffic.errors import misused
 from rewound.traffic.formats.layout import Layout
-from rewound.traffic.text import lines_of
+from rewound.traffic.text import scan_lines
 
 _ESCAPES = {"\\\\": "\\\\", '\\"': "\\x22"}
 _UNESCAPES = {"\\\\": "\\\\", "\\x22": '"'}
@@ -37,17 +37,18 @@ class Template(Layout):
     slots: tuple[Slot, ...]
 
     def parse(self, data: bytes, fields: Sequence[str]) -> pl.DataFrame:
-        lines = lines_of(data)
+        lines = pl.col("line")
         escaped = b"\\" in data
         if escaped:
             lines = lines.str.replace_many(_ESCAPES)
-        frame = lines.cast(pl.Binary).to_frame("\0rest").lazy()
+        frame = scan_lines(data).select(lines.cast(pl.Binary).alias("\0rest"))
         for step in _steps(self.slots, tuple(fields)):
             frame = frame.with_columns(step)
         texts = [pl.col(name).cast(pl.String) for name in fields]
         if escaped:
             texts = [text.str.replace_many(_UNESCAPES) for text in texts]
-        return frame.select(texts).collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
+        # Streaming takes a few lines at a time through every step, while they are in the processor's cache.
+        return frame.select(texts).collect(engine="streaming").rechunk()
 
 
 @lru_cache(maxsize=64)

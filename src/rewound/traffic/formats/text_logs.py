@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 
 import polars as pl
 
-from rewound.traffic.formats.layout import CHATTER, Column, Server
+from rewound.traffic.formats.layout import Column, Server, is_chatter
 from rewound.traffic.formats.log_format import APACHE_EXACT, NGINX_EXACT, ROLES, nginx_slots, template
 from rewound.traffic.formats.template import Template
 
@@ -164,7 +165,6 @@ _WRAPPERS = (
     (r"[\w.-]+ +\| ", "$_wrapper| "),
     (rf"{_ISO} (?=\S+ - |\[)", "$_wrapper "),
 )
-_LAYOUTS: dict[tuple[int, str], Template] = {}
 
 
 def recognise_text_log(lines: Sequence[str], name: str | None) -> Template | None:
@@ -172,19 +172,22 @@ def recognise_text_log(lines: Sequence[str], name: str | None) -> Template | Non
     logs = [(index, log) for index, log in enumerate(TEXT_LOGS) if name is None or name in log.names]
     if not logs:
         return None
-    telling = (line.lstrip("\0 \t")[:8192] for line in lines if not re.search(CHATTER, line[:200]))
+    telling = (line.lstrip("\0 \t")[:8192] for line in lines if not is_chatter(line))
     while sample := list(islice(telling, _SAMPLE_LINES)):
         for wrapper, fields in (("", ""), *_WRAPPERS):
-            inner = [line[found.end() :] for line in sample if (found := re.match(wrapper, line))]
-            counts = [sum(1 for line in inner if re.match(log.look, line)) for _, log in logs]
+            inner = [found.string[found.end() :] for found in _matches(wrapper, sample)]
+            counts = [len(_matches(log.look, inner)) for _, log in logs]
             for (index, _), count in zip(logs, counts, strict=True):
                 if count * 2 > max(counts):
                     return _layout(index, fields)
     return _layout(logs[-1][0], "") if name else None
 
 
+def _matches(pattern: str, lines: list[str]) -> list[re.Match[str]]:
+    return list(filter(None, map(re.compile(pattern).match, lines))) if lines else []
+
+
+@cache
 def _layout(index: int, wrapper: str) -> Template:
-    if (index, wrapper) not in _LAYOUTS:
-        log = TEXT_LOGS[index]
-        _LAYOUTS[index, wrapper] = template(log.names[0], nginx_slots(wrapper + log.fields), log.server)
-    return _LAYOUTS[index, wrapper]
+    log = TEXT_LOGS[index]
+    return template(log.names[0], nginx_slots(wrapper + log.fields), log.server)
