@@ -80,10 +80,18 @@ def read_keys(values: Iterable[str] | None) -> list[str]:
     return keys
 
 
+def files(values: Iterable[str | None]) -> list[str]:
+    """Of values that are either text or the name of a file, the files."""
+    return [path for value in values if value and os.path.isfile(path := value.removeprefix("@"))]
+
+
 def check_outputs(inputs: Iterable[str | None], *outputs: Path | None) -> None:
     """Before the work starts: an output must have a folder to go in, and must not replace an input."""
     from rewound.traffic import expand_sources
 
+    named = [output.resolve() for output in outputs if output]
+    if len(set(named)) < len(named):
+        raise misuse("two outputs name the same file; give each its own")
     for output in filter(None, outputs):
         if not output.resolve().parent.is_dir() or output.is_dir():
             raise misuse(f"{output} cannot be written; name a file in a folder that exists")

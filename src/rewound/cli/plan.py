@@ -40,6 +40,7 @@ def command(
     decisions: Annotated[
         Path | None, option("--decisions", "FILE", "Write the new policy's decisions, as .csv or .parquet.")
     ] = None,
+    html: arguments.Html = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a pull-request comment.")] = False,
     redact_keys: arguments.RedactKeys = False,
     json: JsonFlag = False,
@@ -49,6 +50,7 @@ def command(
     from rewound.traffic.export import table_form
     from rewound.whatif import plan
     from rewound.whatif.gate import judge, read_budgets
+    from rewound.whatif.studies import study_policy
 
     if json and markdown:
         raise arguments.misuse("--json and --markdown both go to standard output; choose one")
@@ -59,7 +61,7 @@ def command(
         max_affected_keys=max_affected_keys,
     )
     protected = arguments.read_keys(protect)
-    arguments.check_outputs(traffic, decisions)
+    arguments.check_outputs([*traffic, *arguments.files([current, to, *(protect or ())])], decisions, html)
     if decisions:
         table_form(decisions)
     with arguments.key_display(redact_keys) as show_key, loader as loading:
@@ -73,8 +75,13 @@ def command(
             key_detail=key_detail or (),
             expect_keys=protected,
             show_key=show_key,
+            study=study_policy if html else None,
         )
     gate = judge(result, budgets, protected) if budgets or protected else None
+    if html:
+        from rewound.report.html.limits import write_plan
+
+        write_plan(html, result, gate)
     if json:
         print_json(plan_document(result, gate, top))
     elif markdown:

@@ -26,6 +26,7 @@ def command(
     sets: arguments.Set = None,
     scales: arguments.Scale = None,
     name: arguments.Name = None,
+    html: arguments.Html = None,
     redact_keys: arguments.RedactKeys = False,
     json: JsonFlag = False,
 ) -> int:
@@ -33,13 +34,22 @@ def command(
     from rewound.report.score import score_document, score_text
     from rewound.whatif import scorecard
     from rewound.whatif.policies import one_view
+    from rewound.whatif.studies import study_candidates
     from rewound.whatif.sweeps import swept
 
+    arguments.check_outputs([*traffic, *arguments.files([current, *(to or ())])], html)
     (baseline, *policies), selection = one_view([current, *(to or ())], name)
     ranges = [arguments.assignment(text, "--sweep", "burst=1,2,5") for text in sweeps or ()]
     candidates = swept(list(zip(to or (), policies, strict=True)), arguments.read_edits(sets, scales), ranges)
-    with arguments.key_display(redact_keys), loader as loading:
-        card = scorecard(traffic, candidates, current=baseline, loading=loading, selection=selection)
+    with arguments.key_display(redact_keys) as show_key, loader as loading:
+        study = study_candidates if html else None
+        card = scorecard(
+            traffic, candidates, current=baseline, loading=loading, selection=selection, study=study
+        )
+    if html:
+        from rewound.report.html.limits import write_score
+
+        write_score(html, card, show_key)
     if json:
         print_json(score_document(card, show_lines=not redact_keys))
     else:

@@ -29,6 +29,7 @@ def command(
         option("--step", "SIZE", "Try only multiples of this. Default: as fine as the value is written."),
     ] = None,
     name: arguments.Name = None,
+    html: arguments.Html = None,
     redact_keys: arguments.RedactKeys = False,
     json: JsonFlag = False,
 ) -> int:
@@ -36,9 +37,11 @@ def command(
     from rewound.report.tune import tune_document, tune_text
     from rewound.whatif import tune
     from rewound.whatif.policies import one_view
+    from rewound.whatif.studies import study_tuned
 
+    arguments.check_outputs([*traffic, *arguments.files([to, *(ignore_key or ())])], html)
     (policy,), selection = one_view([to], name)
-    with arguments.key_display(redact_keys), loader as loading:
+    with arguments.key_display(redact_keys) as show_key, loader as loading:
         tuning = tune(
             traffic,
             policy,
@@ -49,7 +52,12 @@ def command(
             step=step,
             loading=loading,
             selection=selection,
+            study=study_tuned if html else None,
         )
+    if html:
+        from rewound.report.html.limits import write_tune
+
+        write_tune(html, tuning, show_key, ignores_keys=bool(ignore_key))
     if json:
         print_json(tune_document(tuning, show_lines=not redact_keys))
     else:

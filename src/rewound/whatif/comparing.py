@@ -10,7 +10,7 @@ import numpy as np
 
 from rewound.limiter import PolicyError, Strategy, build_strategy
 from rewound.whatif.candidates import edited, set_field
-from rewound.whatif.engine import Distribution, run
+from rewound.whatif.engine import Decisions, Distribution, run
 from rewound.whatif.engine.groups import Bools
 from rewound.whatif.impact import Bins, Impact, compare
 from rewound.whatif.key_detail import key_detail
@@ -38,6 +38,7 @@ class Verdicts:
     current: Strategy
     candidate: Strategy
     marks: Marks | None  # the current side's verdicts by row, if it sees the traffic differently
+    known: Decisions | None = None  # the current side's decisions, if the traffic is one piece
 
     @property
     def strategies(self) -> list[Strategy]:
@@ -57,6 +58,8 @@ class Comparison:
     policy: PolicyPlan
     workload: Workload | None
     workload_before: Workload | None
+    baseline: Decisions | None = None  # becomes `Verdicts.known`
+    brackets: bool = True  # works out `denied_range`
 
     @property
     def is_replayable(self) -> bool:
@@ -70,7 +73,7 @@ class Comparison:
             build_strategy(self.policy.candidate.spec),
         )
         marks = None if self.workload is self.workload_before else self.workload_before.marks(current)
-        return Verdicts(current, candidate, marks)
+        return Verdicts(current, candidate, marks, self.baseline)
 
     def run(self, detail: Collection[str], look_for: Collection[str]) -> tuple[PolicyPlan, frozenset[str]]:
         """The policy with its figures, and those of `look_for` that sent a request."""
@@ -79,13 +82,13 @@ class Comparison:
             return self.policy, frozenset()
         verdicts, facts = self.verdicts, workload.facts
         bins = Bins.over(facts, before.facts)
-        bounding = bounding_strategies(verdicts.candidate, facts)
+        bounding = bounding_strategies(verdicts.candidate, facts) if self.brackets else []
         job = partial(_measure, verdicts, bounding, bins, frozenset(look_for))
         found = workload.fold(job, add, verdicts.strategies + bounding)
-        impact = found.impact
+        impact = found.impact.settled()
         if before is not workload and before.facts.requests:
             job_left = partial(_left_behind, verdicts.current, workload.marks(build_strategy("none")), bins)
-            impact += before.fold(job_left, add, [verdicts.current])
+            impact += before.fold(job_left, add, [verdicts.current]).settled()
         details = (key_detail(workload, verdicts.candidate, key) for key in detail)
         policy = replace(
             self.policy,
@@ -110,7 +113,8 @@ def _measure(
         allowed, delays = verdicts.before(piece), None
     else:
         same = verdicts.current.spec == verdicts.candidate.spec
-        before = after if same else run(verdicts.current, groups, distributions=verdicts.current.delays)
+        before = after if same else verdicts.known
+        before = before or run(verdicts.current, groups, distributions=verdicts.current.delays)
         allowed, delays = before.allowed, before.distributions.get("delay_ms")
     return _Found(
         compare(piece, allowed, after.allowed, bins),

@@ -1,6 +1,6 @@
 """One key's history under a policy: its bursts, and what led up to each run of denials."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from rewound.limiter import Strategy
 from rewound.limiter.strategies.counter import COUNTER
 from rewound.whatif.engine import run
 from rewound.whatif.engine.groups import Floats, Ints
+from rewound.whatif.impact import Bins
 from rewound.whatif.workload import Piece, Workload
 
 MOST_SHOWN = 20
@@ -45,6 +46,8 @@ class KeyDetail:
     bursts: tuple[Burst, ...]  # the largest, in order of time
     run_count: int
     runs: tuple[DenialRun, ...]  # the longest, in order of time
+    bins: Bins
+    timeline: tuple[tuple[int, int], ...]  # admitted and denied, in each bin
 
 
 def key_history(workload: Workload, strategy: Strategy, key: str) -> pl.DataFrame:
@@ -88,7 +91,11 @@ def key_detail(workload: Workload, strategy: Strategy, key: str) -> KeyDetail | 
             )
         )
     denied = int((~allowed).sum())
-    return KeyDetail(key, strategy, len(at), denied, gap, len(several), bursts, len(turns) // 2, tuple(runs))
+    bins = Bins.over(replace(workload.facts, first_ms=float(at.min()), last_ms=float(at.max())))
+    slots = ((at - bins.start_ms) // bins.width_ms).astype(np.int64)
+    counts = (np.bincount(slots[chosen], minlength=bins.count).tolist() for chosen in (allowed, ~allowed))
+    figures = len(at), denied, gap, len(several), bursts, len(turns) // 2, tuple(runs)
+    return KeyDetail(key, strategy, *figures, bins, tuple(zip(*counts, strict=True)))
 
 
 def _largest(starts: Ints, ends: Ints) -> list[tuple[int, int]]:

@@ -15,11 +15,12 @@ from rewound.traffic import Selection
 from rewound.whatif.candidates import Candidate, Change, Edit, Scale, SetField
 from rewound.whatif.comparing import Comparison
 from rewound.whatif.decisions import write_decisions
-from rewound.whatif.loading import Loading, Logs, Traffic, find_traces, open_logs, open_trace, trace_reading
+from rewound.whatif.loading import Loading, Traffic, find_traces, open_logs, open_trace, trace_reading
 from rewound.whatif.notes import policy_notes
 from rewound.whatif.policies import Side, named_policies
 from rewound.whatif.results import Plan, PolicyPlan
-from rewound.whatif.workload import Facts, Workload
+from rewound.whatif.studies import Study
+from rewound.whatif.workload import Facts, Logs, Workload
 
 _NO_LIMIT = parse_spec("none")
 
@@ -35,7 +36,7 @@ def plan(
     key_detail: Collection[str] = (),
     expect_keys: Collection[str] = (),
     show_key: Callable[[str], str] = str,
-    study: Callable[[Workload, PolicyPlan], Any] | None = None,
+    study: Callable[[Workload, PolicyPlan], Study] | None = None,
 ) -> Plan:
     """What changes if `candidate` replaces `current`. Each is a policy or a policy file.
 
@@ -45,21 +46,15 @@ def plan(
     """
     loading = loading or Loading()
     change = _Change(current, candidate, list(edits))
-    notes: list[str]
     with ExitStack() as stack:
-        if isinstance(traffic, Workload):
-            rows, facts, notes = [change.row("default", traffic)], traffic.facts, []
-        elif traces := find_traces(traffic, loading):
-            rows, facts, notes = _over_traces(change, traces, loading)
-        else:
-            rows, facts, notes = _over_logs(change, traffic, loading, stack)
+        rows, facts, notes = _pair_up(change, traffic, loading, stack)
         policies, absent = [], {*expect_keys, *key_detail}
         for done, row in enumerate(rows):
             loading.report("Replaying", done, len(rows))
             policy, seen = row.run(key_detail, absent)
             absent -= seen
             policies.append(
-                replace(policy, extra=study(row.workload, policy))
+                replace(policy, study=study(row.workload, policy))
                 if study and row.workload and policy.impact
                 else policy
             )
@@ -74,6 +69,13 @@ def plan(
         notes.append(f"No request came from {some}; check the spelling and the key column.")
     notes = [*facts.reading.notes, *notes, *policy_notes(policies, is_named)]
     return Plan(facts, tuple(policies), tuple(dict.fromkeys(notes)), is_named, show_key)
+
+
+def open_comparisons(
+    traffic: Traffic, current: Any, candidate: Any, loading: Loading, stack: ExitStack
+) -> tuple[list[Comparison], Facts, list[str]]:
+    """What `plan` would compare, what was read, and notes. The traffic stays loaded until `stack` closes."""
+    return _pair_up(_Change(current, candidate, []), traffic, loading, stack)
 
 
 @dataclass
@@ -148,6 +150,16 @@ class _Change:
             after = self._side(self.candidate, self._after, name) if self.candidate is not None else None
             policy = PolicyPlan(name, "changed", unknown, after or unknown)
         return Comparison(replace(policy, refusal=refusal or policy.refusal), None, None)
+
+
+def _pair_up(
+    change: _Change, traffic: Traffic, loading: Loading, stack: ExitStack
+) -> tuple[list[Comparison], Facts, list[str]]:
+    if isinstance(traffic, Workload):
+        return [change.row("default", traffic)], traffic.facts, []
+    if traces := find_traces(traffic, loading):
+        return _over_traces(change, traces, loading)
+    return _over_logs(change, traffic, loading, stack)
 
 
 def _over_logs(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
@@ -13,6 +13,9 @@ from rewound.whatif.impact import Impact
 from rewound.whatif.key_detail import KeyDetail
 from rewound.whatif.policies import Side, content_hash
 from rewound.whatif.workload import Facts
+
+if TYPE_CHECKING:
+    from rewound.whatif.studies import Study
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class PolicyPlan:
     delays_before: Delays | None = None
     delays_after: Delays | None = None
     key_details: tuple[KeyDetail, ...] = ()
-    extra: Any = None  # what `plan(..., study=...)` worked out while the traffic was loaded
+    study: "Study | None" = None  # what `plan(..., study=...)` worked out while the traffic was loaded
 
     @property
     def state(self) -> Literal["ok", "empty", "refused"]:

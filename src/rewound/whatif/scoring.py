@@ -1,6 +1,6 @@
 """Scorecards: many candidates against one baseline."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
@@ -14,7 +14,9 @@ from rewound.whatif.candidates import Candidate, Change, as_candidate, is_compar
 from rewound.whatif.engine import Decisions, Groups, compiler, run, threads
 from rewound.whatif.loading import Loading, Traffic, open_workload
 from rewound.whatif.notes import strategy_notes
+from rewound.whatif.partitions.quantiles import banded, refined
 from rewound.whatif.reducers import DEFAULT_REDUCERS, Columns, Reducer, Totals
+from rewound.whatif.results import PolicyPlan
 from rewound.whatif.workload import Facts, Piece, Workload
 
 
@@ -52,6 +54,7 @@ class Scorecard:
     rows: tuple[Row, ...]
     reducers: tuple[Reducer, ...]
     notes: tuple[str, ...]
+    studied: tuple[PolicyPlan, ...] = ()  # what `study` worked out while the traffic was loaded
 
 
 def rank_by_flips(card: Scorecard) -> list[Row]:
@@ -70,6 +73,7 @@ def scorecard(
     loading: Loading | None = None,
     selection: Selection | None = None,
     skip_identity_check: bool = False,
+    study: Callable[[Workload, Spec, list[tuple[str, Spec]]], tuple[PolicyPlan, ...]] | None = None,
 ) -> Scorecard:
     """The baseline is `current`, else a trace's own policy, else no limit. `reducers` add to the default ones."""
     loading, wanted = loading or Loading(), [as_candidate(each) for each in candidates]
@@ -91,6 +95,8 @@ def scorecard(
         scores = dict(
             zip((each.spec for each in strategies), _score(workload, strategies, columns), strict=True)
         )
+        ran = [(each.name, spec) for each, spec in zip(wanted, specs, strict=True) if isinstance(spec, Spec)]
+        studied = study(workload, baseline, ran) if study else ()
 
     def row(name: str, spec: Spec | PolicyError) -> Row:
         if isinstance(spec, PolicyError):
@@ -103,7 +109,7 @@ def scorecard(
 
     rows = tuple(row(candidate.name, spec) for candidate, spec in zip(wanted, specs, strict=True))
     notes = strategy_notes(strategies, workload.facts)
-    return Scorecard(workload.facts, row("baseline", baseline), rows, columns, notes)
+    return Scorecard(workload.facts, row("baseline", baseline), rows, columns, notes, studied)
 
 
 def _resolved(candidates: Sequence[Candidate], baseline: Spec, throttlekit: bool) -> list[Spec | PolicyError]:
@@ -132,6 +138,10 @@ class _Score:
         )
         return _Score(flips, Totals(a.strategy, a.size + b.size, a.denied + b.denied, distributions), {})
 
+    def mapped(self, change: Callable[[Totals], Totals]) -> "_Score":
+        assert self.totals
+        return replace(self, totals=change(self.totals))
+
     def reduced(self, reducers: Sequence[Reducer], columns: Columns | None = None) -> "_Score":
         figures = {each.name: each.reduce(self.totals if each.from_totals else columns) for each in reducers}
         return replace(self, totals=None, figures=figures)
@@ -147,7 +157,7 @@ def _score(workload: Workload, strategies: list[Strategy], reducers: Sequence[Re
         )
         raise ReplayRefusedError(Reason.USAGE, message)
     scores = workload.fold(partial(_score_piece, strategies, None), _add_scores, strategies)
-    return [score.reduced(reducers) for score in scores]
+    return [score.mapped(partial(refined, workload)).reduced(reducers) for score in scores]
 
 
 def _add_scores(some: list[_Score], others: list[_Score]) -> list[_Score]:
@@ -171,7 +181,7 @@ def _score_piece(
         return (
             scored.reduced(reducers, _columns(strategy, groups, decided) if keep else None)
             if reducers
-            else scored
+            else scored.mapped(banded)
         )
 
     # A thread for each candidate keeps every core busy even on one hot key. Users' reducers get one thread.

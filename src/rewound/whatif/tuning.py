@@ -18,6 +18,7 @@ from rewound.whatif.engine import run
 from rewound.whatif.gate import Allowance, read_budgets
 from rewound.whatif.loading import Loading, Traffic, open_workload
 from rewound.whatif.notes import strategy_notes
+from rewound.whatif.results import PolicyPlan
 from rewound.whatif.workload import Facts, Piece, Workload
 
 # Where denials are not known to be monotone, every tighter value is tried, up to this much work.
@@ -50,7 +51,7 @@ class Tuning:
     max_affected_keys: int | None
     curve: tuple[Point, ...]
     notes: tuple[str, ...]
-    extra: object = None  # what `study` worked out while the traffic was loaded
+    studied: PolicyPlan | None = None  # what `study` worked out while the traffic was loaded
 
 
 class Dial:
@@ -116,7 +117,7 @@ def tune(
     step: float | str | None = None,
     loading: Loading | None = None,
     selection: Selection | None = None,
-    study: Callable[[Workload, Spec], object] | None = None,
+    study: Callable[[Workload, Spec], PolicyPlan] | None = None,
 ) -> Tuning:
     """The value returned was replayed and is within the budget, and one step tighter is not."""
     budgets = read_budgets(max_denied=max_denied, max_affected_keys=max_affected_keys)
@@ -138,14 +139,14 @@ def tune(
         notch, tightest = search.solve()
         curve = search.curve(notch)
         spec = None if notch is None else dial.at(notch)
-        extra = study(workload, spec or dial.spec) if study else None
+        studied = study(workload, spec or dial.spec) if study else None
     best = min(curve, key=lambda point: point.denied) if notch is None else search.points[notch]
     notes = strategy_notes([build_strategy(spec or dial.spec)], facts)
     if missing := len(ignored) - len(left_out):
         notes += (f"{missing:,} of the ignored keys sent no request; check the spelling and the key column.",)
     value = None if notch is None else best.value
     figures = best.denied, best.affected_keys, tightest, plain(dial.step)
-    return Tuning(facts, dial.name, spec, value, *figures, most[0], most[1], curve, notes, extra)
+    return Tuning(facts, dial.name, spec, value, *figures, most[0], most[1], curve, notes, studied)
 
 
 class _Search:

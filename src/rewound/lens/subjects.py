@@ -1,0 +1,112 @@
+"""What the Lens looks at: each named policy of a recording, or each live shadow."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Protocol
+
+from rewound.refusal import Reason, ReplayRefusedError
+from rewound.whatif.comparing import Comparison
+from rewound.whatif.exploring import Explorer
+from rewound.whatif.loading import Loading, Traffic, open_trace
+from rewound.whatif.planning import open_comparisons
+from rewound.whatif.policies import Side
+from rewound.whatif.results import PolicyPlan
+
+if TYPE_CHECKING:
+    from rewound.live import LiveShadow
+
+FIRST_GUESS = "gcra 60/1m burst=20"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """It has an `explorer`, or else an `obstacle` that says why not."""
+
+    start: str  # the policy that the page opens with
+    explorer: Explorer | None = None
+    obstacle: str | None = None
+    caveat: str | None = None
+    notes: Sequence[str] = ()
+
+
+class Subject(Protocol):
+    @property
+    def is_live(self) -> bool: ...
+
+    def look(self, *, afresh: bool = False) -> Snapshot: ...
+
+
+@dataclass(frozen=True)
+class RecordedSubject:
+    snapshot: Snapshot
+    is_live = False
+
+    def look(self, *, afresh: bool = False) -> Snapshot:
+        return self.snapshot
+
+
+class LiveSubject:
+    """The traffic holds still between refreshes, so that a figure moves only because the policy did."""
+
+    is_live = True
+
+    def __init__(self, name: str, shadow: "LiveShadow") -> None:
+        self._name, self._shadow = name, shadow
+        self._latest: Snapshot | None = None
+
+    def look(self, *, afresh: bool = False) -> Snapshot:
+        if afresh or self._latest is None:
+            self._latest = self._take()
+        return self._latest
+
+    def _take(self) -> Snapshot:
+        side = Side(self._shadow.spec)
+        start, trace = _start(side), self._shadow.trace()
+        if self._shadow.state == "poisoned":
+            why = "The shadow is poisoned: it missed an arrival after an internal error. Call its restart()."
+            return Snapshot(start, obstacle=why)
+        if not trace.steps:
+            return Snapshot(start, obstacle="The shadow is empty: it has seen no request yet.")
+        try:
+            workload = open_trace(trace, Loading(kept_prefix=True))
+        except ReplayRefusedError as refusal:
+            return Snapshot(start, obstacle=_refused(refusal))
+        explorer = Explorer(Comparison(PolicyPlan(self._name, "changed", side, side), workload, workload))
+        caveat = (
+            f"Truncated: the shadow is full. These figures cover its first {len(trace.steps):,} requests; "
+            f"{trace.dropped:,} later ones were dropped."
+        )
+        return Snapshot(start, explorer, caveat=caveat if trace.truncated else None)
+
+
+def recorded_subjects(
+    traffic: Traffic, current: str | None, candidate: str | None, loading: Loading, stack: ExitStack
+) -> dict[str, Subject]:
+    """The traffic stays loaded until `stack` closes. Refuses if none of it can be replayed."""
+    rows, facts, notes = open_comparisons(traffic, current, candidate or current or "none", loading, stack)
+    subjects = {}
+    for row in rows:
+        policy = row.policy
+        start = str(policy.candidate) if candidate else _start(policy.current)
+        # A candidate that cannot be replayed is no obstacle: it is there to be edited.
+        refusal = None if policy.refusal is policy.candidate.refusal else policy.refusal
+        row = replace(row, policy=replace(policy, refusal=refusal))
+        if row.is_replayable:
+            snapshot = Snapshot(start, Explorer(row), notes=(*facts.reading.notes, *notes))
+        else:
+            why = _refused(refusal) if refusal else "No request matched this policy."
+            snapshot = Snapshot(start, obstacle=why)
+        subjects[policy.name] = RecordedSubject(snapshot)
+    if not any(each.snapshot.explorer for each in subjects.values()):
+        empty = ReplayRefusedError(Reason.TRACE_EMPTY, "no request is selected; loosen the policies' `where`")
+        raise next((row.policy.refusal for row in rows if row.policy.refusal), empty)
+    return dict(subjects)
+
+
+def _start(current: Side) -> str:
+    return FIRST_GUESS if current.spec and current.spec.strategy == "none" else str(current)
+
+
+def _refused(refusal: ReplayRefusedError) -> str:
+    return f"Refused ({refusal.reason}): {refusal.message}"

@@ -1,0 +1,133 @@
+"""The page, and the answers to its questions. Answers are rendered here, with the HTML report's own parts."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property
+from threading import Lock
+from typing import Any, TypeAlias
+
+import msgspec
+from jinja2 import ChoiceLoader, Environment, PackageLoader
+
+from rewound.lens.subjects import Subject
+from rewound.limiter import Spec, parse_spec
+from rewound.redaction import key_hasher
+from rewound.refusal import Reason, ReplayRefusedError
+from rewound.report.html.charts import value_text
+from rewound.report.html.limits import limit_templates
+from rewound.report.html.pages import asset, chart_scripts, page
+from rewound.whatif.candidates import edited, set_field
+from rewound.whatif.curves import dial_values
+from rewound.whatif.exploring import Explorer, slider_stops
+from rewound.whatif.notes import policy_notes
+from rewound.whatif.results import Plan
+
+Document: TypeAlias = dict[str, Any]
+_MOST_HANDLES = 20_000
+
+
+class Question(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """`policy` is the text as typed, and `edits` the sliders moved since."""
+
+    subject: int = 0
+    policy: str = ""
+    edits: dict[str, int | float] = {}
+    field: str | None = None  # the slider moved last
+    key: str = ""  # a handle from an earlier answer
+
+
+@cache
+def _templates() -> Environment:
+    shared = limit_templates()
+    assert shared.loader
+    return shared.overlay(loader=ChoiceLoader([PackageLoader(__package__), shared.loader]))
+
+
+def sign_in_page(*, was_wrong: bool) -> str:
+    return page(_templates(), "sign_in.html", [], was_wrong=was_wrong)
+
+
+class Views:
+    def __init__(self, subjects: Mapping[str, Subject], show_key: Callable[[str], str]) -> None:
+        self._subjects, self._show_key = subjects, show_key
+        # The page names a key by a handle, which reveals nothing and survives any characters.
+        self._keys: OrderedDict[str, str] = OrderedDict()
+        self._keys_lock, self._hash = Lock(), key_hasher()
+
+    @cached_property
+    def page(self) -> str:
+        return page(
+            _templates(),
+            "lens.html",
+            [*chart_scripts(), asset(__package__, "assets/lens.js")],
+            lens_style=asset(__package__, "assets/lens.css"),
+            names=list(self._subjects),
+            is_live=any(subject.is_live for subject in self._subjects.values()),
+        )
+
+    def open(self, question: Question) -> Document:
+        return {"policy": self._subject(question).look(afresh=True).start}
+
+    def answer(self, question: Question) -> Document:
+        snapshot, spec = self._subject(question).look(), _candidate(question)
+        policy = self._explorer(question).compare(spec)
+        assert policy.facts
+        notes = tuple(dict.fromkeys((*snapshot.notes, *policy_notes([policy], named=False))))
+        plan = Plan(policy.facts, (policy,), notes, False, self._show_key)
+        return {
+            "policy": str(spec),
+            "configuration": spec.model.configure(spec) if spec.model.configure else None,
+            "newly_denied": policy.newly_denied,
+            "newly_allowed": policy.newly_allowed,
+            "affected_keys": policy.affected_keys,
+            "sliders": [_slider(spec, *dial, stops=not question.edits) for dial in dial_values(spec).items()],
+            "html": _render("answer.html", plan=plan, caveat=snapshot.caveat, handle=self._handle),
+        }
+
+    def study(self, question: Question) -> Document:
+        study = self._explorer(question).study(_candidate(question), question.field)
+        return {"html": _render("study.html", study=study)}
+
+    def history(self, question: Question) -> Document:
+        key = self._keys.get(question.key)
+        detail = None if key is None else self._explorer(question).history(_candidate(question), key)
+        return {"html": _render("history.html", detail=detail, show_key=self._show_key)}
+
+    def _subject(self, question: Question) -> Subject:
+        if not 0 <= question.subject < len(self._subjects):
+            raise ReplayRefusedError(Reason.USAGE, "there is no such policy here; reload the page")
+        return list(self._subjects.values())[question.subject]
+
+    def _explorer(self, question: Question) -> Explorer:
+        snapshot = self._subject(question).look()
+        if snapshot.explorer is None:
+            raise ReplayRefusedError(Reason.TRACE_EMPTY, str(snapshot.obstacle))
+        return snapshot.explorer
+
+    def _handle(self, key: str) -> str:
+        handle = self._hash(key)
+        with self._keys_lock:
+            self._keys[handle] = key
+            self._keys.move_to_end(handle)
+            if len(self._keys) > _MOST_HANDLES:
+                self._keys.popitem(last=False)
+        return handle
+
+
+def _candidate(question: Question) -> Spec:
+    """Policy text only: the page can never name a file."""
+    return edited(parse_spec(question.policy), [set_field(*edit) for edit in question.edits.items()])
+
+
+def _slider(spec: Spec, field: str, value: float, *, stops: bool) -> Document:
+    """The stops come only with typed text, so that they hold still under a drag."""
+    values = slider_stops(spec, field) if stops else []
+    return {
+        "field": field,
+        "at": [float(value), value_text(field, value)],
+        "stops": [[float(each), value_text(field, each)] for each in values],
+    }
+
+
+def _render(template: str, **context: Any) -> str:
+    return _templates().get_template(template).render(**context)
