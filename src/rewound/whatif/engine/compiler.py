@@ -70,7 +70,7 @@ def _compile(function: FunctionType, signature: str) -> Any:
     sources = sorted({__file__, *(helper.__code__.co_filename for helper in helpers)})
     copy = FunctionType(function.__code__, function.__globals__, function.__name__)
     copy.__qualname__ += f"_{zlib.crc32(b''.join(Path(name).read_bytes() for name in sources)):08x}"
-    options = {"nogil": True, "error_model": "numpy"}
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False}  # nothing here allocates
     try:
         return numba.njit(typed, cache=True, **options)(copy)
     except (RuntimeError, OSError):  # no folder can hold the cache
@@ -89,7 +89,7 @@ def _helpers(function: FunctionType) -> Iterator[FunctionType]:
 def _make_callable(helper: FunctionType) -> None:
     from numba.extending import register_jitable
 
-    register_jitable(error_model="numpy", forceinline=True)(helper)
+    register_jitable(error_model="numpy", forceinline=True, _nrt=False)(helper)
 
 
 @cache
