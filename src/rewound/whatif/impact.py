@@ -74,10 +74,19 @@ class Impact:
     @cached_property
     def keys(self) -> pl.DataFrame:
         """A row for each key with a flip: key, requests, newly_allowed, newly_denied, still_denied, first_denied_ms."""
-        keys = pl.concat(self._keys)
+        keys = pl.concat(self._keys, rechunk=False)
         if len(self._keys) > 1:
-            keys = keys.group_by("key").agg(pl.col(_KEY_COUNTS).sum(), pl.col("first_denied_ms").min())
+            # Few keys have several rows, and grouping all of them would take many times their memory.
+            hashes = keys["key"].hash()
+            ordered = np.sort(hashes.to_numpy())
+            repeated = hashes.is_in(pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).implode())
+            sums = pl.col(_KEY_COUNTS).sum(), pl.col("first_denied_ms").min()
+            keys = pl.concat([keys.filter(~repeated), keys.filter(repeated).group_by("key").agg(*sums)])
         return keys.filter(pl.col("newly_denied") + pl.col("newly_allowed") > 0)
+
+    def settled(self) -> "Impact":
+        """Once all pieces are in: drops the rows of split keys that turned out to have no flip."""
+        return Impact(self.bins, self.timeline, (self.keys,)) if len(self._keys) > 1 else self
 
     def top_keys(self, count: int) -> list[dict[str, Any]]:
         order = [-pl.col("newly_denied"), -pl.col("newly_allowed"), pl.col("key")]

@@ -2,26 +2,45 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import combinations
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-import polars as pl
 
 from rewound.limiter import Strategy
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.trace import Trace
-from rewound.traffic import Arrivals, Reading, ReadOptions, Selection, expand_sources, open_traffic
+from rewound.traffic import (
+    Arrivals,
+    Batch,
+    Reading,
+    ReadOptions,
+    Scan,
+    Selection,
+    expand_sources,
+    open_traffic,
+)
+from rewound.traffic.arrivals import Collector
 from rewound.traffic.trace_files import is_trace, load_trace
 from rewound.whatif import impact
-from rewound.whatif.engine import Groups, compiler, group, runner
-from rewound.whatif.engine.groups import Bools, Floats, take
+from rewound.whatif.engine import compiler, runner
+from rewound.whatif.partitions.budget import default_budget, key_bytes, read_size, row_bytes
 from rewound.whatif.replaying import GroupedTrace
-from rewound.whatif.workload import Facts, InMemory, Piece, Workload
+from rewound.whatif.workload import (
+    Facts,
+    InMemory,
+    Logs,
+    Piece,
+    Workload,
+    count_overlaps,
+    facts_of,
+    group_arrivals,
+    is_whole,
+)
 
 # A Trace, traces by name, Arrivals, a DataFrame, a Workload, or one or more paths and globs.
 Traffic: TypeAlias = Any
@@ -38,16 +57,19 @@ class Loading:
     scheduler: str | None = None
     progress: Progress | None = None
 
+    def __post_init__(self) -> None:
+        if self.memory is not None:
+            read_size(self.memory)
+        if self.scheduler is not None and not self.scheduler.strip():
+            raise _misuse("--scheduler is empty; give it an address such as tcp://10.0.0.5:8786")
+
+    @property
+    def budget(self) -> int | None:
+        return None if self.memory is None else read_size(self.memory)
+
     def report(self, label: str, done: float = 0, total: float | None = None) -> None:
         if self.progress:
             self.progress(label, done, total)
-
-
-@dataclass(frozen=True)
-class Logs:
-    workloads: Mapping[Selection, Workload]
-    facts: Facts  # of all the selections together
-    overlaps: Mapping[tuple[Selection, Selection], int]  # how many requests two selections have in common
 
 
 def find_traces(traffic: Traffic, loading: Loading) -> dict[str, Trace | Path]:
@@ -71,6 +93,8 @@ def find_traces(traffic: Traffic, loading: Loading) -> dict[str, Trace | Path]:
         raise _misuse(
             "a trace is replayed whole, as recorded; leave out --key, --where and the other reading options"
         )
+    if traces and loading.scheduler:
+        raise _misuse("a trace is replayed in this process; leave out --scheduler")
     return traces
 
 
@@ -97,7 +121,7 @@ def open_trace(source: Trace | Path, loading: Loading, *, check_identity: bool =
         grouped.check_identity()
     groups = grouped.groups
     reading = trace_reading((str(source),) if isinstance(source, Path) else (), len(groups), notes)
-    facts = replace(_facts(groups, reading, "key", None), whole_instants=_is_whole(groups.at))
+    facts = replace(facts_of(groups, reading, "key", None), whole_instants=is_whole(groups.at))
     workload = InMemory(facts, Piece(groups, trace.steps.keys), len(groups))
     workload.recorded, workload.throttlekit = grouped.strategy.spec, trace.fingerprint.from_throttlekit
     return workload
@@ -141,7 +165,7 @@ def open_logs(
     """Reads the logs once for all selections. `strategies` are compiled meanwhile, if the logs are large."""
     selections, options = list(dict.fromkeys(selections)), loading.options
     if isinstance(traffic, Arrivals):
-        if selections == [Selection()] and flag is None:
+        if selections == [Selection()] and flag is None and not loading.scheduler:
             yield _in_memory({Selection(): traffic})
             return
         if traffic.origin is None:
@@ -150,13 +174,51 @@ def open_logs(
             )
         traffic, options = traffic.origin
     scan = open_traffic(traffic, options, selections, flags=[flag] if flag else [])
+    if loading.scheduler:
+        from rewound.whatif.partitions.distributing import distributed
+
+        with distributed(scan, selections, loading.scheduler.strip(), loading.budget, loading.report) as logs:
+            yield logs
+        return
     loaders = [partial(runner.load, strategy) for strategy in strategies if strategy.spec.strategy != "none"]
     compiler.expect(3 * (scan.estimated_rows or 0), *loaders, impact.load)
-    yield _in_memory(dict(zip(selections, scan.read(loading.progress), strict=True)))
+    budget = loading.budget or default_budget()
+    with closing(scan.stream(loading.progress)) as stream:
+        read = _read_within(budget, scan, stream, strategies)
+        if isinstance(read, list):
+            logs = _in_memory(dict(zip(selections, read, strict=True)))
+            del read
+            yield logs
+            return
+        from rewound.whatif.partitions.spilling import spilled
+
+        with spilled(scan, read, selections, budget, loading.report) as logs:
+            yield logs
+
+
+def _read_within(
+    budget: int, scan: Scan, stream: Iterator[Batch], strategies: Sequence[Strategy]
+) -> list[Arrivals] | Iterator[Batch]:
+    """Each view's arrivals; or, as soon as they are past the budget, all the batches from the first."""
+    each_row = row_bytes(scan.views, strategies)
+    collector = Collector(scan.views, scan.flag_columns, min(scan.estimated_rows or 0, budget // each_row))
+    tallies, done = [], 0
+    for batch in stream:
+        collector.add(batch.frame)
+        tallies.append(batch.tally)
+        done += batch.tally.size
+        rows = each_row * collector.rows
+        keys = key_bytes(sum(collector.key_counts.values()), collector.key_text_bytes)
+        # Files that are clearly going to be too large spill at once, which saves collecting their start.
+        if rows + keys > budget or (done and rows * (scan.size_bytes or 0) / done > 2 * budget):
+            return chain(collector.batches(tallies), stream)
+    return collector.arrivals(scan.finish(tallies))
 
 
 def _in_memory(views: Mapping[Selection, Arrivals]) -> Logs:
-    workloads = {selection: _workload(arrivals) for selection, arrivals in views.items()}
+    workloads = {
+        each: InMemory(*group_arrivals(arrivals), len(arrivals.at)) for each, arrivals in views.items()
+    }
     first = next(iter(views.values()))
     if len(views) == 1:
         return Logs(workloads, next(iter(workloads.values())).facts, {})
@@ -166,43 +228,6 @@ def _in_memory(views: Mapping[Selection, Arrivals]) -> Logs:
     facts = Facts(len(first.at), keys, float(first.at.min()), float(first.at.max()), first.reading, label)
     masks = {selection: arrivals.selected for selection, arrivals in views.items()}
     return Logs(workloads, facts, count_overlaps(masks, len(first.at)))
-
-
-def count_overlaps(
-    masks: Mapping[Selection, Bools | None], rows: int
-) -> dict[tuple[Selection, Selection], int]:
-    bits = {each: np.packbits(np.ones(rows, bool) if mask is None else mask) for each, mask in masks.items()}
-    return {(a, b): int(np.bitwise_count(bits[a] & bits[b]).sum()) for a, b in combinations(bits, 2)}
-
-
-def empty_key_ids(names: pl.Series) -> list[int]:
-    """A log writes an empty value as `-`."""
-    return list(names.is_in(["", "-"]).arg_true())
-
-
-def _workload(arrivals: Arrivals) -> InMemory:
-    empty = empty_key_ids(arrivals.keys)
-    groups = group(
-        arrivals.key_ids,
-        arrivals.at,
-        arrivals.cost,
-        by_time=True,
-        selected=arrivals.selected,
-        empty_keys=empty,
-    )
-    flagged = take(arrivals.flags[0], groups.rows) if arrivals.flags else None
-    facts = _facts(groups, arrivals.reading, arrivals.key_label, arrivals.cost_label)
-    return InMemory(facts, Piece(groups, arrivals.keys, flagged), len(arrivals.at))
-
-
-def _facts(groups: Groups, reading: Reading, key_label: str, cost_label: str | None) -> Facts:
-    first, last = (float(groups.at.min()), float(groups.at.max())) if len(groups) else (None, None)
-    costs = (True, True) if groups.cost is None else (bool((groups.cost == 1).all()), _is_whole(groups.cost))
-    return Facts(len(groups), len(groups.key_ids), first, last, reading, key_label, cost_label, *costs)
-
-
-def _is_whole(column: Floats) -> bool:
-    return bool((column == np.floor(column)).all())
 
 
 def trace_reading(files: tuple[str, ...], steps: int, notes: tuple[str, ...]) -> Reading:

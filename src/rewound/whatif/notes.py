@@ -35,6 +35,11 @@ def strategy_notes(strategies: Sequence[Strategy], facts: Facts) -> tuple[str, .
 
 def _own_notes(strategy: Strategy, facts: Facts) -> Iterator[str]:
     yield from strategy.notes
+    if strategy.keys_interact and facts.is_partitioned:
+        yield (
+            f"Under this {strategy.spec.strategy} policy one key can affect another, so it does not split by key: "
+            "it ran on one core, in time order, with every key's state in memory."
+        )
     if strategy.ignores_cost and not facts.unit_cost:
         yield f"{strategy.spec.strategy} counts requests, so their costs play no part."
 

@@ -5,23 +5,27 @@ traffic is one piece in memory, many on disk, or many on a cluster.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from itertools import combinations
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from rewound.limiter import Spec, Strategy
-from rewound.traffic import Reading
-from rewound.whatif.engine import Groups, run
-from rewound.whatif.engine.groups import Bools, Ints
+from rewound.traffic import Arrivals, Reading, Selection
+from rewound.whatif.engine import Groups, group, run
+from rewound.whatif.engine.groups import Bools, Floats, Ints, take
 
 T = TypeVar("T")
-Marks: TypeAlias = NDArray[np.uint8]
 UNSEEN, ALLOWED, DENIED = range(3)
+
+
+class Marks(Protocol):
+    def __getitem__(self, rows: Ints, /) -> NDArray[np.uint8]: ...
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Facts:
     unit_cost: bool = True
     whole_costs: bool = True
     whole_instants: bool = True
+    is_partitioned: bool = False  # it lay on disk or on a cluster
 
     @property
     def resolution_ms(self) -> int:
@@ -124,3 +129,40 @@ class InMemory(Workload):
         frame, order = job(self.piece), self.piece.groups.input_order
         for start in range(0, len(order), 1 << 20):
             yield frame[order[start : start + (1 << 20)]]
+
+
+@dataclass(frozen=True)
+class Logs:
+    workloads: Mapping[Selection, Workload]
+    facts: Facts  # of all the selections together
+    overlaps: Mapping[tuple[Selection, Selection], int]  # how many requests two selections have in common
+
+
+def count_overlaps(masks: Mapping[T, Bools | None], rows: int) -> dict[tuple[T, T], int]:
+    bits = {each: np.packbits(np.ones(rows, bool) if mask is None else mask) for each, mask in masks.items()}
+    return {(a, b): int(np.bitwise_count(bits[a] & bits[b]).sum()) for a, b in combinations(bits, 2)}
+
+
+def group_arrivals(arrivals: Arrivals) -> tuple[Facts, Piece]:
+    empty = list(arrivals.keys.is_in(["", "-"]).arg_true())  # a log writes an empty value as `-`
+    groups = group(
+        arrivals.key_ids,
+        arrivals.at,
+        arrivals.cost,
+        by_time=True,
+        selected=arrivals.selected,
+        empty_keys=empty,
+    )
+    flagged = take(arrivals.flags[0], groups.rows) if arrivals.flags else None
+    facts = facts_of(groups, arrivals.reading, arrivals.key_label, arrivals.cost_label)
+    return facts, Piece(groups, arrivals.keys, flagged)
+
+
+def facts_of(groups: Groups, reading: Reading, key_label: str, cost_label: str | None) -> Facts:
+    first, last = (float(groups.at.min()), float(groups.at.max())) if len(groups) else (None, None)
+    costs = (True, True) if groups.cost is None else (bool((groups.cost == 1).all()), is_whole(groups.cost))
+    return Facts(len(groups), len(groups.key_ids), first, last, reading, key_label, cost_label, *costs)
+
+
+def is_whole(column: Floats) -> bool:
+    return bool((column == np.floor(column)).all())

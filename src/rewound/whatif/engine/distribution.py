@@ -1,6 +1,5 @@
 """Exact quantiles of whole numbers, in a form that adds up across threads and partitions."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
 
@@ -28,8 +27,10 @@ class Distribution:
         return Distribution(np.concatenate(([0], self.histogram[1:])), self.large, self.repeats)
 
     def quantile(self, share: float) -> int:
+        return self.item(nearest_rank(share, len(self)))
+
+    def item(self, rank: int) -> int:
         running = self.histogram.cumsum()
-        rank = nearest_rank(share, len(self))
         if rank < running[-1]:
             return int(running.searchsorted(rank, "right"))
         rank -= int(running[-1])
@@ -37,9 +38,17 @@ class Distribution:
             return int(np.partition(self.large, rank)[rank])
         return int(self.large[self.repeats.cumsum().searchsorted(rank, "right")])
 
+    def compacted(self) -> "Distribution":
+        """The same values, with no empty bins at the end and each large value once."""
+        histogram = self.histogram[: np.flatnonzero(self.histogram).max(initial=0) + 1].copy()
+        if self.repeats is None:
+            return Distribution(histogram, *np.unique(self.large, return_counts=True))
+        large, where = np.unique(self.large, return_inverse=True)
+        return Distribution(histogram, large, np.bincount(where, self.repeats, len(large)).astype(np.int64))
+
     def __add__(self, other: "Distribution") -> "Distribution":
-        both: Sequence[Distribution] = (self, other)
-        large, where = np.unique(np.concatenate([each.large for each in both]), return_inverse=True)
-        weights = [np.ones(len(each.large)) if each.repeats is None else each.repeats for each in both]
-        repeats = np.bincount(where, np.concatenate(weights), len(large)).astype(np.int64)
-        return Distribution(self.histogram + other.histogram, large, repeats)
+        short, long = sorted((self.compacted(), other.compacted()), key=lambda each: len(each.histogram))
+        assert short.repeats is not None and long.repeats is not None
+        long.histogram[: len(short.histogram)] += short.histogram
+        large, repeats = np.append(short.large, long.large), np.append(short.repeats, long.repeats)
+        return Distribution(long.histogram, large, repeats).compacted()

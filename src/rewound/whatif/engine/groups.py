@@ -1,6 +1,6 @@
 """Arrivals in key order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
@@ -18,7 +18,10 @@ Item = TypeVar("Item", bound=np.generic)
 
 @dataclass
 class Carry:
-    """Links the pieces of a run that is too long for memory: each policy's state, by digest."""
+    """Links the pieces of a run that is too long for memory: each policy's state, by digest.
+
+    If `before` and `after` are one mapping, a policy runs only once on a piece, and its state is not copied.
+    """
 
     before: Mapping[str, Floats] = field(default_factory=dict)
     after: dict[str, Floats] = field(default_factory=dict)
@@ -36,9 +39,7 @@ class Groups:
     by_time: bool  # false for a trace, whose order is the recorded one
     empty_keys: Sequence[int] = ()  # ids that some dialects skip
     carry: Carry | None = None
-    decided: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # by digest, where keys interact across partitions
+    decided: Callable[..., Any] | None = None  # answers for the models whose keys interact across partitions
 
     def __len__(self) -> int:
         return len(self.at)
@@ -55,6 +56,11 @@ class Groups:
         if self.by_time and (order := time_order(at)) is not None:
             ranks, at = take(put(np.arange(len(self)), order), ranks), take(at, order)
         return ranks, at, put(np.repeat(np.arange(len(self.sizes)), self.sizes), ranks)
+
+    def without_empty_keys(self) -> Ints | None:
+        """The positions of the other keys' arrivals, or None if those are all."""
+        skipped = np.isin(self.key_ids, self.empty_keys)
+        return np.flatnonzero(np.repeat(~skipped, self.sizes)) if skipped.any() else None
 
     def only(self, positions: Ints) -> "Groups":
         """The arrivals at these ascending positions. Every key keeps its group, even an empty one."""

@@ -38,10 +38,7 @@ def run(
 ) -> Decisions:
     if strategy.spec.strategy == "none" and not columns and not distributions:
         return Decisions(np.ones(len(groups), bool), {}, {})
-    if (elsewhere := groups.decided.get(strategy.spec.digest)) is not None:
-        return of_columns(*elsewhere(groups.rows))
-    if strategy.skips_empty_key and (skipped := np.isin(groups.key_ids, groups.empty_keys)).any():
-        positions = np.flatnonzero(np.repeat(~skipped, groups.sizes))
+    if strategy.skips_empty_key and (positions := groups.without_empty_keys()) is not None:
         part = _run_all(strategy, groups.only(positions), columns, distributions)
         return _with_skipped(part, positions, groups)
     return _run_all(strategy, groups, columns, distributions)
@@ -51,6 +48,9 @@ def _run_all(strategy: Strategy, groups: Groups, columns: bool, distributions: b
     wanted = (groups.carry, columns, distributions)
     if not strategy.keys_interact or not len(groups):
         return run_rows(strategy, groups.starts, groups.at, groups.cost, None, *wanted)
+    if groups.decided:
+        decided: Decisions = groups.decided(strategy, groups, columns, distributions)
+        return decided
     ranks, at, who = groups.timeline
     cost = None if groups.cost is None or strategy.ignores_cost else put(groups.cost, ranks)
     met = run_rows(strategy, np.array([0, len(at)]), at, cost, who, *wanted)
@@ -70,15 +70,6 @@ def _with_skipped(part: Decisions, positions: Ints, groups: Groups) -> Decisions
     for distribution in part.distributions.values():
         distribution.histogram[0] += len(groups) - len(positions)
     return Decisions(allowed, whole, part.distributions)
-
-
-def of_columns(allowed: Bools, columns: dict[str, Floats]) -> Decisions:
-    distributions = {}
-    for name in MEASURES.keys() & columns.keys():
-        small = columns[name] < BINS
-        histogram = np.bincount(columns[name][small].astype(np.int64), minlength=BINS)
-        distributions[name] = Distribution(histogram, columns[name][~small])
-    return Decisions(allowed, columns, distributions)
 
 
 def run_rows(
@@ -109,7 +100,8 @@ def run_rows(
         overflow = np.empty(
             (len(MEASURES), end - row if distributions else 0)
         )  # untouched pages cost nothing
-        state = np.array(strategy.new_state()) if carried is None else carried.copy()
+        copy = None if carry and carry.before is carry.after else True
+        state = np.array(strategy.new_state() if carried is None else carried, copy=copy)
         warm = carried is not None
         while True:
             arguments = (*model, state, share, *arrivals, row, warm, allowed, kept, counts, overflow)
