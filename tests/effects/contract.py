@@ -65,7 +65,7 @@ class AdapterContract:
         before = subject.witnessed()
         recording = record(tmp_path, body)
         assert subject.witnessed() == before + 2
-        assert "contract.py" in recording.calls[0].site or "test_" in recording.calls[0].site
+        assert "tests" in recording.calls[0].site
         assert_matches(recording, body)
         assert subject.witnessed() == before + 2
 

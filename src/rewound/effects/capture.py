@@ -27,12 +27,24 @@ _to_json = msgspec.json.Encoder().encode
 class OpenCall:
     """A live call. Inside its `with` block nothing else is recorded, and an exception becomes its answer."""
 
-    __slots__ = ("_answer", "_began", "_capture", "_ended", "_error", "_head", "_later", "_site", "_token")
+    __slots__ = (
+        "_answer",
+        "_began",
+        "_capture",
+        "_ended",
+        "_error",
+        "_head",
+        "_later",
+        "_request",
+        "_site",
+        "_token",
+    )
 
     def __init__(self, capture: "Capture", head: tuple[str, str, Tree, bool, str]) -> None:
         self._capture, self._head = capture, head
         self._answer = self._error = None
         self._later: Callable[[], object] | None = None
+        self._request: Callable[[], object] | None = None
         self._site = call_site()
         self._began, self._ended = capture.tick(), 0
 
@@ -55,6 +67,10 @@ class OpenCall:
         """`make` gives the answer once the invocation is over, off its path. For streams and large results."""
         self._later = make
 
+    def request_later(self, make: Callable[[], object]) -> None:
+        """`make` gives the request in the same way, before the answer. For a body that is sent as a stream."""
+        self._request = make
+
     def fail(self, error: BaseException) -> None:
         """Records `error` as the answer, in place of whatever exception leaves the block."""
         self._error = self._capture.snapshot(error, self._head)
@@ -69,13 +85,15 @@ class OpenCall:
 
     def _close(self) -> Call:
         port, operation, request, reads, task = self._head
-        if self._later is not None and self._error is None:
-            try:
+        lost = "request"
+        try:
+            if self._request is not None:
+                request = self._capture.snapshot(self._request(), self._head)
+            lost = "answer"
+            if self._later is not None and self._error is None:
                 self.answer(self._later())
-            except Exception as error:
-                self._capture.incomplete(
-                    f"the answer of {port}.{operation} was lost ({type(error).__name__})"
-                )
+        except Exception as error:
+            self._capture.incomplete(f"the {lost} of {port}.{operation} was lost ({type(error).__name__})")
         cancelled = self._error is not None and self._error["$error"].endswith("exceptions:CancelledError")
         return Call(
             port,

@@ -1,0 +1,162 @@
+"""A response as its answer: the body whole and decompressed, so that no secret hides across two chunks.
+
+`end` says why a body stops early: `unread` (the app read no further), `cancelled`, or `cut` by the server.
+"""
+
+import zlib
+from http import HTTPStatus
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from rewound.effects.adapters.http import codings
+from rewound.effects.adapters.http.request import Form, Headers, grouped, readable, text
+from rewound.effects.gateway import Scope
+
+UNREAD, CANCELLED, CUT = "unread", "cancelled", "cut"
+_USUAL_VERSION = "HTTP/1.1"
+_PHRASES = {status.value: status.phrase for status in HTTPStatus}
+_CHECKSUMS = ("x-amz-crc32", "x-amz-checksum-", "content-md5")
+
+
+class Head(NamedTuple):
+    status: int
+    reason: str | bytes
+    version: str | bytes
+    headers: Headers
+
+
+class Body:
+    """What has arrived of a body so far."""
+
+    __slots__ = ("end", "error", "expanded", "missing", "pieces")
+
+    def __init__(self) -> None:
+        self.pieces: list[bytes] = []
+        self.end: str | None = UNREAD
+        self.error: Exception | None = None
+        self.expanded = False  # The client has decompressed it already.
+        self.missing = 0
+
+
+def has_body(method: str, status: int) -> bool:
+    return method != "HEAD" and status not in (204, 304)
+
+
+def describe(method: str, head: Head, body: Body) -> Form:
+    end, pieces = (
+        body.end,
+        body.pieces[:],
+    )  # In this order: a task that outlived the run may still be reading.
+    headers = [(text(name), text(value)) for name, value in head.headers]
+    named = {name.lower(): value for name, value in headers}
+    answer: Form = {"status": head.status}
+    if (reason := text(head.reason)) != _PHRASES.get(head.status):
+        answer["reason"] = reason
+    if (version := text(head.version)) != _USUAL_VERSION:
+        answer["version"] = version
+    answer["headers"] = grouped(headers)
+    data = b"".join(pieces)
+    if not has_body(method, head.status) or (
+        not body.expanded and named.get("content-length") == str(len(data))
+    ):
+        end = None
+    if data and any(name.startswith(_CHECKSUMS) for name in named):
+        answer["crc32"] = f"{zlib.crc32(data):x}"
+    if data and "content-encoding" in named and not body.expanded:
+        plain = codings.expand(pieces, codings.known(named["content-encoding"]))
+        if plain is None:
+            answer["verbatim"] = True
+        else:
+            pieces, data = plain, b"".join(plain)
+    if data:
+        answer["body"] = readable(data)
+    if len(pieces) > 1:
+        answer["chunks"] = [len(piece) for piece in pieces]
+    if body.error is not None:
+        answer["error"] = body.error
+    elif end:
+        answer["end"] = end
+        if end == CUT and body.missing:
+            answer["missing"] = body.missing
+    return answer
+
+
+def stub(digest: str) -> Form:
+    return {
+        "status": 200,
+        "headers": {"content-type": "application/json"},
+        "body": f'{{"id":"{digest[:16]}"}}',
+    }
+
+
+class Reply:
+    """A recorded response, ready for a client. `pieces` are compressed again, unless the client wants them plain."""
+
+    def __init__(self, scope: Scope, answer: Form, request_headers: Headers, *, plain: bool = False) -> None:
+        self._scope = scope
+        self.status: int = answer["status"]
+        self.reason: str = answer.get("reason", _PHRASES.get(self.status, ""))
+        self.version: str = answer.get("version", _USUAL_VERSION)
+        self.error: Exception | None = answer.get("error")
+        self.end: str | None = answer.get("end")
+        self.missing: int = answer.get("missing", 0)
+        self.complete = self.end is None and self.error is None
+        self.headers: list[tuple[str, str]] = []
+        for name, value in answer["headers"].items():
+            self.headers += [(name, one) for one in value] if type(value) is list else [(name, value)]
+        self.named = {name.lower(): value for name, value in self.headers}
+        self.pieces = _pieces(answer)
+        self.compressed = False
+        if "content-encoding" in self.named and self.pieces and "verbatim" not in answer:
+            applied = codings.known(self.named["content-encoding"])
+            self.compressed = bool(applied)
+            if not plain:
+                self.pieces = codings.compress(self.pieces, applied, finish=self.complete)
+        self.size = sum(map(len, self.pieces))
+        if self.pieces and self.complete:
+            self._fit_headers(answer.get("crc32"), request_headers)
+
+    def stop(self) -> None:
+        """What a read past the last piece meets."""
+        if self.error is not None:
+            raise self.error
+        if self.end in (UNREAD, CANCELLED):
+            self._scope.incomplete("reading more of an HTTP response than production read")
+
+    async def astop(self) -> None:
+        if self.end == CANCELLED:
+            import asyncio
+
+            await asyncio.Future()  # The app's own timeout ends it, as it did in production.
+        self.stop()
+
+    def _fit_headers(self, crc32: str | None, request_headers: Headers) -> None:
+        """A stand-in or a second compression changes the bytes, and clients check them against the headers."""
+        if crc32 is not None and crc32 != f"{zlib.crc32(b''.join(self.pieces)):x}":
+            self.headers = [pair for pair in self.headers if not pair[0].lower().startswith(_CHECKSUMS)]
+        size = str(self.size)
+        if self.named.get("content-length", size) != size and not (
+            self.compressed and _decodes(request_headers)
+        ):
+            self.headers = with_length(self.headers, size)
+
+
+def with_length(headers: list[tuple[str, str]], size: str) -> list[tuple[str, str]]:
+    return [(name, size if name.lower() == "content-length" else value) for name, value in headers]
+
+
+def _decodes(request_headers: Headers) -> bool:
+    """A client that asked for compression never counts the compressed bytes."""
+    return any(
+        text(name).lower() == "accept-encoding" and codings.known(text(value))
+        for name, value in request_headers
+    )
+
+
+def _pieces(answer: Form) -> list[bytes]:
+    body = answer.get("body", b"")
+    data: bytes = body.encode() if type(body) is str else body
+    if "chunks" not in answer:
+        return [data] if data else []
+    cuts = [0, *accumulate(answer["chunks"][:-1]), len(data)]
+    return [piece for start, end in pairwise(cuts) if (piece := data[start:end])]
