@@ -55,7 +55,7 @@ def replay_text(result: ReplayResult) -> str:
         lines += [*_group_lines(group), ""]
     if len(groups) > _GROUPS_SHOWN:
         lines += [f"... and {len(groups) - _GROUPS_SHOWN:,} more kinds of difference; --json lists all.", ""]
-    lines += _notes(result)
+    lines += note_lines(result)
     counts = result.summary
     if result.exit_status == 0 and not groups:
         calls = sum(replayed.calls for replayed in result.recordings)
@@ -109,23 +109,23 @@ def _group_lines(group: list[Replayed]) -> Iterator[str]:
         yield from (f"    blocked: {attempt}" for attempt in first.attempts)
     heading = None
     for difference in first.differences[:_DIFFERENCES_SHOWN]:
-        if heading != (heading := _heading(difference)):
+        if heading != (heading := difference_heading(difference)):
             yield f"    {heading}"
             if difference.code:
                 yield f"      | {clip(difference.code)}"
-        yield from (f"      {line}" for line in _diff_lines(difference))
+        yield from (f"      {line}" for line in diff_lines(difference))
     if len(first.differences) > _DIFFERENCES_SHOWN:
         yield f"    ... and {len(first.differences) - _DIFFERENCES_SHOWN:,} more"
 
 
-def _heading(difference: Difference) -> str:
+def difference_heading(difference: Difference) -> str:
     if difference.kind == "outcome":
         return "the outcome differs"
     place = "recorded at" if difference.kind == "unserved" else "at"
     return difference.message + (f", {place} {difference.site}" if difference.site else "")
 
 
-def _diff_lines(difference: Difference) -> Iterator[str]:
+def diff_lines(difference: Difference) -> Iterator[str]:
     if difference.kind == "reordered":
         yield f"now first:  {clip(show(difference.replayed))}"
         yield f"now second: {clip(show(difference.recorded))}"
@@ -134,7 +134,7 @@ def _diff_lines(difference: Difference) -> Iterator[str]:
     yield from (f"{sign} {difference.path}: {side}" for sign, side in zip("-+", sides, strict=True) if side)
 
 
-def _notes(result: ReplayResult) -> Iterator[str]:
+def note_lines(result: ReplayResult) -> Iterator[str]:
     if ignored := sum(replayed.ignored for replayed in result.recordings):
         yield f"Ignored: {_count(ignored, 'difference')}."
     if uncompared := sum(replayed.uncompared for replayed in result.recordings):

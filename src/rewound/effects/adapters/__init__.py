@@ -17,6 +17,7 @@ ADAPTERS: tuple[tuple[str, str], ...] = (
     ("uvloop", "uvloop_tasks"),
     ("httpx", "http.httpx_transports"),
     ("httpx2", "http.httpx2_transports"),
+    ("aiohttp", "http.aiohttp_sessions"),
     ("urllib3", "http.urllib3_pools"),
     ("urllib.request", "http.urllib_handlers"),
     ("rewound.limiter", "limiter"),
