@@ -20,7 +20,9 @@ from rewound.traffic import open_bytes
 
 _METADATA_KEY = "rewound.trace"
 _PARQUET = b"PAR1"
-_TRACE_WORD = re.compile(rb'"(redacted|truncated|dropped|fingerprint|steps|luaSha1|retryAfterMs)"\s*:')
+_TRACE_WORD = re.compile(
+    rb'"(version|redacted|truncated|dropped|fingerprint|steps|luaSha1|retryAfterMs)"\s*:'
+)
 _SECOND_RECORD = re.compile(rb"\}\r?\n\s*\{")
 _PARQUET_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
@@ -36,8 +38,9 @@ def is_trace(path: Path) -> bool:
             return _METADATA_KEY in pl.read_parquet_metadata(path)
         except _PARQUET_ERRORS:
             return False
-    is_one_object = head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and not _SECOND_RECORD.search(head)
-    return is_one_object and len(set(_TRACE_WORD.findall(head))) > 1
+    words = set(_TRACE_WORD.findall(head))
+    is_object = head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+    return len(words) >= (2 if is_object else 5) and not _SECOND_RECORD.search(head)
 
 
 def load_trace(path: str | os.PathLike[str]) -> Trace:
