@@ -50,7 +50,7 @@ class Sampler:
     def chunk(self, batches: Iterable[Batch]) -> tuple[Chunk, Parts]:
         batches = list(batches)
         tallies = [batch.tally for batch in batches]
-        frames = [batch.frame for batch in batches if batch.frame.height]
+        frames = [batch.frame[sorted(batch.frame.columns)] for batch in batches if batch.frame.height]
         if not frames:
             return Chunk(tallies, 0, 0, None, Counter()), ()
         frame = pl.concat(frames, rechunk=False)
