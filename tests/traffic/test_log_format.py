@@ -73,7 +73,7 @@ def test_an_apache_format_reads_however_it_was_pasted(read, pasted):
             2000,
         ),
         ("$http_x_forwarded_for $msec", "192.0.2.7, 10.0.0.1 1717236002.001", "192.0.2.7", 2001),
-        ("$remote_addr $upstream_status $msec", "c 502, 504 : 200 1717236002.001", "c", 2001),
+        ("$remote_addr $upstream_status $msec", "c 502, ééé : 200 1717236002.001", "c", 2001),
         (r"ip=$remote_addr\tt=$msec\trt=$request_time", "ip=c\tt=1717236002.001\trt=-", "c", 2001),
         ("$remote_addr → $msec", "c → 1717236002.001 and more", "c", 2001),
         (
@@ -146,17 +146,11 @@ def test_a_real_nginx_log_gives_the_time_at_which_each_request_was_sent(tmp_path
     assert len(read_traffic(log)) == 2
 
 
-WORDS = [
-    *"""$remote_addr $remote_port $msec $time_local $time_iso8601 $request $request_time $uri $args $status
+VOCABULARY = r"""$remote_addr $remote_port $msec $time_local $time_iso8601 $request $request_time $uri $args $status
     $http_user_agent $upstream_addr $time $client $_ ${msec} ${ $ %h %t %r %>s %D %U %q %% % %{ } %{sec}t %{msec}t
     %{msec_frac}t %{end:%T}t %{%Y-%m-%d}t %{%Q}t %{%H:%M}t %{%}t %{}i %{*}i %{^x$}e %^ti log_format LogFormat main
-    escape=json ' " \\ ; # [ ] : / . - é""".split(),
-    *[" "] * 12,
-    "\n",
-    "\t",
-    "\0",
-    "\udcff",
-]
+    escape=json ' " \ ; # [ ] : / . - é"""
+WORDS = [*VOCABULARY.split(), *" " * 12, "\n", "\t", "\0", "\udcff"]
 
 
 @settings(max_examples=300)

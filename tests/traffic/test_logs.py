@@ -194,6 +194,11 @@ def test_a_line_with_a_client_and_a_time_is_a_request(read, rest):
     assert keys(read(log, where="path != '/health'")) == ["10.0.0.1", "10.0.0.2"]
 
 
+def test_characters_of_several_bytes_shift_no_field(read):
+    log = combined("hôte", user="zoë", request="GÉT /日本語?é=1 HTTP/1.1", agent="é é")
+    assert keys(read(log, key="client,user,method,path,user_agent")) == ["hôte,zoë,GÉT,/日本語,é é"]
+
+
 def test_escaped_quotes_shift_no_field(read):
     log = combined(request=r"GET /a\" 500 \"b HTTP/1.1", agent=r"say \"hi\" \\") + combined(
         agent=r"say \x22hi\x22 \\"

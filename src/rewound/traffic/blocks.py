@@ -61,7 +61,7 @@ def pieces_of(inputs: Sequence[Input]) -> list[Piece]:
             ranges = [(start, min(size, start + PIECE_BYTES)) for start in range(0, size, PIECE_BYTES)]
             parts = [(Part(file, start, end), end - start) for start, end in ranges]
         for part, weight in parts:
-            if weight > room:
+            if weight >= room:
                 pieces.append([])
                 room = PIECE_BYTES
             pieces[-1].append(part)

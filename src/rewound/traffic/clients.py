@@ -5,6 +5,7 @@ import polars as pl
 from rewound.traffic.series import head_until, mended
 
 _DRESSED = r"[,\]]|\.[0-9]+:|::ffff:"
+_ODD_CLIENT = rf'[ "\x00\t]|{_DRESSED}'
 _FIRST_ADDRESS = (
     r"^ *(?:\[?(?:::ffff:)?([0-9]+\.[0-9]+\.[0-9]+\.[0-9]+)\]?(?::[0-9]+)?"
     r"|\[([0-9a-fA-F]*:[0-9a-zA-Z:.%]+)\](?::[0-9]+)?"
@@ -17,6 +18,8 @@ _ANY_PREFIX = r'^[\x00\s]*(?:"-" )?"?([^\s,"\x00]+)(?:[,"]| +- | +[^ ]+ +[^ ]+ *
 
 def address(texts: pl.Series) -> pl.Series:
     """The first address of a list, without port or brackets. Text that is no address stays as it is."""
+    if not texts.str.contains(r"[,:\]]").any():
+        return texts
     return mended(
         texts, texts.str.contains(_DRESSED), texts, lambda odd: odd.str.replace(_FIRST_ADDRESS, "$1$2$3")
     )
@@ -24,15 +27,14 @@ def address(texts: pl.Series) -> pl.Series:
 
 def address_before_port(texts: pl.Series) -> pl.Series:
     """For a field that always ends in a port, so that even a bare IPv6 address can be told from it."""
-    return address(head_until(texts, r":[0-9]+$", literal=False))
+    rest = texts.str.strip_chars_end("0123456789")
+    return address(rest.str.strip_suffix(":").zip_with(rest.str.ends_with(":").fill_null(False), texts))
 
 
 def client_of_prefix(prefixes: pl.Series) -> pl.Series:
     """The client in `client ident user`, with which a common log line starts."""
     clients = prefixes.str.strip_suffix(" - -")
-    return mended(
-        clients, clients.str.contains(r'[ ,"\]\x00\t]|\.[0-9]+:|::ffff:'), prefixes, _client_with_user
-    )
+    return mended(clients, clients.str.contains(_ODD_CLIENT), prefixes, _client_with_user)
 
 
 def _client_with_user(prefixes: pl.Series) -> pl.Series:

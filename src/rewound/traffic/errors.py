@@ -22,6 +22,10 @@ def clipped(text: str, most: int = 160) -> str:
     return text if len(text) <= most else f"{text[:most]}..."
 
 
+def first_line(error: BaseException) -> str:
+    return clipped(str(error).strip().split("\n")[0], 200)
+
+
 def listed(names: Iterable[str], most: int = 40) -> str:
     shown = [clipped(name, 60) for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

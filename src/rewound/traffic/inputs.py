@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import polars as pl
 
-from rewound.traffic.errors import clipped, unreadable
+from rewound.traffic.errors import clipped, first_line, unreadable
 from rewound.traffic.formats import Recogniser, only_chatter
 from rewound.traffic.formats.frames import flattened, frame_layout, is_frame, polars_frame
 from rewound.traffic.formats.layout import Layout, is_chatter
@@ -87,7 +87,8 @@ class _Opener:
         self._recogniser = Recogniser(options)
         self._encoding = codec(options.encoding)
         self._known: dict[Layout, Layout] = {}
-        self._quiet: set[str] = set()
+        # Files that start with a server's messages alone, and whether that was all of the file.
+        self._quiet: dict[str, bool] = {}
         self.samples: dict[Layout, Sample] = {}
 
     def open(self, source: Source) -> Input:
@@ -126,7 +127,7 @@ class _Opener:
     def _recognised(self, found: Input, stream: IO[bytes]) -> tuple[Input, bytes]:
         wanted = GLANCE_BYTES if self.samples else SAMPLE_BYTES
         head = stream.read(wanted)
-        if head.startswith(b"PAR1\x15") or head.startswith(b"PAR1") and b"\0" in head[:4096]:
+        if head.startswith(b"PAR1") and b"\0" in head:
             if found.compressed or found.path is None:
                 found = replace(found, table=_parquet_in_memory(found.name, head + stream.read()))
             return self.table(found, "parquet"), head
@@ -154,7 +155,7 @@ class _Opener:
             if not only_chatter(lines) or not (lines or whole or b"\0" in head):
                 raise unreadable(self._why_unknown(found.name, lines))
             if not whole or any(line.strip() for line in lines):
-                self._quiet.add(found.name)
+                self._quiet[found.name] = whole
             return found, head
         layout, header_lines = recognised
         layout = self._known.setdefault(layout, layout)
@@ -183,12 +184,11 @@ class _Opener:
         """A file that starts with messages alone, as an error log does, is read like the logs beside it."""
         log = next((layout for layout in self.samples if layout.server), None)
         for found in inputs:
-            if (
-                found.name in self._quiet
-                and log is None
-                and (found.size or MOST_HEAD_BYTES) >= MOST_HEAD_BYTES
-            ):
-                raise unreadable(f"{found.name} starts with no requests; name its format with --format")
+            if log is None and self._quiet.get(found.name) is False:
+                raise unreadable(
+                    f"{found.name} has no request in its first {MOST_HEAD_BYTES >> 20} MB; name its format with "
+                    "--format or, if a rotation left NUL bytes there, remove them with tr -d '\\0'"
+                )
             yield replace(found, layout=log) if found.name in self._quiet else found
 
 
@@ -206,5 +206,4 @@ def _parquet_in_memory(name: str, data: bytes) -> pl.DataFrame:
 
 
 def damaged(name: str, error: BaseException) -> Exception:
-    reason = clipped(str(error).strip().split("\n")[0])
-    return unreadable(f"{name} cannot be read ({reason}); write it again, or leave it out")
+    return unreadable(f"{name} cannot be read ({first_line(error)}); write it again, or leave it out")

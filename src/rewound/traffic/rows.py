@@ -10,7 +10,7 @@ from rewound.traffic.arrivals import Batch, View
 from rewound.traffic.blocks import Block
 from rewound.traffic.clients import address
 from rewound.traffic.columns import Values
-from rewound.traffic.errors import clipped
+from rewound.traffic.errors import clipped, first_line, misused
 from rewound.traffic.formats.layout import IGNORED, VERDICT
 from rewound.traffic.names import holds_addresses
 from rewound.traffic.question import Question
@@ -121,7 +121,13 @@ class _Rows:
             for name, kind in dict.fromkeys(each for condition in conditions for each in condition.inputs)
         }
         expressions = [each.expression.alias(str(number)) for number, each in enumerate(conditions)]
-        results = evaluated(pl.DataFrame({**inputs, "at": stamps}), pl.col("at"), *expressions)
+        try:
+            results = evaluated(pl.DataFrame({**inputs, "at": stamps}), pl.col("at"), *expressions)
+        except pl.exceptions.PolarsError as error:
+            raise misused(
+                f"a condition fails on a row of {self._question.catalog.file} ({first_line(error)}); "
+                "use TRY_CAST in place of CAST"
+            ) from None
         return {id(each): results[str(number)] for number, each in enumerate(conditions)}
 
     def _arrivals(self, stamps: pl.Series, rows: pl.Series) -> pl.Series:
@@ -173,8 +179,12 @@ class _Rows:
             for name in names:
                 invalid |= self._values[name].str.contains(r"^[1-9][0-9]{0,2}\.[0-9]{3}$").fill_null(False)
         if invalid.any():
-            remedy = "Write costs like 1200 or 1.5, leave such rows out with --where, or choose another --cost"
-            self._faults.append((rows & invalid, f"its {label} is not plainly a number from 0 to 2^53", remedy))
+            remedy = (
+                "Write costs like 1200 or 1.5, leave such rows out with --where, or choose another --cost"
+            )
+            self._faults.append(
+                (rows & invalid, f"its {label} is not plainly a number from 0 to 2^53", remedy)
+            )
         free = costs.eq_missing(0) & ~invalid
         self._remark(
             f"Requests left out because their {label} is 0, so that they use none of a limit", rows & free

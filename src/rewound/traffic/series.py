@@ -19,6 +19,10 @@ def mended(
     return replacements.gather(places).zip_with(odd, values)
 
 
+def nulls(count: int, kind: type[pl.DataType]) -> pl.Series:
+    return pl.Series(dtype=kind).clear(count)
+
+
 def text_of(values: pl.Series) -> pl.Series:
     if values.dtype == pl.String:
         return values
@@ -39,7 +43,9 @@ def numbers_of(values: pl.Series) -> pl.Series:
     numbers = texts.cast(pl.Float64, strict=False)
     if numbers.null_count() == texts.null_count():
         return numbers
-    return mended(numbers, numbers.is_null() & texts.str.contains(r"^[-0-9.,\s]{2,}$"), texts, _as_people_write)
+    return mended(
+        numbers, numbers.is_null() & texts.str.contains(r"^[-0-9.,\s]{2,}$"), texts, _as_people_write
+    )
 
 
 def _as_people_write(texts: pl.Series) -> pl.Series:
@@ -62,11 +68,10 @@ def present(values: pl.Series) -> pl.Series:
     return texts.filter(~texts.is_in(["", "-"]))
 
 
-def head_until(texts: pl.Series, pattern: str, *, literal: bool = True) -> pl.Series:
-    """Each text up to the first match, or all of it."""
-    text = pl.col("text")
-    data = text.cast(pl.Binary)
-    end = text.str.find(pattern, literal=literal).fill_null(data.bin.size())
+def head_until(texts: pl.Series, mark: str) -> pl.Series:
+    """Each text up to the first `mark`, or all of it. Bytes are quicker to count than characters."""
+    data = pl.col("text").cast(pl.Binary)
+    end = data.bin.find(mark.encode()).fill_null(data.bin.size())
     return evaluated(pl.DataFrame({"text": texts}), data.bin.head(end).cast(pl.String)).to_series()
 
 

@@ -88,7 +88,7 @@ class Allowance:
     def check(self, tallies: Sequence[Tally], examples: Sequence[BadLine]) -> None:
         skipped = sum(tally.skipped for tally in tallies)
         lines = skipped + sum(tally.rows for tally in tallies)
-        if skipped <= max(self.count, self.share * lines) and (skipped < lines or not skipped):
+        if (skipped <= self.count or skipped <= self.share * lines) and (skipped < lines or not skipped):
             return
         shown = "".join(f"\n  {bad.file}:{bad.line}: {bad.why}: {bad.text}" for bad in examples)
         remedy = next(fault.remedy for tally in tallies for fault in tally.faults)

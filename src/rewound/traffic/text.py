@@ -54,9 +54,11 @@ def valid_utf8(data: bytes) -> tuple[bytes, int]:
     """The data without byte-order marks and with each undecodable byte spelt out, and how many there were."""
     if data.isascii():
         return data, 0
-    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    data = LOOKS_MARKED.sub(lambda found: _marked(found[0]).encode(), data)
-    valid = data.decode(errors=MARK_BYTES).encode()
+    if b"\xef" in data:
+        data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+        data = LOOKS_MARKED.sub(lambda found: _marked(found[0]).encode(), data)
+    text = data.decode(errors=MARK_BYTES)
+    valid = text.encode() if "\ufffd" in text else data
     return valid, (len(valid) - len(data)) // (len(_marked(b"\xff").encode()) - 1)
 
 

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from rewound.traffic.errors import ambiguous, clipped, misused, unreadable
-from rewound.traffic.series import evaluated, mended, numbers_of, present, text_of
+from rewound.traffic.errors import ambiguous, clipped, first_line, misused, unreadable
+from rewound.traffic.series import evaluated, mended, nulls, numbers_of, present, text_of
 from rewound.traffic.tally import Precision
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -124,7 +124,7 @@ class Spelling:
 
         def thorough(texts: pl.Series) -> pl.Series:
             texts = _tidied(texts)
-            stamps = pl.Series(dtype=pl.Int64).extend_constant(None, len(texts))
+            stamps = nulls(len(texts), pl.Int64)
             hopeful = texts.str.contains("[0-9]{2}")
             for pattern in map(_with_fraction, self.patterns):
                 missing = stamps.is_null() & hopeful
@@ -244,7 +244,7 @@ def _checked(pattern: str) -> tuple[str, ...]:
         _parsed(pl.Series(["0"]), pattern)
     except (pl.exceptions.PolarsError, ValueError) as error:
         raise misused(
-            f"the time format {pattern!r} cannot be used ({str(error).splitlines()[0]}); "
+            f"the time format {pattern!r} cannot be used ({first_line(error)}); "
             "write it like --time-format '%d/%m/%Y %H:%M:%S'"
         ) from None
     return (pattern,)
@@ -326,10 +326,7 @@ def durations_us(values: pl.Series, unit: str | None) -> pl.Series:
     """Null where there is none. A value that carries its own unit, such as `12ms`, is read in that."""
     if isinstance(values.dtype, pl.Duration):
         unit = values.dtype.time_unit
-    if unit:
-        spans = _microseconds(values, unit)
-    else:
-        spans = pl.Series(dtype=pl.Int64).extend_constant(None, len(values))
+    spans = _microseconds(values, unit) if unit else nulls(len(values), pl.Int64)
     if spans.has_nulls() and values.dtype == pl.String:
         spans = mended(spans, spans.is_null() & values.str.ends_with("s"), values, _with_own_unit)
     return _within(spans, 0, 366 * DAY_US)

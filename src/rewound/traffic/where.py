@@ -9,7 +9,7 @@ from itertools import islice, product
 import polars as pl
 
 from rewound.traffic.columns import Catalog, Values
-from rewound.traffic.errors import clipped, misused
+from rewound.traffic.errors import clipped, first_line, misused
 from rewound.traffic.series import evaluated, numbers_of, present
 
 MOST_CHARACTERS = 100_000
@@ -62,7 +62,7 @@ def compile_condition(
     try:
         roots = pl.sql_expr(f"({_quoted(sql, catalog, lambda name: name)}\n)").meta.root_names()
     except pl.exceptions.PolarsError as error:
-        raise misused(f"{shown} is not a SQL condition: {_first_line(error)}") from None
+        raise misused(f"{shown} is not a SQL condition: {first_line(error)}") from None
     hint = " (SQL puts text in single quotes)" if '"' in sql or "'" not in sql else ""
     found = {root: catalog.find(root, f"{shown}{hint}") for root in roots}
     columns = list(dict.fromkeys(found.values()))
@@ -85,7 +85,7 @@ def compile_condition(
             expression = pl.sql_expr(f"({_with_timestamps(text, zone) if dated else text}\n)")
             result = evaluated(frame, expression)
         except pl.exceptions.PolarsError as error:
-            problem = problem or _first_line(error)
+            problem = problem or first_line(error)
             continue
         if result.dtypes != [pl.Boolean]:
             raise misused(f"{shown} is not true or false for a row; compare it with something")
@@ -149,7 +149,3 @@ def _kinds(sample: pl.Series, is_time: bool, has_dates: bool, sql: str) -> list[
 
 def _without_text(sql: str) -> str:
     return re.sub("'[^']*'", "", sql)
-
-
-def _first_line(error: Exception) -> str:
-    return clipped(str(error).strip().split("\n")[0], 200)

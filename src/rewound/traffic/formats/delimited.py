@@ -3,7 +3,8 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, ClassVar
 
@@ -12,8 +13,8 @@ import polars as pl
 
 from rewound.traffic.formats.layout import IGNORED, VERDICT, Layout
 from rewound.traffic.names import looks_like_time_column, plain
-from rewound.traffic.series import evaluated
-from rewound.traffic.text import count_bytes, unmistakable
+from rewound.traffic.series import evaluated, nulls
+from rewound.traffic.text import count_bytes, scan_lines, unmistakable
 
 SEPARATORS = ",\t;|"
 MOST_TITLE_LINES = 50
@@ -35,9 +36,7 @@ class Delimited(Layout):
         # A surplus cell shifts those after it, which is harmless only if all that are wanted come first.
         harmless = max(places) + 1 == len(places) < width
         taken = places if harmless else [*places, width]
-        cells = cells_of(data, self.separator, width + 1, taken, quoted=b'"' in data)
-        if cells is None:
-            cells = self._parse_slowly(data, taken)
+        cells = self._cells(data, taken)
         texts = [pl.col(str(place)).str.strip_chars() for place in taken]
         columns = [
             pl.when(text != "").then(text).alias(name) for text, name in zip(texts, fields, strict=False)
@@ -47,14 +46,30 @@ class Delimited(Layout):
             verdict = pl.when(texts[-1] != "").then(pl.lit(_SURPLUS)).otherwise(verdict)
         return evaluated(cells, *columns, verdict.alias(VERDICT))
 
-    def _parse_slowly(self, data: bytes, places: list[int]) -> pl.DataFrame:
-        """For cells with line breaks and for stray quotes."""
-        rows = list(_records(data.decode().split("\n")[:-1], self.separator, len(self.fields)))
-        columns = {
-            str(place): [row[place] if row and place < len(row) else None for row in rows] for place in places
-        }
-        columns[VERDICT] = [IGNORED if row is None else None for row in rows]
-        return pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
+    def _cells(self, data: bytes, places: list[int]) -> pl.DataFrame:
+        if b'"' not in data:
+            return cells_of(data, self.separator, len(self.fields) + 1, places)
+        with suppress(pl.exceptions.ComputeError):
+            cells = cells_of(data, self.separator, len(self.fields) + 1, places, '"')
+            if cells.height == count_bytes(data, "\n") and not _has_space_before_quote(data, self.separator):
+                return cells
+        return self._parse_around_odd_lines(data, places)
+
+    def _parse_around_odd_lines(self, data: bytes, places: list[int]) -> pl.DataFrame:
+        """Lines with stray quotes, and records of several lines, are blanked for Polars and read one by one."""
+        lines = scan_lines(data).collect().to_series()
+        cell = f'(?:"(?:[^"]|"")*"|[^"{self.separator}]*)'
+        odd = ~lines.str.contains(f"^{cell}(?:[{self.separator}]{cell})*$")
+        records = _records(lines.to_list(), odd.arg_true().to_list(), self.separator, len(self.fields))
+        numbers, rows = list(records), list(records.values())
+        plain_lines = (lines.scatter(numbers, "") + "\n").str.join().cast(pl.Binary).item()
+        cells = cells_of(plain_lines, self.separator, len(self.fields) + 1, places, '"')
+        verdicts = nulls(len(lines), pl.String).alias(VERDICT)
+        columns = [verdicts.scatter([number for number in numbers if records[number] is None], IGNORED)]
+        for place, column in zip(places, cells, strict=True):
+            found = [row[place] if row and place < len(row) else None for row in rows]
+            columns.append(column.scatter(numbers, pl.Series(found, dtype=pl.String)))
+        return pl.DataFrame(columns)
 
     def chatter(self) -> str:
         repeated_header = f"|^{pl.escape_regex(self.header)}$" if 0 < len(self.header) < 10_000 else ""
@@ -72,33 +87,22 @@ class Delimited(Layout):
 
 
 def cells_of(
-    data: bytes, separator: str, width: int, places: list[int], *, quoted: bool
-) -> pl.DataFrame | None:
-    """The columns at `places`, named by number; None unless each line is one well-formed record."""
+    data: bytes, separator: str, width: int, places: list[int], quote: str | None = None
+) -> pl.DataFrame:
+    """The columns at `places`, named by number."""
     data, added = unmistakable(data)
-    try:
-        cells = (
-            pl.scan_csv(
-                data,
-                has_header=False,
-                separator=separator,
-                quote_char='"' if quoted else None,
-                schema={str(place): pl.String for place in range(width)},
-                truncate_ragged_lines=True,
-                missing_columns="insert",
-                extra_columns="ignore",
-                raise_if_empty=False,
-            )
-            .select(map(str, places))
-            .collect(engine="in-memory")
-        )
-    except pl.exceptions.ComputeError:
-        if not quoted:
-            raise
-        return None
-    if quoted and (cells.height != count_bytes(data, "\n") or _has_space_before_quote(data, separator)):
-        return None
-    return cells.slice(added)
+    rows = pl.scan_csv(
+        data,
+        has_header=False,
+        separator=separator,
+        quote_char=quote,
+        schema={str(place): pl.String for place in range(width)},
+        truncate_ragged_lines=True,
+        missing_columns="insert",
+        extra_columns="ignore",
+        raise_if_empty=False,
+    )
+    return rows.select(map(str, places)).collect(engine="streaming").slice(added).rechunk()
 
 
 def _has_space_before_quote(data: bytes, separator: str) -> bool:
@@ -107,29 +111,26 @@ def _has_space_before_quote(data: bytes, separator: str) -> bool:
     return bool(((array[quotes] == ord(separator)) & (array[quotes + 1] == ord(" "))).any())
 
 
-def _records(lines: list[str], separator: str, width: int) -> Iterator[list[str] | None]:
-    """The cells of each line, and None for a line that only continues a record."""
-    index = 0
-    while index < len(lines):
-        line = lines[index]
-        cells, used = line.split(separator), 1
-        if '"' in line:
-            following = range(index, min(len(lines), index + MOST_LINES_IN_A_RECORD))
-            source = (lines[each] + "\n" for each in following)
-            reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
-            try:
-                cells, used = next(reader), reader.line_num
-                # Two stray quotes must not swallow the whole records between them.
-                stray = used > 1 and all(
-                    each.count(separator) >= width - 1 for each in lines[index : index + used]
-                )
-            except csv.Error:
-                stray = True
-            if stray:
-                cells, used = _lone_line(line, separator), 1
-        yield cells
-        yield from [None] * (used - 1)
-        index += used
+def _records(lines: list[str], starts: list[int], separator: str, width: int) -> dict[int, list[str] | None]:
+    """By line number: the cells of the record that starts there, or None where one continues."""
+    records: dict[int, list[str] | None] = {}
+    for start in starts:
+        if start in records:
+            continue
+        following = range(start, min(len(lines), start + MOST_LINES_IN_A_RECORD))
+        source = (lines[each] + "\n" for each in following)
+        reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            cells, end = next(reader), start + reader.line_num
+            # Two stray quotes must not swallow the whole records between them.
+            stray = end > start + 1 and all(line.count(separator) >= width - 1 for line in lines[start:end])
+        except csv.Error:
+            stray = True
+        if stray:
+            cells, end = _lone_line(lines[start], separator), start + 1
+        records[start] = cells
+        records.update(dict.fromkeys(range(start + 1, end)))
+    return records
 
 
 def _lone_line(line: str, separator: str) -> list[str]:
@@ -165,7 +166,13 @@ def recognise_delimited(
     kind = "tsv" if separator == "\t" else "csv"
 
     def layout(names: list[str], header: str) -> Delimited:
-        return Delimited(name=kind, fields=_distinct(names), separator=separator, header=header, groups_with_points=separator == ";")
+        return Delimited(
+            name=kind,
+            fields=_distinct(names),
+            separator=separator,
+            header=header,
+            groups_with_points=separator == ";",
+        )
 
     headers = [(number, cells) for number, cells in rows if _is_header(cells, time)]
     full = [(number, cells) for number, cells in rows if sum(map(bool, cells)) * 2 > width]

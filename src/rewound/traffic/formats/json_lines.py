@@ -12,6 +12,7 @@ import msgspec
 import polars as pl
 
 from rewound.traffic.formats.layout import VERDICT, Layout
+from rewound.traffic.series import nulls
 from rewound.traffic.text import count_bytes
 
 MOST_DEPTH = 16
@@ -51,7 +52,7 @@ class JsonLines(Layout):
         frame = pl.DataFrame({name: _texts(get(records)) for name, get in zip(fields, getters, strict=True)})
         if not broken:
             return frame
-        verdicts = pl.Series(VERDICT, dtype=pl.String).extend_constant(None, len(records))
+        verdicts = nulls(len(records), pl.String).alias(VERDICT)
         return frame.with_columns(verdicts.scatter(broken, "it is not a JSON object"))
 
 
@@ -147,7 +148,7 @@ def paths_in(objects: Sequence[dict[str, Any]]) -> dict[str, tuple[str, ...]]:
 
     def visit(values: list[dict[str, Any]], prefix: tuple[str, ...]) -> None:
         nested: dict[str, list[dict[str, Any]]] = {}
-        leaves = {}
+        leaves: dict[str, None] = {}
         for value in values:
             for key, inner in value.items():
                 if type(inner) is dict and len(prefix) < MOST_DEPTH:

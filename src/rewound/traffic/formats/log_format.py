@@ -234,9 +234,9 @@ def _apache(text: str) -> Template:
             slots.append(Slot(f"time_{argument}"))
             times.setdefault(f"time_{argument}", (_APACHE_EPOCHS[argument], None, at_end))
         elif argument in _APACHE_FRACTIONS and slots[-1].name == "time_sec" and slots[-1].until in ("", "."):
-            unit = "s" if slots[-1].until else _APACHE_EPOCHS[argument.removesuffix("_frac")]
+            finer = "s" if slots[-1].until else _APACHE_EPOCHS[argument.removesuffix("_frac")]
             slots[-1] = Slot("time_epoch", like="1.0" if slots[-1].until else "")
-            times["time_epoch"] = (unit, None, at_end)
+            times["time_epoch"] = (finer, None, at_end)
         else:
             pattern = _APACHE_FRACTIONS.get(argument, argument)
             if slots[-1].name == "time_text":

@@ -98,8 +98,8 @@ def _leads_to_landmark(slots: tuple[Slot, ...], index: int, wanted: set[int]) ->
 def _end(slot: Slot) -> pl.Expr:
     if slot.is_list and slot.until in (" ", ""):
         text = _REST.cast(pl.String)
-        # Where the match starts with a character of several bytes, the end is the space after it.
-        start = text.str.find(_END_OF_LIST)
+        # `str.find` counts characters.
+        start = text.str.head(text.str.find(_END_OF_LIST)).str.len_bytes()
         return start + _REST.bin.slice(start).bin.find(b" ")
     if not slot.until and (slot.is_free_text or " " in slot.like):
         return _REST.bin.size()

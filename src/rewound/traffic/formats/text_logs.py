@@ -13,6 +13,7 @@ from rewound.traffic.formats.log_format import APACHE_EXACT, NGINX_EXACT, ROLES,
 from rewound.traffic.formats.template import Template
 
 _SAMPLE_LINES = 24
+_MOST_LINES = 240
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,8 @@ def recognise_text_log(lines: Sequence[str], name: str | None) -> Template | Non
     if not logs:
         return None
     telling = (line.lstrip("\0 \t")[:8192] for line in lines if not is_chatter(line))
-    while sample := list(islice(telling, _SAMPLE_LINES)):
+    first = islice(telling, _MOST_LINES)
+    while sample := list(islice(first, _SAMPLE_LINES)):
         for wrapper, fields in (("", ""), *_WRAPPERS):
             inner = [found.string[found.end() :] for found in _matches(wrapper, sample)]
             counts = [len(_matches(log.look, inner)) for _, log in logs]

@@ -8,6 +8,7 @@ import polars as pl
 
 from rewound.traffic.formats.delimited import cells_of
 from rewound.traffic.formats.layout import Layout, Server
+from rewound.traffic.series import nulls
 
 _FIELDS = b"#Fields:"
 _ROLES = {
@@ -50,9 +51,8 @@ class W3c(Layout):
 
     def _section(self, data: bytes, names: tuple[str, ...], fields: Sequence[str]) -> pl.DataFrame:
         places = {name: names.index(name) for name in fields if name in names}
-        cells = cells_of(data, self.separator, len(names) + 1, [*places.values()] or [0], quoted=False)
-        assert cells is not None
-        absent = pl.Series(dtype=pl.String).extend_constant(None, cells.height)
+        cells = cells_of(data, self.separator, len(names) + 1, [*places.values()] or [0])
+        absent = nulls(cells.height, pl.String)
         return pl.DataFrame({name: cells[str(places[name])] if name in places else absent for name in fields})
 
     def after(self, data: bytes) -> Self:
