@@ -201,3 +201,7 @@ def main():
         costs(name, *race(run, base, rounds=3))
     small = partial(read_traffic, small_gzip_files(combined))
     costs("gzip files of 250 lines (reference: one gzip file)", *race(small, reader(packed), rounds=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -18,6 +18,10 @@ PIECE_BYTES = 1 << 26
 BLOCK_ROWS = 1 << 19
 MOST_LINE_BYTES = 1 << 26
 
+# glibc keeps twice the largest allocation that it has freed. This one, never touched, stops it from handing
+# each block's pages back to the kernel only to fault them in again.
+bytes(30 << 20)
+
 
 @dataclass(frozen=True)
 class Part:
