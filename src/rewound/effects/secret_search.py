@@ -2,10 +2,11 @@
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
+from html import unescape
 from urllib.parse import quote, unquote, unquote_plus
 
 import msgspec
@@ -26,6 +27,7 @@ _PLAIN = _Role.PLAIN
 _NOT_TEXT = frozenset(
     {"$object", "$error", "$enum", "$datetime", "$date", "$time", "$timedelta", "$decimal", "$float", "unset"}
 )
+_FLAGS = frozenset({"", "true", "false", "yes", "no", "null", "none", "undefined"})
 _HOLDS_PAIRS = re.compile(r"header|query|param|form|data")
 _NAMED = re.compile(
     r"(?<![\w-])(?P<name>[A-Za-z_][\w-]{0,79}+)(?:"
@@ -43,7 +45,9 @@ _VALUES = {
     "bare": re.compile(r"(?!%\(|%s\b|\?|\$\d|:\w|(?i:excluded\.|null\b))([^\s&;\"'<>\\]+)"),
     "header": re.compile(r"([^\r\n\"\\]+)"),
 }
-_COOKIE = re.compile(r'([^\s=;,]++)=("?)([^;"]*+)')
+_JSON_LINE = re.compile(r"\n(?:data: ?)?([{\[].*+)")
+_ELEMENT = re.compile(r">(?P<value>[^<>]++)</(?:[\w.-]++:)?(?P<name>[\w-]++)>")
+_COOKIE = re.compile(r'(?<![^\s;,])([^\s=;,]++)=("?)([^;"]*+)')
 _SCHEME = re.compile(r"([A-Za-z][\w-]{1,30} +)(\S.*)", re.DOTALL)
 
 
@@ -109,7 +113,7 @@ class Search:
         return self.tree(node, _PLAIN if role is _Role.PAIRS else role)
 
     def _named(self, text: str, role: _Role) -> str:
-        if role is _Role.PAIRS or not text:
+        if role is _Role.PAIRS or text.lower() in _FLAGS:
             return self._text(text)
         if role is _Role.INSIDE_SECRET and len(text) < 12 and (text.isalpha() or len(text) < 6):
             return text
@@ -124,7 +128,11 @@ class Search:
 
     def _cookie(self, match: re.Match[str]) -> str:
         name, mark, value = match.groups()
-        return f"{name}={mark}{self._swap(value)}" if value and is_secret_cookie(name, value) else match[0]
+        return (
+            f"{name}={mark}{self._swap(value)}"
+            if value.lower() not in _FLAGS and is_secret_cookie(name, value)
+            else match[0]
+        )
 
     def _basic(self, credential: str) -> str:
         try:
@@ -146,10 +154,16 @@ class Search:
             hinted = self._hinted[text] = HINT.search(text.lower()) is not None
         if not hinted:
             return text
-        if text[0] in "{[":
-            with suppress(msgspec.DecodeError):
-                self.tree(msgspec.json.decode(text))  # What this finds is replaced by `spread`.
+        for document in _documents(text):
+            self.tree(document)  # What this finds is replaced by `spread`.
+        if "</" in text:
+            text = _ELEMENT.sub(self._element, text)
         return SHAPES.sub(self._shape, self._assignments(text))
+
+    def _element(self, match: re.Match[str]) -> str:
+        if (role := _role(match["name"])) in (_PLAIN, _Role.PAIRS) or not (raw := match["value"].strip()):
+            return match[0]
+        return match[0].replace(raw, self._named(unescape(raw), role), 1)
 
     def _assignments(self, text: str) -> str:
         """`password=x`, `"password": "x"`, a header line and a part of a multipart form."""
@@ -178,6 +192,17 @@ class Search:
         other = self._swap(unquote(found) if kind == "userinfo" else found)
         start, end = match.span(kind)
         return match.string[match.start() : start] + other + match.string[end : match.end()]
+
+
+def _documents(text: str) -> Iterator[Tree]:
+    """The text as JSON, or else its lines that are: server-sent events and JSON Lines."""
+    if text[0] in "{[":
+        with suppress(msgspec.DecodeError):
+            yield msgspec.json.decode(text)
+            return
+    for line in _JSON_LINE.findall(f"\n{text}") if "\n" in text else ():
+        with suppress(msgspec.DecodeError):
+            yield msgspec.json.decode(line)
 
 
 def _inner_role(name: str, outer: _Role) -> _Role:

@@ -5,6 +5,7 @@ It then stays in place, and passes calls straight through outside a run.
 """
 
 import logging
+import sys
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -20,6 +21,13 @@ ADAPTERS: tuple[tuple[str, str], ...] = (
     ("aiohttp", "http.aiohttp_sessions"),
     ("urllib3", "http.urllib3_pools"),
     ("urllib.request", "http.urllib_handlers"),
+    ("sqlite3", "sqlite_statements"),
+    ("psycopg", "psycopg_statements"),
+    ("psycopg_pool", "psycopg_pools"),
+    ("sqlalchemy", "sqlalchemy_pools"),
+    ("redis", "redis_commands"),
+    ("smtplib", "mail"),
+    ("subprocess", "subprocesses"),
     ("rewound.limiter", "limiter"),
     ("time", "clocks"),
     ("random", "randomness"),
@@ -38,7 +46,13 @@ def register(library: str, install: Callable[[], None]) -> None:
         return
     from wrapt import register_post_import_hook
 
-    register_post_import_hook(lambda module: _attempt(library, install), library)
+    def on_import(module: object) -> None:
+        package, _, name = library.rpartition(".")
+        if package:  # Python binds a submodule in its package only after this hook.
+            vars(sys.modules[package]).setdefault(name, module)
+        _attempt(library, install)
+
+    register_post_import_hook(on_import, library)
 
 
 def install() -> None:

@@ -97,7 +97,8 @@ class Chunks(NamedTuple):
 
 def unframe(data: bytes) -> Chunks:
     """Reads chunked framing, as far as it goes."""
-    pieces, at = [], 0
+    pieces: list[bytes] = []
+    at = 0
     while (line_end := data.find(b"\n", at)) >= 0:
         size = int(data[at:line_end].partition(b";")[0], 16)
         if size <= 0:

@@ -135,6 +135,16 @@ class Exchange:
         if piece and self._keep(len(piece)):
             self.body.pieces.append(piece)
 
+    def received_again(self, size: int) -> None:
+        """The last `size` bytes were given back, and will be received once more."""
+        pieces = self.body.pieces
+        while size > 0 and pieces:
+            last = pieces.pop()
+            if len(last) > size:
+                pieces.append(last[:-size])
+            size -= len(last)
+            self.body.end = response.UNREAD
+
     def ended(self) -> None:
         self.body.end = None
 

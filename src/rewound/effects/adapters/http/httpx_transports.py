@@ -63,7 +63,7 @@ class _Upload:
         self._chunks = chunks
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self._chunks)
+        yield from self._chunks
 
     def __aiter__(self) -> AsyncIterable[bytes]:
         return aiter(self._chunks)  # type: ignore[no-any-return]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -95,7 +96,12 @@ def _fields(encoded: str) -> Form:
         return unquote_plus(part, errors="surrogateescape") if "%" in part or "+" in part else part
 
     fields = (field.partition("=") for field in encoded.split("&") if field)
-    return grouped([(plain(name), plain(value) if equals else None) for name, equals, value in fields])
+    return _by_name([(plain(name), plain(value) if equals else None) for name, equals, value in fields])
+
+
+def _by_name(fields: list[tuple[str, Any]]) -> Form:
+    """Sorted, because a name such as OData's `$top` makes the codec keep a mapping's order."""
+    return grouped(sorted(fields, key=itemgetter(0)))
 
 
 def _number(literal: str) -> float | Decimal:
@@ -105,6 +111,12 @@ def _number(literal: str) -> float | Decimal:
 
 
 _parse_json = msgspec.json.Decoder(float_hook=_number).decode
+_sorted_json = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
+
+
+def _json(body: bytes) -> object:
+    value = _parse_json(body)
+    return _parse_json(_sorted_json(value)) if b'"$' in body else value  # As in `_by_name`.
 
 
 def _content(headers: Form, body: bytes) -> Form:
@@ -117,7 +129,7 @@ def _content(headers: Form, body: bytes) -> Form:
         return _multipart(body, boundary, by_name=kind.startswith("multipart/form-data"))
     if body[:1] in b"{[" or "json" in kind:  # `data=json.dumps(...)` often goes out under another type.
         with suppress(ValueError, ArithmeticError, RecursionError):
-            return {"json": _parse_json(body)}
+            return {"json": _json(body)}
     content = readable(body)
     if "x-www-form-urlencoded" in kind and isinstance(content, str) and not _NO_FORM.search(body):
         return {"form": _fields(content)}
@@ -133,13 +145,18 @@ def _unfinished(headers: Form, body: bytes) -> Form:
 
 def _unpacked(headers: Form, body: bytes) -> bytes:
     coding = str(headers.get("content-encoding", ""))
-    if coding.endswith("aws-chunked"):  # S3's framing, which ends in a checksum.
-        body = b"".join(codings.unframe(body).pieces)
-        coding = headers["content-encoding"] = coding.removesuffix("aws-chunked").rstrip(", ")
-        if not coding:
-            del headers["content-encoding"]
-    plain = codings.expand([body], codings.known(coding)) if coding else None
-    return body if plain is None else b"".join(plain)
+    if not coding:
+        return body
+    with suppress(Exception):  # A body that no server could unpack is compared as it is.
+        # S3's framing ends in a checksum, and is used only over TLS.
+        if coding.endswith("aws-chunked") and (chunks := codings.unframe(body)).complete:
+            body = b"".join(chunks.pieces)
+            coding = headers["content-encoding"] = coding.removesuffix("aws-chunked").rstrip(", ")
+            if not coding:
+                del headers["content-encoding"]
+        if plain := codings.expand([body], codings.known(coding)):
+            return b"".join(plain)
+    return body
 
 
 def _take_boundary(headers: Form) -> bytes:
@@ -155,7 +172,7 @@ def _multipart(body: bytes, boundary: bytes, *, by_name: bool) -> Form:
     if not sections or sections.pop().strip() != b"--" or not all(b"\r\n\r\n" in part for part in sections):
         return {"body": readable(body.replace(boundary, b"boundary"))}
     parts = [_part(section) for section in sections]
-    return {"form": grouped(map(_named, parts))} if by_name else {"parts": parts}
+    return {"form": _by_name([_named(part) for part in parts])} if by_name else {"parts": parts}
 
 
 def _part(section: bytes) -> Form:

@@ -116,6 +116,12 @@ class Reply:
         if self.pieces and self.complete:
             self._fit_headers(answer.get("crc32"), request_headers)
 
+    def head(self, headers: list[tuple[str, str]]) -> bytes:
+        """The status line and `headers`, for an HTTP/1 parser."""
+        version = "HTTP/1.0" if self.version == "HTTP/1.0" else "HTTP/1.1"
+        lines = [f"{version} {self.status} {self.reason}", *map(": ".join, headers), "\r\n"]
+        return "\r\n".join(lines).encode("latin-1", "replace")
+
     def stop(self) -> None:
         """What a read past the last piece meets."""
         if self.error is not None:

@@ -45,8 +45,7 @@ def install() -> None:
             reply = exchange.serve()
         conn.sock, conn.is_verified = wire.ServedSocket(reply), True
         response = make_request(self, conn, method, url, None, {}, *args, **options)
-        if length := wire.recorded_length(reply):
-            response.headers["content-length"] = length
+        response.headers.update(wire.recorded_length(reply))
         return response
 
     pools._make_request = _make_request

@@ -53,6 +53,6 @@ def _response(reply: Reply, req: Any) -> Any:
     response: Any = http.client.HTTPResponse(socket, method=req.get_method())
     response.begin()
     response.url, response.msg = req.get_full_url(), response.reason
-    if length := wire.recorded_length(reply):
-        response.headers.replace_header("content-length", length)
+    for name, length in wire.recorded_length(reply):
+        response.headers.replace_header(name, length)
     return response

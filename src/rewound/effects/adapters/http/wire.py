@@ -128,11 +128,9 @@ class ServedSocket:
     sendall = settimeout = shutdown = close
 
 
-def recorded_length(reply: Reply) -> str | None:
+def recorded_length(reply: Reply) -> list[tuple[str, str]]:
     """The Content-Length to show the app, where the client had to be told another for its framing."""
-    if reply.compressed:
-        return next((value for name, value in reply.headers if name.lower() == "content-length"), None)
-    return None
+    return [pair for pair in reply.headers if pair[0].lower() == "content-length"] if reply.compressed else []
 
 
 class _Served(io.BytesIO):
@@ -140,13 +138,11 @@ class _Served(io.BytesIO):
         headers = reply.headers
         if reply.compressed:
             headers = with_length(headers, str(reply.size + (not reply.complete)))
-        version = "HTTP/1.0" if reply.version == "HTTP/1.0" else "HTTP/1.1"
-        lines = [f"{version} {reply.status} {reply.reason}", *map(": ".join, headers), "\r\n"]
         if reply.named.get("transfer-encoding", "").lower() == "chunked":
             pieces = [codings.frame(codings.Chunks(reply.pieces, reply.complete, reply.missing))]
         else:
             pieces = reply.pieces
-        super().__init__(b"".join(["\r\n".join(lines).encode("latin-1"), *pieces]))
+        super().__init__(b"".join([reply.head(headers), *pieces]))
         self._reply = reply
 
     def read(self, size: int | None = -1) -> bytes:
