@@ -26,7 +26,7 @@ def has_examples(page):
     return any(kind == "python" or "$ rewound" in text for kind, text in blocks(page))
 
 
-@pytest.mark.parametrize("page", filter(has_examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns(".*"))
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -121,11 +121,15 @@ def test_quoted_cells_survive_any_block_boundary(tmp_path_factory, notes):
     assert [bad.line for bad in arrivals.reading.bad_lines] == [text.getvalue().count("\n")]
 
 
-def test_costs_add_up_and_free_requests_are_left_out_with_a_note(read):
+def test_costs_add_up_and_free_requests_are_counted_in_a_note(read):
     arrivals = read(
         "time,key,in,out\n1717236000,a,1,2.5\n1717236000,b,0,0\n1717236000,c,4,0\n", cost="in+out"
     )
-    assert (keys(arrivals), arrivals.cost.tolist(), arrivals.cost_label) == (["a", "c"], [3.5, 4], "in+out")
+    assert (keys(arrivals), arrivals.cost.tolist(), arrivals.cost_label) == (
+        list("abc"),
+        [3.5, 0, 4],
+        "in+out",
+    )
     assert arrivals.reading.skipped_lines == 0
     assert any("in+out is 0" in note and note.endswith(": 1.") for note in arrivals.reading.notes)
 

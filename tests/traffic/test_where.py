@@ -96,4 +96,4 @@ def test_each_selection_gets_what_it_would_get_alone(saved):
     together = open_traffic(path, ReadOptions(max_bad_lines="2"), selections).read()
     for selection, arrivals in zip(selections, together, strict=True):
         assert keys(arrivals) == keys(read_traffic(path, **vars(selection)))
-        assert arrivals.cost is None or np.all(arrivals.cost > 0)
+        assert arrivals.cost is None or np.all(arrivals.cost >= 0)

@@ -249,3 +249,11 @@ def test_small_plan_loads_neither_numba_nor_rich():
     code = f"from rewound.cli import main; import sys; main(['plan', '{EXAMPLE}', '--to', 'gcra 1/1s']); "
     code += "sys.exit(len({'numba', 'rich'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], stdout=subprocess.DEVNULL).returncode == 0
+
+
+def test_free_requests_pass_a_limit_on_costs_and_count_under_one_on_requests():
+    traffic = read_traffic(table([("a", EPOCH, cost) for cost in (0, 5, 0, 1, 0)]))
+    denied = [
+        plan(traffic, candidate=each).newly_denied for each in ("gcra 5/1s", "nginx rate=1r/s", "drf 2/min")
+    ]
+    assert (len(traffic), denied) == (5, [1, 4, 3])

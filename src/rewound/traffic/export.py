@@ -54,5 +54,5 @@ def _stream_parquet(frames: Iterator[pl.DataFrame], stream: BinaryIO) -> None:
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:
     """A spreadsheet takes a cell that starts with an apostrophe as text."""
     text = pl.col(pl.String)
-    is_formula = text.str.contains(r"^(\s*[=+\-@＝＋－＠]|[\t\r])")  # noqa: RUF001
+    is_formula = text.str.contains(r"^(\s*[=+\-@＝＋－＠]|[\t\r])") & (text != "-")  # noqa: RUF001
     return frame.with_columns(pl.when(is_formula).then("'" + text).otherwise(text).name.keep())

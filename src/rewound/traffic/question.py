@@ -45,6 +45,7 @@ class Question:
         selections: Sequence[Selection],
         flags: Sequence[str],
         search: Callable[[str], bool],
+        extra: Sequence[str] = (),
     ) -> None:
         self.catalog = catalog = Catalog(layout, sample.file, search)
         self.server = layout.server
@@ -73,6 +74,7 @@ class Question:
             for selection in selections
         ]
         self.conditions = [each for each in (self.where, *self.flags, *conditions.values()) if each]
+        self.extra = [name for name in extra if name in catalog.columns]
         self.fields = self._fields()
         self._explain(options, selections)
         # Neither is needed again, and the question is sent to other processes.
@@ -161,7 +163,11 @@ class Question:
         return compile_condition(sql, option, self.catalog, sample, self.time, self._zone)
 
     def _fields(self) -> list[str]:
-        columns = [*self.time, *(name for each in self.wanted for name in (*each.key, *each.cost))]
+        columns = [
+            *self.time,
+            *self.extra,
+            *(name for each in self.wanted for name in (*each.key, *each.cost)),
+        ]
         columns += [name for condition in self.conditions for name, _ in condition.inputs]
         columns += ["client"] if self.needs_client else []
         columns += [self.duration.column] if self.duration else []

@@ -53,6 +53,7 @@ class _Rows:
         in_scope = timed & holds[id(question.where)] if question.where else timed
         columns = {"at": self._arrivals(stamps, in_scope)}
         columns |= {name: holds[id(flag)] for name, flag in zip(flags, question.flags, strict=True)}
+        columns |= {name: text_of(self._values[name]) for name in question.extra}
         chosen = [in_scope & holds[id(each.where)] if each.where else in_scope for each in question.wanted]
 
         def users_of(column: str) -> pl.Series:
@@ -167,7 +168,7 @@ class _Rows:
         return reduce(lambda first, second: first + "," + second, escaped), usable
 
     def _cost(self, names: tuple[str, ...], rows: pl.Series) -> tuple[pl.Series, pl.Series]:
-        """The costs, and the rows that have one above zero."""
+        """The costs, and the rows that have one."""
         ones = pl.Series([1.0]).new_from_index(0, len(rows))
         if not names:
             return ones, self._everything
@@ -185,12 +186,9 @@ class _Rows:
             self._faults.append(
                 (rows & invalid, f"its {label} is not plainly a number from 0 to 2^53", remedy)
             )
-        free = costs.eq_missing(0) & ~invalid
-        self._remark(
-            f"Requests left out because their {label} is 0, so that they use none of a limit", rows & free
-        )
-        usable = ~(invalid | free)
-        return costs.zip_with(usable, ones), usable
+        free = rows & costs.eq_missing(0) & ~invalid
+        self._remark(f"Requests whose {label} is 0, which always pass a limit that counts costs", free)
+        return costs.zip_with(~invalid, ones), ~invalid
 
     def _remark(self, text: str, rows: pl.Series | int) -> None:
         if count := rows if isinstance(rows, int) else int(rows.sum()):

@@ -46,14 +46,25 @@ def open_traffic(
     selections: Sequence[Selection] = (Selection(),),
     *,
     flags: Sequence[str] = (),
+    extra: Sequence[str] = (),
 ) -> "Scan":
-    """Recognises formats, settles columns and checks SQL, from the first lines of each file."""
-    return Scan(list(sources) if isinstance(sources, Iterator) else sources, options, selections, flags)
+    """Recognises formats, settles columns and checks SQL, from the first lines of each file.
+
+    Batches also carry, as text, those of the `extra` columns that their file has.
+    """
+    return Scan(
+        list(sources) if isinstance(sources, Iterator) else sources, options, selections, flags, extra
+    )
 
 
 class Scan:
     def __init__(
-        self, sources: Any, options: ReadOptions, selections: Sequence[Selection], flags: Sequence[str]
+        self,
+        sources: Any,
+        options: ReadOptions,
+        selections: Sequence[Selection],
+        flags: Sequence[str],
+        extra: Sequence[str],
     ) -> None:
         self._origin = (sources, options)
         self._options = options
@@ -61,17 +72,18 @@ class Scan:
         self._inputs, samples = open_inputs(sources, options)
         if not samples:
             raise self._empty()
-        self.pieces: list[Piece] = pieces_of(self._inputs)
-        self._questions = []
+        self._questions, widest = [], 0
         for layout, sample in samples.items():
             search = partial(self._has_field, layout, sample)
             try:
-                self._questions.append(Question(layout, sample, options, selections, flags, search))
+                self._questions.append(Question(layout, sample, options, selections, flags, search, extra))
             except DAMAGE as error:
                 raise damaged(sample.file, error) from None
+        self.pieces: list[Piece] = pieces_of(self._inputs, widest)
         numbers = {layout: number for number, layout in enumerate(samples)}
         self._question_of = [numbers[found.layout] if found.layout else 0 for found in self._inputs]
         self.views = _views(self._questions)
+        self.extra_columns = [name for name in extra if all(name in each.extra for each in self._questions)]
         self.flag_columns = tuple(f"flag_{number}" for number in range(len(flags)))
         piped = any(found.pipe for found in self._inputs)
         self.size_bytes = None if piped else sum(map(_size, self._inputs))
@@ -206,6 +218,14 @@ def _views(questions: Sequence[Question]) -> tuple[View, ...]:
 
 def _size(found: Input) -> int:
     return (found.size or 0) if found.table is None else int(found.table.estimated_size())
+
+
+def _table_row_bytes(layout: Layout, sample: Sample, question: Question, inputs: Sequence[Input]) -> int:
+    """Of the columns that are read. Only a large table is worth measuring."""
+    if isinstance(sample.data, bytes) or all((found.rows or 0) <= _SMALL_TABLE_ROWS for found in inputs):
+        return 0
+    head = layout.parse(sample.data, question.fields)
+    return int(head.estimated_size()) // head.height
 
 
 def _estimated_rows(inputs: Sequence[Input], samples: dict[Layout, Sample]) -> int:

@@ -12,6 +12,15 @@ from rewound.traffic.trace_files import load_trace, save_trace, steps_frame
 from rewound.whatif.loading import Loading, Traffic, find_traces, trace_reading
 
 
+_KEPT = {
+    "user": pl.String,
+    "method": pl.String,
+    "path": pl.String,
+    "status": pl.Int16,
+    "user_agent": pl.String,
+}
+
+
 def convert(traffic: Traffic, target: Path, loading: Loading) -> tuple[str, Reading, int]:
     """Returns what was written ("trace" or "table"), what was read, and how many rows."""
     traces = list(find_traces(traffic, loading).values())
@@ -37,10 +46,14 @@ def convert(traffic: Traffic, target: Path, loading: Loading) -> tuple[str, Read
 
 def _convert_logs(traffic: Traffic, target: Path, loading: Loading) -> tuple[Reading, int]:
     table_form(target)
-    scan = open_traffic(traffic, loading.options)
+    scan = open_traffic(traffic, loading.options, extra=list(_KEPT))
     (view,), tallies, readings = scan.views, [], []
-    columns = [pl.col(view.key).alias("key"), pl.col("at").cast(pl.Datetime("ms", "UTC")).alias("time")]
-    columns += [pl.col(view.cost).alias("cost")] if view.cost else []
+    columns = [
+        pl.col(view.key).alias("client" if view.key_label == "client" else "key"),
+        pl.col("at").cast(pl.Datetime("ms", "UTC")).alias("time"),
+        *([pl.col(view.cost).alias("cost")] if view.cost else []),
+        *(pl.col(name).cast(_KEPT[name], strict=False) for name in scan.extra_columns),
+    ]
 
     def frames() -> Iterator[pl.DataFrame]:
         for batch in scan.stream(loading.progress):

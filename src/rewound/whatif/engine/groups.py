@@ -57,10 +57,18 @@ class Groups:
             ranks, at = take(put(np.arange(len(self)), order), ranks), take(at, order)
         return ranks, at, put(np.repeat(np.arange(len(self.sizes)), self.sizes), ranks)
 
-    def without_empty_keys(self) -> Ints | None:
-        """The positions of the other keys' arrivals, or None if those are all."""
-        skipped = np.isin(self.key_ids, self.empty_keys)
-        return np.flatnonzero(np.repeat(~skipped, self.sizes)) if skipped.any() else None
+    def judged(self, *, skip_empty_keys: bool, skip_free: bool) -> Ints | None:
+        """The positions of the arrivals that a policy looks at, or None if those are all."""
+        kept = None
+        if skip_empty_keys and (skipped := np.isin(self.key_ids, self.empty_keys)).any():
+            kept = np.repeat(~skipped, self.sizes)
+        if skip_free and self._paying is not None:
+            kept = self._paying if kept is None else kept & self._paying
+        return None if kept is None else np.flatnonzero(kept)
+
+    @cached_property
+    def _paying(self) -> Bools | None:
+        return None if self.cost is None or self.cost.all() else self.cost > 0
 
     def only(self, positions: Ints) -> "Groups":
         """The arrivals at these ascending positions. Every key keeps its group, even an empty one."""

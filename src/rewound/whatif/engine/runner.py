@@ -38,7 +38,8 @@ def run(
 ) -> Decisions:
     if strategy.spec.strategy == "none" and not columns and not distributions:
         return Decisions(np.ones(len(groups), bool), {}, {})
-    if strategy.skips_empty_key and (positions := groups.without_empty_keys()) is not None:
+    positions = groups.judged(skip_empty_keys=strategy.skips_empty_key, skip_free=not strategy.ignores_cost)
+    if positions is not None:
         part = _run_all(strategy, groups.only(positions), columns, distributions)
         return _with_skipped(part, positions, groups)
     return _run_all(strategy, groups, columns, distributions)
@@ -89,7 +90,11 @@ def run_rows(
         np.array(strategy.params, float),
         np.array(strategy.cold, float),
     )
-    arrivals = (at, _NO_FLOATS if cost is None else cost, _NO_INTS if who is None else who)
+    arrivals = (
+        at,
+        _NO_FLOATS if cost is None or strategy.ignores_cost else cost,
+        _NO_INTS if who is None else who,
+    )
     allowed = np.empty(len(at), bool)
     kept = np.empty((len(COLUMNS), len(at) if columns else 0))
     carried = carry.before.get(strategy.spec.digest) if carry else None

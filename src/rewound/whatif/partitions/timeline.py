@@ -114,7 +114,7 @@ class Decided:
 
 
 def _limited(piece: Piece, skips_empty_key: bool) -> Groups:
-    positions = piece.groups.without_empty_keys() if skips_empty_key else None
+    positions = piece.groups.judged(skip_empty_keys=skips_empty_key, skip_free=False)
     return piece.groups if positions is None else piece.groups.only(positions)
 
 
