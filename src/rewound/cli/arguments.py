@@ -32,7 +32,7 @@ Scale = Annotated[
     list[str] | None, option("--scale", "FIELD=FACTOR", "Multiply a field of --to, or else of --from.")
 ]
 Name = Annotated[str | None, option("--name", "NAME", "Which policy to take from a policy file.")]
-Html = Annotated[Path | None, option("--html", "FILE", "Also write a page with charts, which works offline.")]
+Html = Annotated[Path | None, option("--html", "FILE", "Also write a page, which works offline.")]
 RedactKeys = Annotated[bool, typer.Option("--redact-keys", help="Show a salted hash in place of each key.")]
 
 

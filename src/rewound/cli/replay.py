@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from rewound.cli.arguments import assignment
+from rewound.cli.arguments import Html, assignment, check_outputs
 from rewound.cli.output import JsonFlag, print_json, print_text, progress_bar
 from rewound.refusal import Reason, ReplayRefusedError
 
@@ -50,11 +50,12 @@ def command(
     ] = None,
     timeout: Annotated[float, _option("SECONDS", "The time limit for one recording. Default: 30.")] = 30,
     workers: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: one per core.")] = None,
+    html: Html = None,
     json: JsonFlag = False,
 ) -> int:
     """Replay recorded invocations against the current code, with no side effects."""
     from rewound.effects.harness import host_pairs, make_rules
-    from rewound.effects.replay import replay_recordings
+    from rewound.effects.replay import find_recordings, replay_recordings
     from rewound.report.replay import replay_document, replay_text
 
     try:
@@ -70,6 +71,8 @@ def command(
         "accept": accept,
         "workers": workers,
     }
+    if html:
+        check_outputs(find_recordings(recordings), html)
     with progress_bar() as progress:
         if policy:
             from rewound.bridge import replay_with_policies
@@ -89,6 +92,10 @@ def command(
                 {},
                 "",
             )
+    if html:
+        from rewound.report.html.replay import write_replay
+
+        write_replay(html, result, bridged if policy else None)
     if json:
         print_json(replay_document(result) | more)
     else:

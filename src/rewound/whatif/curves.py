@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
 from rewound.limiter import Spec, build_strategy
 from rewound.limiter.fields import exact
@@ -10,7 +9,8 @@ from rewound.whatif.candidates import edited, set_field
 from rewound.whatif.tuning import Dial, count_denials
 from rewound.whatif.workload import Workload
 
-_FACTORS = (Fraction(1, 4), Fraction(1, 2), Fraction(3, 4), Fraction(3, 2), Fraction(2), Fraction(4))
+_FACTORS = (0.25, 0.5, 0.75, 1.5, 2, 4)
+_FEWER_FACTORS = (0.5, 2, 4)  # where keys interact, a replay takes several times as long
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,14 @@ def denial_curve(
     values = dial_values(candidate)
     if not values:
         return None
-    bucket = build_strategy(candidate).bucket
+    strategy = build_strategy(candidate)
+    bucket, factors = strategy.bucket, _FEWER_FACTORS if strategy.keys_interact else _FACTORS
     turned = swept_field([candidate, current]) if current else None
     choices = (field, turned, bucket.field if bucket else None, *values)
     field = next(each for each in choices if each and each in values)
     dial = Dial(candidate, field)
     chosen = round(exact(values[field]) / dial.step)
-    specs = {dial.value(notch): dial.at(notch) for notch in (round(max(chosen, 4) * f) for f in _FACTORS)}
+    specs = {dial.value(notch): dial.at(notch) for notch in (round(max(chosen, 4) * f) for f in factors)}
     today = None
     if current and field == turned:
         was = dial_values(current)[field]

@@ -1,8 +1,10 @@
 """Tries one candidate after another on traffic that stays loaded."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
+from threading import Lock
 
 from rewound.limiter import Spec, build_strategy
 from rewound.limiter.fields import exact, plain
@@ -15,6 +17,7 @@ from rewound.whatif.studies import Study, study_policy
 from rewound.whatif.tuning import Dial
 from rewound.whatif.workload import InMemory
 
+_ONE_AT_A_TIME = Lock()
 _REACH = 20  # a slider runs from the value divided by this to the value times this
 _LEADING_DIGITS = (*range(10, 21), 22, 25, 28, 30, 35, 40, 45, 50, 55, 60, 70, 80, 90)
 _NUMBERS = [Fraction(10) ** power * digits for power in range(-10, 15) for digits in _LEADING_DIGITS]
@@ -44,24 +47,31 @@ class Explorer:
             return None
         return run(verdicts.current, workload.piece.groups, distributions=verdicts.current.delays)
 
+    def _turn(self) -> AbstractContextManager[object]:
+        """On disk, one question takes all of the memory that is allowed."""
+        return nullcontext() if isinstance(self.comparison.workload, InMemory) else _ONE_AT_A_TIME
+
     def _with(self, candidate: Spec) -> PolicyPlan:
         policy = self.comparison.policy
         return replace(policy, candidate=replace(policy.candidate, spec=candidate))
 
     def compare(self, candidate: Spec) -> PolicyPlan:
         """As `plan` has it, but for `denied_range`, which would take two more replays."""
-        trial = replace(
-            self.comparison, policy=self._with(candidate), baseline=self._baseline, brackets=False
-        )
-        return trial.run((), ())[0]
+        with self._turn():
+            trial = replace(
+                self.comparison, policy=self._with(candidate), baseline=self._baseline, brackets=False
+            )
+            return trial.run((), ())[0]
 
     def study(self, candidate: Spec, field: str | None) -> Study:
         assert self.comparison.workload
-        return study_policy(self.comparison.workload, self._with(candidate), field)
+        with self._turn():
+            return study_policy(self.comparison.workload, self._with(candidate), field)
 
     def history(self, candidate: Spec, key: str) -> KeyDetail | None:
         assert self.comparison.workload
-        return key_detail(self.comparison.workload, build_strategy(candidate), key)
+        with self._turn():
+            return key_detail(self.comparison.workload, build_strategy(candidate), key)
 
 
 def slider_stops(spec: Spec, field: str) -> list[float]:

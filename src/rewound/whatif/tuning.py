@@ -14,7 +14,7 @@ from rewound.limiter.fields import exact, plain, suggestion
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic import Selection
 from rewound.whatif.candidates import edited, locate, set_field
-from rewound.whatif.engine import run
+from rewound.whatif.engine import run, threads
 from rewound.whatif.gate import Allowance, read_budgets
 from rewound.whatif.loading import Loading, Traffic, open_workload
 from rewound.whatif.notes import strategy_notes
@@ -249,15 +249,19 @@ def count_denials(
 
 
 def _denials(strategies: list[Strategy], ignored: frozenset[str], piece: Piece) -> list[_Denials]:
-    starts, found = piece.groups.starts, []
-    for strategy in strategies:
+    starts = piece.groups.starts
+
+    def count(strategy: Strategy) -> _Denials:
         decided = run(strategy, piece.groups)
         for group in piece.find(ignored):
             decided.allowed[starts[group] : starts[group + 1]] = True
         hit = np.flatnonzero(~np.logical_and.reduceat(decided.allowed, starts[:-1]))
         names = frozenset(piece.keys(hit) if piece.split else ())
-        found.append(_Denials(decided.denied, len(hit) - len(names), names))
-    return found
+        return _Denials(decided.denied, len(hit) - len(names), names)
+
+    # A model whose keys interact uses one core, so several of them run side by side.
+    side_by_side = any(strategy.keys_interact for strategy in strategies)
+    return threads.spread(count, strategies, len(piece.groups) if side_by_side else 0)
 
 
 def _add_denials(some: list[_Denials], others: list[_Denials]) -> list[_Denials]:

@@ -91,7 +91,17 @@
     await fill(byId("answer"), answer.html, ["study", "history"]);
     if (!isNewest()) return;
     results.ariaBusy = "false";
-    settling = setTimeout(() => showPart("history").then(() => isNewest() && showPart("study")), SETTLE_MS);
+    settling = setTimeout(settle, SETTLE_MS, isNewest);
+  }
+
+  // The history and the study take several replays, so they wait until the controls are let go.
+  async function settle(isNewest) {
+    if (sliders.querySelector("input:active")) {
+      settling = setTimeout(settle, SETTLE_MS, isNewest);
+      return;
+    }
+    await showPart("history");
+    if (isNewest()) await showPart("study");
   }
 
   function fail({ error: message, in_policy }) {
@@ -103,7 +113,6 @@
     results.ariaBusy = "false";
   }
 
-  // These take several replays, so they wait until the controls are still.
   async function showPart(view) {
     const [asked, key] = [version, openKey];
     const isWanted = view === "study" || key !== null;

@@ -44,13 +44,11 @@ def headline(result: Plan) -> str:
     summary = result.summary
     if not summary.requests:
         return plan.summary_line(result).removesuffix(".")
-    flipped = [
-        f"{counted(count, 'request')} would be newly {verb}"
-        for count, verb in ((summary.newly_denied, "denied"), (summary.newly_allowed, "allowed"))
-        if count
-    ]
-    if flipped:
-        return ", and ".join(flipped)
+    if summary.newly_denied:
+        allowed = f", and {summary.newly_allowed:,} newly allowed" * bool(summary.newly_allowed)
+        return f"{counted(summary.newly_denied, 'request')} would be newly denied{allowed}"
+    if summary.newly_allowed:
+        return f"{counted(summary.newly_allowed, 'request')} would be newly allowed"
     if unseen := sum(policy.state != "ok" for policy in result.policies):
         return f"No full answer: {counted(unseen, 'policy was', 'policies were')} not replayed"
     if plan.summary_line(result).startswith("No changes"):

@@ -67,10 +67,13 @@ const drawCharts = (() => {
         marker: { size: 12, color: colourOf(name), line: { color: "white", width: 2 } },
       }));
       const middle = (values[0] + values.at(-1)) / 2;
-      const annotations = marks.map(([name, at], index) =>
+      // The higher mark's label is lifted clear of the other's, at about 150 pixels to the tallest point.
+      const ranked = [...marks].sort(([, a], [, b]) => denied[a] - denied[b]);
+      const lift = (at) => Math.max(0, 36 - (150 * (denied[at] - denied[ranked[0][1]])) / Math.max(1, ...denied));
+      const annotations = ranked.map(([name, at], rank) =>
         label(`<b>${name}: ${labels[at]}</b><br>${count(denied[at])} denied`, colourOf(name), {
           x: values[at], y: denied[at], showarrow: true, arrowhead: 0, arrowwidth: 1, arrowcolor: colourOf(name),
-          standoff: 6, ax: values[at] > middle ? -14 : 14, ay: -26 - 34 * (marks.length - 1 - index),
+          standoff: 6, ax: values[at] > middle ? -14 : 14, ay: -26 - (rank && lift(at)),
           xanchor: values[at] > middle ? "right" : "left", align: "left", bgcolor: "rgba(255,255,255,0.85)",
         }));
       const shapes = [];
@@ -80,7 +83,7 @@ const drawCharts = (() => {
       }
       const spaced = values.filter((_, at) => at % Math.ceil(values.length / 10) === 0);
       const ticks = is_period ? { tickvals: spaced, ticktext: spaced.map((each) => labels[values.indexOf(each)]) } : {};
-      const highest = [...denied, budget ?? 0, ...marks.map(([, at]) => denied[at] * 1.25)];
+      const highest = [...denied, budget ?? 0, ...marks.map(([, at]) => denied[at] * 1.35)];
       return [
         [line, ...dots],
         { shapes, annotations, xaxis: axis(field, { showline: true, ...ticks }), yaxis: countAxis("requests denied", highest) },

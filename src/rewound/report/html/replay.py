@@ -1,0 +1,73 @@
+"""The page of `replay`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from rewound.effects.comparison import Difference
+from rewound.effects.verdicts import ReplayResult, Verdict
+from rewound.report import replay
+from rewound.report.html.pages import environment, page, table_scripts, write_page
+from rewound.report.words import counted
+
+if TYPE_CHECKING:
+    from rewound.bridge.consequences import BridgeResult
+
+MOST_GROUPS = 100
+MOST_DIFFERENCES = 30
+MOST_FILES = 50
+_TONES = dict.fromkeys(Verdict, "warn") | {Verdict.MATCHED: "good", Verdict.DIVERGED: "bad"}
+
+
+def write_replay(
+    path: str | os.PathLike[str], result: ReplayResult, bridged: "BridgeResult | None" = None
+) -> None:
+    context: dict[str, Any] = {"bridged": bridged}
+    if bridged:
+        from rewound.report import bridge
+
+        context["bridge_words"] = bridge
+    text = page(
+        environment(),
+        "replay.html",
+        table_scripts(),
+        result=result,
+        headline=headline(result),
+        groups=replay.grouped(result.recordings),
+        startup=[line.strip() for line in replay.startup_lines(result.startup) if line.startswith(" ")],
+        notes=list(replay.note_lines(result)),
+        diffs=_diffs,
+        tones=_TONES,
+        most={"groups": MOST_GROUPS, "differences": MOST_DIFFERENCES, "files": MOST_FILES},
+        **context,
+    )
+    write_page(path, text)
+
+
+def headline(result: ReplayResult) -> str:
+    """Says "No changes" only if every recording matched as it stood, after a clean start."""
+    counts = result.summary
+    total = counted(counts["recordings"], "recording")
+    unjudged = counts["recordings"] - counts["matched"] - counts["diverged"]
+    if counts["diverged"]:
+        return (
+            f"{counts['diverged']:,} of {total} diverged"
+            + f", and {unjudged:,} could not be judged" * bool(unjudged)
+        )
+    if unjudged:
+        return f"No full answer: {unjudged:,} of {total} could not be judged"
+    if result.exit_status:
+        return "No full answer: the app did not start cleanly"
+    if accepted := sum(replayed.accepted for replayed in result.recordings):
+        return f"Accepted a new outcome for {accepted:,} of {total}"
+    calls = sum(replayed.calls for replayed in result.recordings)
+    other = "other " * any(replayed.ignored for replayed in result.recordings)
+    return f"No {other}changes in {total} and {counted(calls, 'call')} checked"
+
+
+def _diffs(differences: Sequence[Difference]) -> Iterator[tuple[str, str, list[str]]]:
+    """A heading, the app's line of code and the lines of the diff, for each place that differs."""
+    for heading, together in groupby(differences[:MOST_DIFFERENCES], replay.difference_heading):
+        found = list(together)
+        yield heading, found[0].code, [line for each in found for line in replay.diff_lines(each)]
