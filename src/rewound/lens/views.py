@@ -23,6 +23,7 @@ from rewound.whatif.notes import policy_notes
 from rewound.whatif.results import Plan
 
 Document: TypeAlias = dict[str, Any]
+_PACKAGE = "rewound.lens"
 _MOST_HANDLES = 20_000
 
 
@@ -40,7 +41,7 @@ class Question(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def _templates() -> Environment:
     shared = limit_templates()
     assert shared.loader
-    return shared.overlay(loader=ChoiceLoader([PackageLoader(__package__), shared.loader]))
+    return shared.overlay(loader=ChoiceLoader([PackageLoader(_PACKAGE), shared.loader]))
 
 
 def sign_in_page(*, was_wrong: bool) -> str:
@@ -59,8 +60,8 @@ class Views:
         return page(
             _templates(),
             "lens.html",
-            [*chart_scripts(), asset(__package__, "assets/lens.js")],
-            lens_style=asset(__package__, "assets/lens.css"),
+            [*chart_scripts(), asset(_PACKAGE, "assets/lens.js")],
+            lens_style=asset(_PACKAGE, "assets/lens.css"),
             names=list(self._subjects),
             is_live=any(subject.is_live for subject in self._subjects.values()),
         )

@@ -15,18 +15,20 @@ from rewound.files import replacing
 from rewound.report import words
 from rewound.report.escape import printable
 
+_PACKAGE = "rewound.report.html"
+
 
 def asset(package: str, name: str) -> Markup:
     return Markup(files(package).joinpath(name).read_text("utf-8"))
 
 
 def table_scripts() -> list[Markup]:
-    return [asset(__package__, "assets/tables.js")]
+    return [asset(_PACKAGE, "assets/tables.js")]
 
 
 def chart_scripts() -> list[Markup]:
     plotly = asset("plotly", "package_data/plotly.min.js")
-    return [plotly, asset(__package__, "assets/charts.js"), *table_scripts()]
+    return [plotly, asset(_PACKAGE, "assets/charts.js"), *table_scripts()]
 
 
 def _visible(value: object) -> object:
@@ -39,7 +41,7 @@ def _visible(value: object) -> object:
 @cache
 def environment() -> Environment:
     jinja = Environment(
-        loader=PackageLoader(__package__),
+        loader=PackageLoader(_PACKAGE),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_visible,
@@ -56,7 +58,7 @@ def environment() -> Environment:
 def page(jinja: Environment, template: str, scripts: Sequence[Markup], /, **context: Any) -> str:
     """The browser runs these scripts and no others, whatever text the page holds."""
     hashes = " ".join(f"'sha256-{b64encode(sha256(each.encode()).digest()).decode()}'" for each in scripts)
-    style = asset(__package__, "assets/page.css")
+    style = asset(_PACKAGE, "assets/page.css")
     return jinja.get_template(template).render(
         scripts=scripts, script_sources=hashes or "'none'", style=style, **context
     )
