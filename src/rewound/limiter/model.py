@@ -93,6 +93,12 @@ class Strategy:
     def name(self) -> str:
         return self.spec.model.wire_name
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Built again from its spec, so that its transition stays the one that the engine compiled."""
+        from rewound.limiter.grammar import build_strategy
+
+        return build_strategy, (self.spec,)
+
     def new_state(self) -> State:
         return [len(self.cold) + 1.0, *self.cold]
 
