@@ -1,0 +1,139 @@
+"""Opening a connection is no effect: a replay opens its connections at other moments than production did.
+
+Two things about it still reach the app. It may fail, and a pool may ask a new connection questions.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+from rewound.effects.codec import encode
+from rewound.effects.gateway import Run, Scope, current, replaying, unrecorded
+from rewound.effects.recording import digest
+
+Answers = dict[str, Any]
+_FAILED, _ANSWERS = "failed_steps", "new_connection_answers"
+_MAX_ANSWERS = 32
+_steps_taken: WeakKeyDictionary[Run, Counter[str]] = WeakKeyDictionary()
+
+
+@contextmanager
+def opening(port: str, step: str = "connect") -> Iterator[None]:
+    """Records the step only if it fails. A replay fails at the same step."""
+    scope = current()
+    if scope is None or scope.housekeeping:
+        yield
+        return
+    name = f"{port}.{step} in {'start-up ' * scope.run.starting_up}task {scope.task}"
+    taken = _steps_taken.setdefault(scope.run, Counter())
+    taken[name] += 1
+    name = f"{name}, number {taken[name]}"
+    if scope.replaying and name in scope.notes.get(_FAILED, ()):
+        scope.serve(port, step, {})
+    try:
+        yield
+    except Exception:
+        if scope.replaying:
+            raise
+        scope.notes.setdefault(_FAILED, []).append(name)
+        with scope.record(port, step, {}):
+            raise
+
+
+def is_tidying_up(scope: Scope, operation: str) -> bool:
+    """In a replay. The rollback that a refusal sets off is no second finding."""
+    is_refused = bool(getattr(scope.run, "refusals", None))
+    return scope.housekeeping or (is_refused and operation in ("rollback", "release"))
+
+
+class _Overheard:
+    """Takes the place of a recorded call, for a statement on a new connection."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.request = request
+        self.make: Callable[[], Any] = dict
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    def answer(self, value: object) -> None:
+        pass
+
+    def answer_later(self, make: Callable[[], Any]) -> None:
+        self.make = make
+
+    def grow(self, size: int) -> bool:
+        return True
+
+
+class _Listener:
+    """Takes the place of a scope while a pool sets a connection up."""
+
+    replaying = False
+
+    def __init__(self) -> None:
+        self.heard: list[_Overheard] = []
+        self.notes: dict[str, Any] = {}
+
+    def record(self, port: str, operation: str, request: dict[str, Any], *, reads: bool) -> _Overheard:
+        self.heard.append(_Overheard(request))
+        return self.heard[-1]
+
+    def incomplete(self, what: str) -> None:
+        pass
+
+    def recorded_host(self, host: str) -> str:
+        return host
+
+
+_listener: ContextVar[Any] = ContextVar("rewound_listener", default=None)
+# Database adapters run statements under `current() or listener()`.
+listener = _listener.get
+
+
+def answers_of(pool: object) -> Answers:
+    answers: Answers = vars(pool).setdefault("_rewound_answers", {})
+    return answers
+
+
+def question(sql: str, params: object = None) -> str:
+    return digest(encode([sql, params or None]))[:12]
+
+
+@contextmanager
+def setting_up(pool: object) -> Iterator[None]:
+    """Housekeeping whose answers `pool` remembers, since a replay on a cold pool asks again."""
+    listening = _Listener()
+    token = _listener.set(None if replaying() else listening)
+    try:
+        with unrecorded():
+            yield
+    finally:
+        _listener.reset(token)
+    answers = answers_of(pool)
+    for call in listening.heard:
+        with suppress(Exception):
+            answer = call.make()
+            if len(answers) < _MAX_ANSWERS and any(any(r.get("values", ())) for r in answer["results"]):
+                answers[question(call.request["sql"], call.request.get("params"))] = answer["results"]
+
+
+def carry(answers: Answers) -> None:
+    """Gives the current recording what a new connection would need in its replay."""
+    if answers and (scope := current()):
+        known = scope.notes.get(_ANSWERS, {})
+        scope.notes[_ANSWERS] = answers | known if scope.replaying else known | answers
+
+
+def remembered(scope: Scope, request: dict[str, Any]) -> list[Any] | None:
+    """In a replay, the results of a housekeeping statement."""
+    with suppress(Exception):
+        results: list[Any] = scope.notes[_ANSWERS][question(request["sql"], request.get("params"))]
+        return results
+    return None

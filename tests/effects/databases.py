@@ -1,0 +1,206 @@
+"""What holds for every SQL database. Each driver's tests inherit these suites and supply the fixtures."""
+
+import uuid
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from sqlalchemy import JSON, ForeignKey, Numeric, create_engine, event, func, select, text, update
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
+
+from rewound.effects import ShadowHarness
+from tests.effects.support import assert_matches, findings, record, text_on_disk
+
+
+class TransactionSuite:
+    """Needs `connect(autocommit=False)`, `witnessed()`, the placeholder `mark`, and a table `notes`."""
+
+    def script(self, connect, *steps, **options):
+        def body():
+            connection = connect(**options)
+            for step in steps:
+                if step in ("commit", "rollback"):
+                    getattr(connection, step)()
+                else:
+                    query, *params = [step] if isinstance(step, str) else step
+                    connection.execute(query.replace("?", self.mark), params)
+            connection.close()
+
+        return body
+
+    READ, WRITE = "SELECT count(*) FROM notes", ("INSERT INTO notes (body) VALUES (?)", "a")
+
+    @pytest.mark.parametrize(
+        ("changed", "found"),
+        [
+            ([(WRITE[0], "b"), "commit"], "answer-missing"),
+            ([WRITE, READ, "commit"], "answer-missing"),
+            ([WRITE], "unserved"),
+            (["commit", WRITE], "unserved"),
+            ([WRITE, "rollback"], "answer-missing"),
+        ],
+        ids=["parameter", "added query", "dropped commit", "early commit", "rollback"],
+    )
+    def test_a_change_is_caught(self, connect, witnessed, tmp_path, changed, found):
+        recording = record(tmp_path, self.script(connect, self.WRITE, "commit"))
+        before = witnessed()
+        assert findings(recording, self.script(connect, *changed))[0] == found
+        assert witnessed() == before
+
+    def test_a_commit_moved_before_an_insert_of_its_transaction_is_reordered(self, connect, tmp_path):
+        second = (self.WRITE[0], "b")
+        recording = record(tmp_path, self.script(connect, self.WRITE, second, "commit"))
+        assert findings(recording, self.script(connect, self.WRITE, "commit", second)) == ["reordered"]
+
+    def test_ending_no_transaction_and_reformatting_are_no_difference(self, connect, tmp_path):
+        recording = record(tmp_path, self.script(connect, self.WRITE, "commit"))
+        tidy = ("INSERT INTO notes (body)\n    VALUES (?) -- one row", "a")
+        assert_matches(recording, self.script(connect, "rollback", tidy, "commit", "commit"))
+
+    def test_leaving_autocommit_loses_the_row_and_is_caught(self, connect, tmp_path):
+        recording = record(tmp_path, self.script(connect, self.WRITE, autocommit=True))
+        assert_matches(recording, self.script(connect, self.WRITE, "commit", autocommit=True))
+        assert findings(recording, self.script(connect, self.WRITE)) == ["answer-missing"]
+
+    def test_executemany_takes_a_generator_and_keeps_its_secrets(self, connect, witnessed, tmp_path):
+        def body(names):
+            def rows():
+                row = [None, "planted-8Kd3mZ"]
+                for row[0] in names:
+                    yield row
+
+            with connect() as connection:
+                cursor = connection.cursor()
+                cursor.executemany(
+                    f"INSERT INTO notes (body, password) VALUES ({self.mark}, {self.mark})", rows()
+                )
+                return cursor.rowcount
+
+        before = witnessed()
+        recording = record(tmp_path, lambda: body("abc"))
+        assert assert_matches(recording, lambda: body("abc")).outcome == 3
+        assert findings(recording, lambda: body("xbc"))[0] == "answer-missing"
+        assert witnessed() == before + 3
+        assert "planted" not in text_on_disk(tmp_path)
+
+    def test_a_password_written_into_the_statement_is_not_kept(self, connect, tmp_path):
+        body = self.script(connect, "INSERT INTO notes (password, body) VALUES ('hunter2', 'a')", "commit")
+        assert_matches(record(tmp_path, body), body)
+        assert "hunter2" not in text_on_disk(tmp_path)
+
+    def test_a_statement_that_the_driver_rejects_fails_alike(self, connect, tmp_path):
+        body = self.script(connect, (self.WRITE[0], object()))
+        assert_matches(record(tmp_path, body, raises=Exception), body)
+
+
+class SqlAlchemyUser:
+    """A subject for the adapter contract."""
+
+    def __init__(self, engine, witnessed):
+        self.engine, self.witnessed = engine, witnessed
+
+    def write(self, value, secret=None):
+        with self.engine.begin() as connection:
+            insert = text("INSERT INTO notes (body, password) VALUES (:value, :word) RETURNING id")
+            return connection.scalar(insert, {"value": value, "word": secret})
+
+    def read(self):
+        with self.engine.connect() as connection:
+            return connection.scalar(text("SELECT count(*) FROM notes"))
+
+    def fail(self):
+        self.write(None)
+
+    def write_secret(self, secret):
+        return self.write("ada", secret)
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Account(Base):
+    __tablename__ = "accounts"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    reference: Mapped[uuid.UUID] = mapped_column(default=uuid.uuid4, unique=True)
+    password: Mapped[str]
+    settings = mapped_column(JSON, default={"theme": "dark"})
+    created_at: Mapped[datetime] = mapped_column(default=lambda: datetime.now(UTC))
+    seen_at: Mapped[datetime] = mapped_column(server_default=func.now())
+    entries: Mapped[list["Entry"]] = relationship()
+
+
+class Entry(Base):
+    __tablename__ = "entries"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    account_id: Mapped[int] = mapped_column(ForeignKey("accounts.id"))
+    amount: Mapped[Decimal] = mapped_column(Numeric(10, 2))
+
+
+def open_account(engine):
+    with Session(engine) as session:
+        account = Account(password="planted-4Tn7vB", entries=[Entry(amount=Decimal(n)) for n in "123"])
+        session.add(account)
+        session.commit()
+        with pytest.raises(IntegrityError), session.begin_nested():
+            session.add(Account(password="planted-9Ws1cX", reference=account.reference))
+        raised = update(Entry).where(Entry.account_id == account.id).values(amount=Entry.amount + 1)
+        touched = session.execute(raised).rowcount
+        session.commit()
+        found = session.scalars(select(Account).where(Account.id == account.id)).one()
+        amounts = [entry.amount for entry in found.entries]
+        return touched, found.reference, found.created_at, found.seen_at, found.settings, amounts
+
+
+class SqlAlchemySuite:
+    """Needs `engine`."""
+
+    @pytest.fixture
+    def cold(self, engine):
+        """An engine that has never connected, and that asks each new connection a question of its own."""
+        Base.metadata.create_all(engine)
+        engines = []
+
+        def make(**options):
+            engines.append(create_engine(engine.url, pool_pre_ping=True, **options))
+
+            @event.listens_for(engines[-1], "connect")
+            def check(connection, record):
+                assert connection.execute("SELECT 6 * 7").fetchone()[0] == 42
+                connection.rollback()
+
+            return engines[-1]
+
+        yield make
+        for made in engines:
+            made.dispose()
+
+    def test_cold_and_warm_recordings_replay_on_cold_and_warm_pools(self, cold, tmp_path):
+        used = cold()
+        recordings = [record(tmp_path, lambda: open_account(used)) for _ in ("cold", "warm")]
+        assert [call.name for call in recordings[0].calls] == [call.name for call in recordings[1].calls]
+        for recording in recordings:
+            assert assert_matches(recording, lambda: open_account(used)).outcome[0] == 3
+            assert_matches(recording, lambda: open_account(cold()))
+        assert "planted" not in text_on_disk(tmp_path)
+
+    def test_a_commit_on_return_to_the_pool_is_an_effect(self, cold, tmp_path):
+        def body(engine):
+            connection = engine.raw_connection()
+            connection.cursor().execute("INSERT INTO notes (body) VALUES ('a')")
+            connection.close()
+
+        recording = record(tmp_path, lambda: body(cold(pool_reset_on_return="commit")))
+        assert findings(recording, lambda: body(cold())) == ["unserved"]
+
+    def test_a_shadow_run_needs_no_server(self, engine):
+        def body():
+            with Session(create_engine(engine.url)) as session:
+                entry = Entry(account_id=1, amount=1)
+                session.add(entry)
+                session.flush()
+                return entry.id > 0, session.scalars(select(Account)).all()
+
+        result = ShadowHarness().run(body)
+        assert (result.outcome, result.suppression_claim) == ((True, []), True)
