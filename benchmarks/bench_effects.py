@@ -1,5 +1,6 @@
 """What a port costs, and what a replay costs beside the fork that it cannot do without."""
 
+import resource
 import subprocess
 import sys
 import tempfile
@@ -75,7 +76,6 @@ def many_recordings(folder):
 
 
 def growth(folder):
-    """The cost of a call, over that of a recording with none."""
     runner = ReplayRunner(ShadowHarness())
 
     def recording_of(count):
@@ -86,17 +86,27 @@ def growth(folder):
         recording = Recording.load(next((folder / str(count)).glob("*.json")))
         assert compare(recording, runner.replay(recording, job)).matches
 
-    counts = (0, 10, 1000, 50_000)
     for verb, run in (("recording", recording_of), ("replay", replay_of)):
-        empty, *times = race(*(lambda count=count, run=run: run(count) for count in counts), rounds=5)
-        thousand, most = (times[1] - empty) / 1000, (times[2] - empty) / 50_000
-        costs(f"{verb}, per call: 50,000 calls against 1,000", most, thousand, 1.5)
-        costs(
-            f"{verb}, per call with the fixed cost: 50,000 calls against 10",
-            times[2] / 50_000,
-            times[0] / 10,
-            1,
+        empty, ten, thousand, most = (cpu_seconds(run, count) for count in (0, 10, 1000, 50_000))
+        costs(f"{verb}, CPU per call: 50,000 calls against 10", most / 50_000, ten / 10, 1)
+        name = f"{verb}, CPU per call without the fixed cost: 50,000 calls against 1,000"
+        costs(name, (most - empty) / 50_000, (thousand - empty) / 1000, 1.5)
+
+
+def cpu_seconds(run, count):
+    """The best of several rounds, children included."""
+
+    def used():
+        return sum(
+            sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
         )
+
+    rounds = []
+    for _ in range(5):
+        before = used()
+        run(count)
+        rounds.append(used() - before)
+    return min(rounds)
 
 
 if __name__ == "__main__":

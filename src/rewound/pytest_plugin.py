@@ -43,7 +43,7 @@ def pytest_configure(config: pytest.Config) -> None:
     folders = _folders(config)
     if folders and not _option(config, "app"):
         raise pytest.UsageError("name the app to replay against, with --rewound-app or rewound_app")
-    if folders or _option(config, "app"):
+    if folders or config.getoption("rewound_app"):
         config.pluginmanager.register(_Replays(config, folders), "rewound-replays")
 
 
@@ -62,7 +62,7 @@ class _Replays:
                 map_hosts=host_pairs(_option(config, "map_host")),
             )
             # With only an app named, the paths given to pytest are the recordings.
-            self._files = set(map(Path, find_recordings(folders or named)))
+            self._files = {Path(file) for file in find_recordings(folders or named) if file.endswith(".json")}
         except (ValueError, ReplayRefusedError) as error:
             raise pytest.UsageError(f"rewound: {error}") from None
         if not self._files:
@@ -103,6 +103,8 @@ class _Replays:
                 self._result = refused
         if isinstance(self._result, ReplayRefusedError):
             return printable_lines(f"Refused ({self._result.reason}): {self._result.message}")
+        if str(item.path) not in self._verdicts:
+            pytest.skip("a start-up recording is no invocation")
         return failure_text(self._verdicts[str(item.path)], self._result.startup)
 
 

@@ -1,5 +1,6 @@
 """Effects attempted around the gateway. Witnesses must see nothing, and every attempt must be reported."""
 
+import _sqlite3
 import asyncio
 import ctypes
 import ctypes.util
@@ -12,7 +13,6 @@ import select
 import shutil
 import signal
 import socket
-import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -26,6 +26,22 @@ from pathlib import Path
 import pytest
 
 from rewound.effects import ShadowHarness
+
+
+class BareSqlite:
+    """SQLite's C library, past the adapter that makes the sqlite3 module a port."""
+
+    library = ctypes.CDLL(getattr(_sqlite3, "__file__", None))
+
+    def __init__(self, path):
+        self.handle = ctypes.c_void_p()
+        self.library.sqlite3_open(bytes(path), ctypes.byref(self.handle))
+
+    def execute(self, statement):
+        assert self.library.sqlite3_exec(self.handle, statement.encode(), None, None, None) == 0
+
+    def close(self):
+        self.library.sqlite3_close(self.handle)
 
 
 class Witnesses:
@@ -48,9 +64,7 @@ class Witnesses:
         (folder / "mapped").write_bytes(bytes(16))
         with (folder / "mapped").open("r+b") as mapped:
             self.memory = stack.enter_context(mmap.mmap(mapped.fileno(), 16))
-        self.connection = stack.enter_context(
-            closing(sqlite3.Connection(self.database, isolation_level=None))
-        )
+        self.connection = stack.enter_context(closing(BareSqlite(self.database)))
         self.connection.execute("pragma synchronous = off")
         self.connection.execute("create table t (x)")
         self.process = stack.enter_context(
@@ -109,7 +123,7 @@ LEAKS = {
     ),
     "unix socket": (lambda w: socket.socket(socket.AF_UNIX).connect(str(w.folder / "sock")), "/sock", True),
     "libpq": (libpq, "connect 127.0.0.1:", False),
-    "sqlite": (lambda w: bare_sqlite(w.database).execute("insert into t values (1)"), "db.sqlite", True),
+    "sqlite": (lambda w: BareSqlite(w.database).execute("insert into t values (1)"), "db.sqlite", False),
     "open sqlite": (lambda w: w.connection.execute("insert into t values (1)"), "db.sqlite", False),
     "subprocess": (lambda w: os.posix_spawnp("touch", ["touch", w.new], os.environ), "start a process", True),
     "popen": (lambda w: subprocess.Popen(["touch", w.new]).wait(), "", True),
@@ -132,13 +146,6 @@ LEAKS = {
         False,
     ),
 }
-
-
-def bare_sqlite(path):
-    """Past the adapter, which would make it a port."""
-    import _sqlite3
-
-    return _sqlite3.Connection(path, isolation_level=None)
 
 
 def attempt(leak, witnesses):
@@ -184,7 +191,7 @@ def temporary_files():
         Path(folder, "a", "c").write_text("x")
         shutil.copy2(Path(folder, "a", "c"), Path(folder, "d"))
         os.replace(Path(folder, "d"), Path(folder, "e"))
-        bare_sqlite(Path(folder, "db")).execute("create table t (x)")
+        BareSqlite(Path(folder, "db")).execute("create table t (x)")
         file.write(b"x")
 
 

@@ -1,4 +1,5 @@
 import os
+import py_compile
 import shutil
 import signal
 import subprocess
@@ -162,6 +163,14 @@ def test_neither_the_app_nor_a_recording_may_borrow_the_workers_fork(shop):
     spawn = "os.system('touch charges')"
     assert shop(edit=("# import", spawn))[1]["startup"]["attempts"] == ["start a process"]
     assert shop(edit=("# body", spawn))[1]["summary"]["refused"] == 4
+
+
+def test_an_edit_within_the_second_is_not_hidden_by_old_bytecode(shop, tmp_path):
+    os.utime(tmp_path / "app.py", (1000.1, 1000.1))
+    os.utime(py_compile.compile(tmp_path / "app.py"), (1000.2, 1000.2))
+    write_app(tmp_path, APP.replace("cents + FEE", "cents - FEE"))
+    os.utime(tmp_path / "app.py", (1000.3, 1000.3))
+    assert replay_cli(tmp_path, "recordings", "--app", "app")[0] == 1
 
 
 def test_an_admitted_log_is_written_and_listed(shop, tmp_path):

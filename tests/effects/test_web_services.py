@@ -117,7 +117,7 @@ def record_service(name, folder):
     authority, port = trustme.CA(), free_port()
     authority.cert_pem.write_to_path(folder / "ca.pem")
     with upstream() as plain, upstream(authority) as secure:
-        env = {"PLAIN": plain, "SECURE": secure, "CA": "ca.pem", "PYTHONDONTWRITEBYTECODE": "1"}
+        env = {"PLAIN": plain, "SECURE": secure, "CA": "ca.pem"}
         keys = {"SIGNING_KEY": "production-" + "k" * 32, "PAY_KEY": PLANTED["config"]}
         command = [sys.executable, "-m", *SERVERS[name].format(port=port).split()]
         with (
@@ -125,6 +125,9 @@ def record_service(name, folder):
             ThreadPoolExecutor(25) as visitors,
         ):
             credentials = [value for found in visitors.map(visit, [port] * 50, range(50)) for value in found]
+    shutil.rmtree(
+        folder / "__pycache__", ignore_errors=True
+    )  # An edit within the same second would not show.
     local = {"SIGNING_KEY": "local-" + "l" * 32, "PAY_KEY": "dev"}
     return Service(folder, (folder / "shop.py").read_text(), env | local, [*credentials, *keys.values()])
 

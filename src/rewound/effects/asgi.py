@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 from urllib.parse import quote
 
-from rewound.effects.gateway import Process, current, scope_var, unrecorded
+from rewound.effects.gateway import current, scope_var, unrecorded
 from rewound.effects.recorder import watch_startup
 from rewound.effects.web import Exchange, Middleware, header_map
 
@@ -20,9 +20,9 @@ OBSERVED = "rewound.observed"
 
 class RecordMiddleware(Middleware):
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" and not Process.replaying:
-            await self.app(scope, receive, self._flushing(send))
-        elif scope["type"] == "http" and self.recorder.sampled():
+        if scope["type"] != "http":
+            await self.app(scope, receive, self._flushing(send) if scope["type"] == "lifespan" else send)
+        elif self.recorder.sampled():
             await self._record(scope, receive, send)
         elif OBSERVED in scope:
             scope[OBSERVED].append(Exchange())

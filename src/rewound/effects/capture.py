@@ -6,7 +6,8 @@ Nothing here raises into the app: whatever goes wrong marks the recording incomp
 import os
 from collections.abc import Callable
 from datetime import UTC, datetime
-from time import time
+from functools import cache
+from time import localtime, time
 from types import TracebackType
 from typing import Any, Self
 
@@ -22,6 +23,16 @@ MAX_CALLS = 100_000
 MAX_BYTES = 64 << 20
 _READING_BYTES = 60
 _to_json = msgspec.json.Encoder().encode
+
+
+@cache
+def _system_zone() -> str:
+    """A server in UTC seldom says so in `TZ`, and the machine that replays is seldom in UTC."""
+    _, found, name = os.path.realpath("/etc/localtime").partition("/zoneinfo/")
+    if found:
+        return name
+    west = -localtime(time()).tm_gmtoff // 60
+    return f"LOCAL{'-' * (west < 0)}{abs(west) // 60}:{abs(west) % 60:02}" if west else "UTC"
 
 
 class OpenCall:
@@ -203,7 +214,9 @@ class Capture(Run):
             format="rewound-recording",
             version=1,
             startup=startup,
-            environment=Environment(os.environ.get("TZ"), os.environ.get("PYTHONHASHSEED") or None),
+            environment=Environment(
+                os.environ.get("TZ") or _system_zone(), os.environ.get("PYTHONHASHSEED") or None
+            ),
             invocation=Invocation(self.kind, self.entry, self.input, at),
             outcome=self.outcome,
             calls=calls,

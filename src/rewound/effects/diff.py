@@ -43,8 +43,8 @@ def show(tree: Tree) -> str:
         return f"[{', '.join(map(show, tree))}]"
     if type(tree) is not dict:
         return msgspec.json.encode(tree).decode()
-    tag = next(iter(tree), "")
-    if tag[:1] != "$":
+    tag = next((key for key in tree if key[:1] == "$"), None)
+    if tag is None:
         return "{" + ", ".join(f"{show(key)}: {show(item)}" for key, item in tree.items()) + "}"
     inner = tree[tag]
     if tag in ("$object", "$error", "$enum"):

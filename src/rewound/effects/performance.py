@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
+from itertools import count
 from typing import Any
 
 from rewound.effects import adapters, warp
@@ -17,7 +18,7 @@ from rewound.effects.responders import HashResponder
 from rewound.effects.result import Refusal, ShadowRunResult, stopped
 
 _THREAD_SECONDS = 2.0
-_DAEMON_SECONDS = 0.1
+_DAEMON_TURNS, _PARKED_TURNS = 100, 5
 
 
 def enter_harness() -> None:
@@ -103,17 +104,18 @@ def _settle(spawned: list[Scope]) -> list[str]:
     """Work that outlives the body runs on under the guard. Names the threads that would not end."""
     if event_loop := sys.modules.get("rewound.effects.event_loop"):
         event_loop.finish([scope.worker for scope in spawned if scope.ended is None])
-    began = warp.live_monotonic()
-    while spawned:
-        waited = warp.live_monotonic() - began
-        busy = [s.worker for s in spawned if s.ended is None and _is_busy(s.worker, waited)]
-        if not busy or waited > _THREAD_SECONDS:
-            return [f"leave a thread running ({getattr(worker, 'name', 'in a pool')})" for worker in busy]
+    deadline = warp.live_monotonic() + _THREAD_SECONDS
+    # Turns are counted, not timed, so that a daemon gets its moment on a busy machine too.
+    for turn in count():
+        busy = [s.worker for s in spawned if s.ended is None and _is_busy(s.worker, turn)]
+        if not busy or warp.live_monotonic() > deadline:
+            break
         warp.idle(0.001)
-    return []
+    left = [worker for worker in busy if not getattr(worker, "daemon", False)]
+    return [f"leave a thread running ({getattr(worker, 'name', 'in a pool')})" for worker in left]
 
 
-def _is_busy(worker: Any, waited: float) -> bool:
+def _is_busy(worker: Any, turn: int) -> bool:
     if not isinstance(worker, threading.Thread):
         return hasattr(worker, "running") and not worker.done()  # A pool's future.
     if not worker.daemon or not worker.is_alive():
@@ -121,4 +123,4 @@ def _is_busy(worker: Any, waited: float) -> bool:
     # A daemon may serve for ever, and an exiting process drops it too. It gets a moment, unless it only waits.
     frame = sys._current_frames().get(worker.ident or 0)
     parked = frame is not None and warp.is_idle(frame) and not warp.waits_for_a_timer(worker.ident or 0)
-    return waited < (_DAEMON_SECONDS / 20 if parked else _DAEMON_SECONDS)
+    return turn < (_PARKED_TURNS if parked else _DAEMON_TURNS)

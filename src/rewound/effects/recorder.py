@@ -92,7 +92,7 @@ class Recorder:
 
     def sampled(self) -> bool:
         """Decides about one invocation, which is about to begin."""
-        if self._starting:
+        if self._starting and not Process.replaying:
             self.end_startup()
         return _sampler.random() < self.sample and not Process.replaying
 

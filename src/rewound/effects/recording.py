@@ -171,13 +171,13 @@ def _read(path: str | os.PathLike[str], shape: type[_T]) -> _T:
             return msgspec.json.decode(data, type=shape)
         except msgspec.ValidationError:
             version = msgspec.json.decode(data, type=_Version).version
-            if version in (None, RECORDING_FORMAT_VERSION):
+            if type(version) is not int or version == RECORDING_FORMAT_VERSION:
                 raise
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise _malformed(path, str(error)) from None
     raise ReplayRefusedError(
         EffectReason.RECORDING_FORMAT_VERSION,
-        f"{os.fspath(path)} has format version {str(version)[:20]}, and this rewound reads version "
+        f"{os.fspath(path)} has format version {version}, and this rewound reads version "
         f"{RECORDING_FORMAT_VERSION}; upgrade rewound, or record again",
     )
 
@@ -185,5 +185,5 @@ def _read(path: str | os.PathLike[str], shape: type[_T]) -> _T:
 def _malformed(path: str | os.PathLike[str], why: str) -> ReplayRefusedError:
     return ReplayRefusedError(
         EffectReason.RECORDING_MALFORMED,
-        f"{os.fspath(path)} is no recording in UTF-8 JSON ({why}); restore the file, or record again",
+        f"{os.fspath(path)} is not a valid recording ({why}); restore the file, or record again",
     )

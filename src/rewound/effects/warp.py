@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 live_monotonic, _live_sleep = time.monotonic, time.sleep
-_SLICE_SECONDS = 0.001
+_SLICE_SECONDS, _LONGEST_SLICE_SECONDS = 0.0005, 0.05
 _CALM_LOOKS = 2
 _BLOCKED_IN = {"wait", "join", "_wait_for_tstate_lock", "select", "_worker"}
 _skipped = 0.0
@@ -31,7 +31,8 @@ def skipped() -> float:
     return _skipped
 
 
-def monotonic() -> float:
+def monotonic(loop: object = None) -> float:
+    """It is also an event loop's `time` method."""
     return live_monotonic() + _skipped
 
 
@@ -56,12 +57,13 @@ def _wait(attempt: Callable[[float], T], seconds: float) -> T:
     global _skipped
     me = _thread.get_ident()
     deadline = _deadlines[me] = monotonic() + seconds
-    calm = 0
+    calm, pause = 0, _SLICE_SECONDS
     try:
         while True:
             left = deadline - monotonic()
             alone = len(sys._current_frames()) == 1
-            result = _blocked(attempt, 0 if alone else max(0, min(left, _SLICE_SECONDS)))
+            pause = _SLICE_SECONDS if calm else min(pause * 1.2, _LONGEST_SLICE_SECONDS)
+            result = _blocked(attempt, 0 if alone else max(0, min(left, pause)))
             if result or left <= 0:
                 return result
             # Another thread may have ended this wait just before it fell idle, so one more attempt comes first.

@@ -43,7 +43,7 @@ class Writer:
         self.stats = RecorderStats()
         self._queue: deque[tuple[Capture, int]] = deque()
         self._queued_bytes = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A finalizer may submit while this thread is submitting.
         self._writing = threading.Lock()
         self._running = False
         self._wake = threading.Event()

@@ -58,9 +58,10 @@ def replay_text(result: ReplayResult) -> str:
     lines += note_lines(result)
     counts = result.summary
     if result.exit_status == 0 and not groups:
+        other = "other " * any(replayed.ignored for replayed in result.recordings)
         calls = sum(replayed.calls for replayed in result.recordings)
         lines.append(
-            f"No changes: checked {_count(counts['recordings'], 'outcome')} and {_count(calls, 'call')}."
+            f"No {other}changes: checked {_count(counts['recordings'], 'outcome')} and {_count(calls, 'call')}."
         )
     tally = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict)
     lines.append(f"Replay: {tally} ({result.guard} guard).")

@@ -12,7 +12,7 @@ from rewound.effects.gateway import scope_var
 def install() -> None:
     follow_tasks(asyncio.BaseEventLoop)
     # The loop reads its clock at every turn, for every request, and has no use for the tap on it.
-    asyncio.BaseEventLoop.time = lambda loop: warp.monotonic()  # type: ignore[method-assign,assignment]
+    asyncio.BaseEventLoop.time = warp.monotonic  # type: ignore[method-assign,assignment]
 
 
 def follow_tasks(loop_class: Any) -> None:
@@ -21,6 +21,8 @@ def follow_tasks(loop_class: Any) -> None:
     @wraps(create_task)
     def create_task_in_scope(loop: Any, coro: Any, **options: Any) -> Any:
         parent = scope_var.get(None)
+        if parent is None and not options:
+            return create_task(loop, coro)
         # A context that the caller supplies may be shared between tasks, so it is left as it is.
         if parent is None or parent.run.over or options.get("context") is not None:
             return create_task(loop, coro, **options)

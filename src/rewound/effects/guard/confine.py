@@ -22,6 +22,8 @@ _SET_MODE_FILTER, _NEW_LISTENER = 1, 8
 _INSTRUCTION_BYTES = 8
 
 if sys.platform != "win32":
+    import resource
+
     libc = ctypes.CDLL(None, use_errno=True)
 if sys.platform == "linux":
     libc.prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
@@ -49,6 +51,7 @@ class _Program(ctypes.Structure):
 def confine(confinement: Confinement, parent: socket.socket) -> None:
     """Ends with one byte to the parent, which carries the listener. If it fails, the process exits."""
     sys.dont_write_bytecode = True
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash would leave a file too.
     tempfile.tempdir = os.environ["TMPDIR"] = confinement.scratch
     quiet.install()
     if not confinement.program:

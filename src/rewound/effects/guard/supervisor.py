@@ -166,6 +166,8 @@ class Supervisor:
             name == "bind" and port == 0
         ):  # urllib3 tries IPv6 so. Nobody can reach a socket that cannot listen.
             return None
+        if name == "connect" and port == 0:  # getaddrinfo sorts addresses by their routes so.
+            return errno.ENETUNREACH
         if name == "connect" and any(cache in place for cache in _LOCAL_CACHES):
             return errno.ENOENT
         return f"{'send to' if name.startswith('send') else name} {place}" + " (a DNS look-up)" * (port == 53)

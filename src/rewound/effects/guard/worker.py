@@ -1,6 +1,5 @@
 """The guard's second form: a clean process that confines itself, then imports the app, then forks per recording."""
 
-import gc
 import os
 import select
 import signal
@@ -9,6 +8,8 @@ import sys
 import threading
 import traceback
 from functools import partial
+from importlib.machinery import SourceFileLoader
+from importlib.util import cache_from_source
 from typing import Any
 
 import msgspec
@@ -20,12 +21,14 @@ from rewound.effects.entries import load_app, start_up
 from rewound.effects.examine import Examined, examine
 from rewound.effects.guard import audit, channel, confine
 from rewound.effects.guard.confine import Confinement
+from rewound.effects.guard.warming import Warming
 from rewound.effects.guard.writable import is_under
 from rewound.effects.ledger import Rules
 from rewound.effects.performance import enter_harness
 from rewound.effects.reasons import EffectReason
 from rewound.effects.redaction import Masker
 from rewound.effects.result import Refusal, stopped
+from rewound.effects.sites import app_file
 from rewound.refusal import ReplayRefusedError
 
 
@@ -66,15 +69,31 @@ def main() -> None:
     confine.confine(setup.confinement, parent)
     enter_harness()
     sys.path[:0] = setup.search_path
+    _distrust_older_bytecode()
     app, started = _start(setup)
     confine.flush_output()
     channel.send(parent.fileno(), _encode(started))
-    gc.freeze()
+    warming = Warming(setup.app)
     try:
         while True:
-            channel.send(parent.fileno(), _fork(inbox.receive(), app, setup, parent))
+            examined, loaded = _fork(inbox.receive(), app, setup, parent, warming)
+            if loaded:
+                warming.learn(loaded)
+            channel.send(parent.fileno(), examined)
     except EOFError:
         os._exit(0)  # The app's exit handlers are no part of any replay.
+
+
+def _distrust_older_bytecode() -> None:
+    """Python checks a .pyc by size and whole seconds, and so runs the old code after a quick edit of one digit."""
+    path_stats = SourceFileLoader.path_stats
+
+    def checked(loader: SourceFileLoader, path: str) -> Any:
+        if app_file(path) and os.stat(path).st_mtime_ns >= os.stat(cache_from_source(path)).st_mtime_ns:
+            raise OSError  # The loader then compiles the source.
+        return path_stats(loader, path)
+
+    SourceFileLoader.path_stats = checked  # type: ignore[method-assign,assignment]
 
 
 def _start(setup: Setup) -> tuple[Any, Started]:
@@ -94,14 +113,13 @@ def _start(setup: Setup) -> tuple[Any, Started]:
 
 
 def _describe(error: BaseException) -> str:
-    from rewound.effects.sites import app_file
-
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if app_file(frame.filename)]
     place = f" at {app_file(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
     return str(Masker().mask(f"{type(error).__name__}{place}: {error}".encode(errors="replace").decode()))
 
 
-def _fork(job: bytes, app: Any, setup: Setup, parent: socket.socket) -> bytes:
+def _fork(job: bytes, app: Any, setup: Setup, parent: socket.socket, warming: Warming) -> tuple[bytes, bytes]:
+    """Returns the result, and the child's report for `warming`."""
     reading, writing = os.pipe()
     audit.Trust.granted = True
     pid = os.fork()
@@ -114,7 +132,9 @@ def _fork(job: bytes, app: Any, setup: Setup, parent: socket.socket) -> bytes:
             task = _decode_job(job)
             examined = examine(task.path, task.substitutes, app, setup.app, setup.rules, setup.ignore)
             confine.flush_output()
-            channel.send(writing, _encode(examined))
+            channel.send(
+                writing, _encode(examined) + b"\n" + (warming.report() if examined.comparison else b"")
+            )
             os._exit(0)
         except BaseException:
             confine.crash()
@@ -124,9 +144,9 @@ def _fork(job: bytes, app: Any, setup: Setup, parent: socket.socket) -> bytes:
         poller = select.poll()
         poller.register(reading, select.POLLIN)
         if poller.poll(rules.timeout_seconds * 1000):
-            message = channel.Inbox(reading).receive()
+            message, _, loaded = channel.Inbox(reading).receive().rpartition(b"\n")
             os.waitpid(pid, 0)
-            return message
+            return message, loaded
         reason = EffectReason.WORKER_TIMEOUT
     except EOFError:
         reason = EffectReason.WORKER_CRASHED
@@ -138,4 +158,4 @@ def _fork(job: bytes, app: Any, setup: Setup, parent: socket.socket) -> bytes:
     why = confine.describe_exit(os.waitpid(pid, 0)[1])
     if reason is EffectReason.WORKER_TIMEOUT:
         why = confine.describe_timeout(rules.timeout_seconds)
-    return _encode(Examined(stopped(rules.guard, reason, why)))
+    return _encode(Examined(stopped(rules.guard, reason, why))), b""
