@@ -51,7 +51,7 @@ def awkward_traffic(rows=4000, seed=0):
             "client": clients,
             "user": [f"user{n}" for n in random.integers(0, 40, rows)],
             "path": random.choice(["/login", "/a", "/b", "/c"], rows),
-            "tokens": random.choice([1, 2, 2.5], rows),
+            "tokens": random.choice([0, 1, 1, 2, 2.5], rows),
             "status": random.choice([200, 200, 429], rows),
         }
     )

@@ -98,6 +98,20 @@ class TestTwoWorkers:
         assert found.top_keys(found.policies[0], 1000) == expected.top_keys(expected.policies[0], 1000)
 
 
+def test_a_large_csv_file_is_cut_only_between_records(cli, tmp_path, address, monkeypatch):
+    remark = '"' + ("1700000000,impostor," + "x" * 67 + "\n") * 500 + '"'
+    rows = [f"{1_700_000_000 + n},key{n % 3},{remark}\n" for n in range(450)]
+    rows[440] = "soon,key0,\n"
+    (path := tmp_path / "quoted.csv").write_text("time,client,remark\n" + "".join(rows))
+    monkeypatch.setattr(distributing, "PIECE_BYTES", 1000)
+    tasks = []
+    with open_workload(path, on_cluster(address, progress=lambda *now: tasks.append(now))) as workload:
+        assert ("Reading", 3, 3) in tasks
+        alone = plan(path, candidate=SWEEP, loading=Loading(options=ReadOptions(key="client")))
+        assert plan(workload, candidate=SWEEP).summary == alone.summary
+        assert (workload.facts.keys, workload.facts.reading.bad_lines) == (3, alone.traffic.reading.bad_lines)
+
+
 def test_a_refusal_on_a_worker_reaches_the_user_as_it_is(cli, tmp_path, address):
     data = gzip.compress(awkward_traffic(20_000).write_csv().encode())
     (cut := tmp_path / "cut.csv.gz").write_bytes(data[:-100])

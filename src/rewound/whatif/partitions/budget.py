@@ -18,8 +18,8 @@ _SIZE = re.compile(r"(\d{1,18}(?:\.\d{0,9})?|\.\d{1,9})(?:([kmgt])(i?))?b?", re.
 _UNKNOWN_MEMORY = 8 << 30
 
 # The peak of a replay in memory, in bytes.
-_ROW, _VIEW_ROW, _COST_ROW, _TIMELINE_ROW = 48, 24, 16, 48
-_KEY, _KEY_COPIES = 120, 3
+_ROW, _VIEW_ROW, _COST_ROW, _TIMELINE_ROW = 56, 24, 16, 48
+_KEY, _KEY_COPIES = 200, 3
 
 
 def read_size(size: str | int) -> int:

@@ -71,12 +71,13 @@ class Builder:
         reading = scan.finish(tally for chunk in chunks for tally in chunk.tallies)
         self._reading = replace(reading, notes=(*reading.notes, note))
         self._views, self._flags, self._chunks = scan.views, scan.flag_columns, chunks
-        *self._first_rows, self._rows = accumulate((chunk.rows for chunk in chunks), initial=0)
+        self._first_rows = list(accumulate((chunk.rows for chunk in chunks), initial=0))
+        self._rows = self._first_rows[-1]
         even = sum(chunk.bytes for chunk in chunks) // least_partitions
         self._size = workable_bytes(min(sampler.size, even), self._rows)
         sample = pl.concat(
             chunk.sample.with_columns(pl.col("row") + first)
-            for chunk, first in zip(chunks, self._first_rows, strict=True)
+            for chunk, first in zip(chunks, self._first_rows, strict=False)
             if chunk.sample is not None
         )
         # The keys of several selections together are counted over all rows.
@@ -88,11 +89,13 @@ class Builder:
     def deal(self, site: Site, stored: Sequence[Stored]) -> list[Stored]:
         """The rows of each partition of each view, in input order."""
         tasks = [
-            Task((self._first_rows[run.start], [chunk.rows for chunk in self._chunks[run]]), stored[run])
+            Task((self._first_rows[run.start], self._first_rows[run.stop]), stored[run])
             for run in runs_of([chunk.bytes for chunk in self._chunks], self._size)
         ]
         index = pl.UInt32() if self._rows < 1 << 32 else pl.Int64()
-        work = partial(_deal, list(zip(self._firsts, self._divisions, strict=False)), self._flags, index)
+        work = partial(
+            _deal, list(zip(self._firsts, self._divisions, strict=False)), self._flags, index, self._size
+        )
         return site.shuffle(site.keep(work, tasks), self._firsts[-1])
 
     def group(self, site: Site, dealt: Sequence[Stored], selections: Sequence[Selection]) -> Logs:
@@ -141,30 +144,38 @@ def _deal(
     divisions: Sequence[tuple[int, Division]],
     flags: Sequence[str],
     index: pl.UInt32 | pl.Int64,
+    size: int,
     memo: Memo,
-    rows: tuple[int, list[int]],
+    rows: tuple[int, int],
     *chunks: Iterator[pl.DataFrame],
 ) -> tuple[None, Parts]:
-    first_row, heights = rows
-    frames = [list(chunk) for chunk in chunks]
-    # A cluster reads a file again when a worker is lost.
-    if [sum(frame.height for frame in chunk) for chunk in frames] != heights:
-        message = "the traffic changed while it was being read; copy the files, and name the copies"
-        raise ReplayRefusedError(Reason.TRAFFIC_UNREADABLE, message)
-    if not sum(heights):
-        return None, ()
-    everything = pl.concat(chain.from_iterable(frames), rechunk=True)
-    everything = everything.with_columns(row=pl.int_range(first_row, first_row + sum(heights), dtype=index))
-
     def parts() -> Parts:
-        for first, division in divisions:
-            view = division.view
-            frame = everything.select("row", "at", view.key, *filter(None, [view.cost]), *flags)
-            frame = frame.filter(everything[view.selected]) if view.selected else frame
-            for place, positions in positions_by_place(division.place(frame)):
-                yield first + place, frame[positions]
+        start, end = rows
+        for run in _runs(chain(*chunks), size):
+            everything = run.with_columns(row=pl.int_range(start, start := start + run.height, dtype=index))
+            for first, division in divisions:
+                view = division.view
+                frame = everything.select("row", "at", view.key, *filter(None, [view.cost]), *flags)
+                frame = frame.filter(everything[view.selected]) if view.selected else frame
+                for place, positions in positions_by_place(division.place(frame)):
+                    yield first + place, frame[positions]
+        if start != end:  # a cluster reads a file again when a worker is lost
+            message = "the traffic changed while it was being read; copy the files, and name the copies"
+            raise ReplayRefusedError(Reason.TRAFFIC_UNREADABLE, message)
 
     return None, parts()
+
+
+def _runs(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
+    """Joins frames until they pass `size`: one chunk can be a whole compressed file."""
+    run, held = [], 0
+    for frame in frames:
+        run.append(frame)
+        if (held := held + frame_bytes(frame)) > size:
+            yield pl.concat(run, rechunk=True)
+            run, held = [], 0
+    if run:
+        yield pl.concat(run, rechunk=True)
 
 
 def _group(

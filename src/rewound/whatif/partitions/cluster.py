@@ -12,6 +12,7 @@ from importlib.metadata import version
 from itertools import count
 from operator import getitem, itemgetter
 from typing import Any, TypeAlias, TypeVar
+from uuid import uuid4
 
 import cloudpickle  # type: ignore[import-untyped]
 import dask
@@ -30,6 +31,7 @@ _Packed: TypeAlias = tuple[int, int, list[bytes]]
 CONNECT_SECONDS = 10
 WORKERLESS_SECONDS = 60
 _RETRIES = 2
+_MOST_REPEATED_BYTES = 100_000
 _SAME_SOFTWARE = "install the same version of rewound[dask] here, on the scheduler and on every worker"
 
 
@@ -91,12 +93,18 @@ class Cluster(Site):
             yield cloudpickle.loads(self._result(answer)), stored
 
     def _start(self, work: Work[T], tasks: Sequence[Task]) -> Iterator[tuple[Any, Stored]]:
-        shared = self._submit(bytes, cloudpickle.dumps((_software(), cloudpickle.dumps(work))))
+        shared = cloudpickle.dumps((_software(), cloudpickle.dumps(work)))
+        # Sent once, it is a dependency of every task, which draws them all towards the worker that holds it.
+        if len(shared) > _MOST_REPEATED_BYTES:
+            shared = self._submit(bytes, shared)
+        step = getattr(work, "func", work).__name__  # Dask learns how long tasks take by their name
         outcome = None
         for task in tasks:
             memo = self._submit(getitem, outcome, 2) if task.continues else {}
             argument = cloudpickle.dumps(task.argument)
-            outcome = self._submit(_perform, shared, next(self._numbers), memo, argument, *task.inputs)
+            outcome = self._submit(
+                _perform, shared, next(self._numbers), memo, argument, *task.inputs, name=step
+            )
             yield self._submit(getitem, outcome, 0), self._submit(getitem, outcome, 1)
 
     def shuffle(self, stored: Sequence[Stored], count: int) -> list[Stored]:
@@ -116,8 +124,9 @@ class Cluster(Site):
         """Dask frees a part once nothing refers to it."""
         return nullcontext(self)
 
-    def _submit(self, function: Any, *arguments: Any) -> Any:
-        return self._client.submit(function, *arguments, pure=False, retries=_RETRIES)
+    def _submit(self, function: Any, *arguments: Any, name: str | None = None) -> Any:
+        key = f"rewound_{(name or function.__name__).lstrip('_')}-{uuid4().hex}"
+        return self._client.submit(function, *arguments, key=key, retries=_RETRIES)
 
     def _result(self, future: Any) -> Any:
         """Dask itself would wait for ever for a worker."""

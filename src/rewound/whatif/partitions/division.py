@@ -16,7 +16,7 @@ from rewound.traffic import View
 from rewound.whatif.engine.groups import Floats, Ints, stable_order
 
 # What a row takes while its partition is worked on, in bytes, apart from the copies of its key.
-ROW_BYTES, _KEY_COPIES = 200, 2
+ROW_BYTES, _KEY_COPIES = 200, 4
 _MOST_BYTES = 400_000_000  # larger partitions are no faster
 _SLOT_SHIFT = 48
 _SLOTS = 1 << (64 - _SLOT_SHIFT)

@@ -14,8 +14,8 @@ from rewound.limiter import Strategy
 from rewound.whatif.engine import run
 from rewound.whatif.engine.groups import Carry, Ints, stable_order, take
 from rewound.whatif.partitions.division import Cuts, positions_by_place
-from rewound.whatif.partitions.site import Memo, Parts, Site, Stored, Task
-from rewound.whatif.partitions.timeline import ColumnsNeededError, Decided, Timeline
+from rewound.whatif.partitions.site import Memo, Parts, Site, Stored, Task, pack, unpack
+from rewound.whatif.partitions.timeline import ColumnsNeededError, Decided, Skips, Timeline
 from rewound.whatif.workload import DENIED, Facts, Marks, Piece, Workload
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class Partitioned(Workload):
     ) -> None:
         self.facts = facts
         self._site, self._partitions, self._cuts, self._rows = site, partitions, cuts, rows
-        self._timelines: dict[bool, Timeline] = {}
+        self._timelines: dict[Skips, Timeline] = {}
 
     def fold(
         self, job: Callable[[Piece], T], merge: Callable[[T, T], T], strategies: Sequence[Strategy]
@@ -98,7 +98,7 @@ class Partitioned(Workload):
         yield from site.run(partial(_visit, job), tasks)
 
     def _timeline(self, strategy: Strategy) -> Timeline:
-        if (skips := strategy.skips_empty_key) not in self._timelines:
+        if (skips := Skips.of(strategy)) not in self._timelines:
             pieces = [(partition.stored, partition.first_key) for partition in self._partitions]
             self._timelines[skips] = Timeline(self._site, pieces, self._cuts, skips)
         return self._timelines[skips]
@@ -113,7 +113,15 @@ def _visit(
 ) -> tuple[T, Parts]:
     piece = next(stored)
     carry = Carry(dict(memo), memo) if piece.split else None
-    return job(replace(piece, groups=replace(piece.groups, carry=carry, decided=Decided(*swept))))
+    groups = replace(piece.groups, carry=carry, decided=Decided(*swept))
+    return job(_Passing(groups, piece.names, piece.flagged, piece.split))
+
+
+class _Passing(Piece):
+    def keys(self, groups: NDArray[Any]) -> pl.Series:
+        """A copy: an answer that pointed into the names would keep all of them in memory."""
+        copy: pl.Series = unpack(list(map(bytes, pack(super().keys(groups)))))
+        return copy
 
 
 def _answer(job: Callable[[Piece], T], piece: Piece) -> tuple[T, Parts]:

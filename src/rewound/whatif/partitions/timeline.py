@@ -27,10 +27,26 @@ class ColumnsNeededError(Exception):
 
 
 @dataclass(frozen=True)
+class Skips:
+    """The arrivals that a model passes without looking at them, which its timeline leaves out."""
+
+    empty_keys: bool
+    free: bool
+
+    @staticmethod
+    def of(strategy: Strategy) -> "Skips":
+        return Skips(strategy.skips_empty_key, not strategy.ignores_cost)
+
+    def others(self, groups: Groups) -> Groups:
+        positions = groups.judged(skip_empty_keys=self.empty_keys, skip_free=self.free)
+        return groups if positions is None else groups.only(positions)
+
+
+@dataclass(frozen=True)
 class _Order:
     """How one partition's arrivals were dealt: their positions, stretch after stretch."""
 
-    skips_empty_key: bool
+    skips: Skips
     positions: NDArray[np.uint32]
 
 
@@ -66,7 +82,7 @@ class _Verdicts:
 
 
 class Timeline:
-    def __init__(self, site: Site, pieces: Sequence[tuple[Stored, int]], cuts: Cuts, skips: bool) -> None:
+    def __init__(self, site: Site, pieces: Sequence[tuple[Stored, int]], cuts: Cuts, skips: Skips) -> None:
         """`pieces` are the partitions, each with the number of its first key."""
         self.orders = site.keep(partial(_order, cuts, skips), [Task(inputs=[piece]) for piece, _ in pieces])
         tasks = [
@@ -87,7 +103,7 @@ class Decided:
     """Stands in for the engine on one partition."""
 
     def __init__(self, verdicts: Iterable[_Verdicts] = (), *orders: Iterator[_Order]) -> None:
-        self._orders = {order.skips_empty_key: order.positions for order in map(next, orders)}
+        self._orders = {order.skips: order.positions for order in map(next, orders)}
         self._verdicts = defaultdict(list)
         for share in verdicts:
             self._verdicts[share.digest].append(share)
@@ -97,7 +113,7 @@ class Decided:
         assert sum(share.size for share in shares) == len(groups), "the job must name it, and run it whole"
         if columns and not shares[0].columns:
             raise ColumnsNeededError
-        positions = self._orders[strategy.skips_empty_key].astype(np.int64)
+        positions = self._orders[Skips.of(strategy)].astype(np.int64)
         allowed = np.concatenate([np.unpackbits(share.allowed, count=share.size) for share in shares])
         kept = {
             name: put(np.concatenate([share.columns[name] for share in shares]), positions)
@@ -113,13 +129,8 @@ class Decided:
         return Decisions(put(allowed.view(bool), positions), kept, sums)
 
 
-def _limited(piece: Piece, skips_empty_key: bool) -> Groups:
-    positions = piece.groups.judged(skip_empty_keys=skips_empty_key, skip_free=False)
-    return piece.groups if positions is None else piece.groups.only(positions)
-
-
-def _order(cuts: Cuts, skips: bool, memo: Memo, _: None, stored: Iterator[Piece]) -> tuple[None, Parts]:
-    groups = _limited(next(stored), skips)
+def _order(cuts: Cuts, skips: Skips, memo: Memo, _: None, stored: Iterator[Piece]) -> tuple[None, Parts]:
+    groups = skips.others(next(stored).groups)
     return None, [(0, _Order(skips, stable_order(cuts.place(groups.at, groups.rows)).astype(np.uint32)))]
 
 
@@ -127,7 +138,7 @@ def _deal(
     cuts: Cuts, memo: Memo, numbers: tuple[int, int], stored: Iterator[Piece], orders: Iterator[_Order]
 ) -> tuple[None, Parts]:
     (home, first_key), order = numbers, next(orders)
-    groups = _limited(next(stored), order.skips_empty_key)
+    groups = order.skips.others(next(stored).groups)
     who: NDArray[np.uint32] = np.arange(first_key, first_key + len(groups.sizes), dtype=np.uint32).repeat(
         groups.sizes
     )
