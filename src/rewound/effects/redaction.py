@@ -16,13 +16,14 @@ from uuid import UUID
 from msgspec.structs import replace
 
 from rewound.effects.codec import Tree, canonical
-from rewound.effects.recording import Outcome, Reading, Recording
-from rewound.effects.secret_rules import HINT, is_card, is_secret_name, is_uuid, stand_in
+from rewound.effects.recording import Call, Outcome, Reading, Recording
+from rewound.effects.secret_rules import is_card, is_secret_name, is_uuid, stand_in
 from rewound.effects.secret_search import Search
 
 CONFIGURED = "<configured-secret>"
 SECRET_BYTES, SECRET_DRAW, UUID_SOURCE = "secret-bytes", "secret-draw", "uuid"
 _TAIL = 6  # Shorter secrets are replaced only where they are a whole value.
+_FEW = 32
 _FIRST_STARTUP_NUMBER = 901  # A start-up's stand-ins must not be taken for an invocation's.
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     quote_plus,
@@ -67,6 +68,7 @@ class Masker:
         self._stand_in_needles = _Needles()
         self._known: dict[str, str] = {}
         self._elsewhere: dict[str, str] = {}
+        self._as_json: list[str] = []
         self._needles = _Needles()
         self._search = Search(self._swap, self._spread)
         for value in stand_ins:
@@ -74,11 +76,16 @@ class Masker:
 
     def mask(self, tree: Tree, text: bytes | None = None) -> Tree:
         """`text` is the tree as JSON, if the caller has it. A tree with no secret comes back as the same object."""
-        if not self._elsewhere and not _hinted(text or canonical(tree)):
+        written = (text or canonical(tree)).decode()
+        if not (self._mentions_one(written) or self._search.sieve.catches(written)):
             return tree
         known = len(self._known)
         masked = self._search.tree(tree)
         return masked if len(self._known) == known else self._search.tree(tree)
+
+    def _mentions_one(self, written: str) -> bool:
+        """Whether JSON may hold a secret known from elsewhere. Past a few, walking its tree is quicker."""
+        return len(self._as_json) > _FEW or any(secret in written for secret in self._as_json)
 
     def _swap(self, secret: str) -> str:
         if secret in self.stand_ins or secret.startswith(CONFIGURED):
@@ -102,6 +109,7 @@ class Masker:
                 spellings.setdefault(spell(secret), other if other.startswith(CONFIGURED) else spell(other))
         for spelling, replacement in spellings.items():
             self._elsewhere[spelling] = replacement
+            self._as_json.append(canonical(spelling).decode()[1:-1])
             self._needles.add(spelling)
 
     def _add_stand_in(self, value: str) -> None:
@@ -131,11 +139,9 @@ class _Redactor(Masker):
     def redact(self, recording: Recording) -> Recording:
         readings = [self._secret_bytes(reading) for reading in recording.readings]
         generated = [str(reading.value) for reading in readings if reading.source == UUID_SOURCE]
-        self._given = self._read(recording.invocation.input, arriving=True)
+        self._given = self._read(recording.invocation.input, arriving=True)[0]
         self._given += canonical([generated, [value.replace("-", "") for value in generated]])
-        for call in recording.calls:
-            self._read(call.request, arriving=False)
-            self._recent_answers.append(self._read([call.answer, call.error], arriving=True))
+        drafts = [(len(self._known), self._read_call(call)) for call in recording.calls]
         outcome = recording.outcome
         self._read([outcome.returned, outcome.raised, recording.notes], arriving=False)
         if not self._known:
@@ -148,9 +154,14 @@ class _Redactor(Masker):
                 entry=self._spread(recording.invocation.entry),
                 input=mask(recording.invocation.input),
             ),
+            # A draft is final unless a secret has come to light since.
             calls=[
-                replace(call, request=mask(call.request), answer=mask(call.answer), error=mask(call.error))
-                for call in recording.calls
+                draft
+                if known == len(self._known)
+                else replace(
+                    call, request=mask(call.request), answer=mask(call.answer), error=mask(call.error)
+                )
+                for call, (known, draft) in zip(recording.calls, drafts, strict=True)
             ],
             outcome=Outcome(mask(outcome.returned), mask(outcome.raised)),
             readings=list(self._readings(readings)),
@@ -159,12 +170,17 @@ class _Redactor(Masker):
             stand_ins=list(self.stand_ins),
         )
 
-    def _read(self, tree: Tree, *, arriving: bool) -> bytes:
+    def _read(self, tree: Tree, *, arriving: bool) -> tuple[bytes, Tree]:
+        """The tree as JSON, and masked by what is known so far."""
+        self._arriving = arriving
         text = canonical(tree)
-        if _hinted(text):
-            self._arriving = arriving
-            self._search.tree(tree)
-        return text
+        return text, self.mask(tree, text)
+
+    def _read_call(self, call: Call) -> Call:
+        _, request = self._read(call.request, arriving=False)
+        text, (answer, error) = self._read([call.answer, call.error], arriving=True)
+        self._recent_answers.append(text)
+        return replace(call, request=request, answer=answer, error=error)
 
     def _meet(self, secret: str) -> None:
         if not self._arriving and not self._arrived_unnamed(secret):
@@ -213,10 +229,6 @@ class _Redactor(Masker):
                 yield replace(reading, value=other if is_uuid(other) else str(UUID(int=0)))
             elif not (telling and reading.source == SECRET_DRAW):
                 yield reading
-
-
-def _hinted(text: bytes) -> bool:
-    return HINT.search(text.lower().decode("latin-1")) is not None
 
 
 def redact(recording: Recording) -> Recording:

@@ -20,8 +20,9 @@ _SESSION_COOKIE = re.compile(r"sess|sid|auth|csrf|xsrf|remember|login", re.IGNOR
 
 # Text in which none of this occurs, in lower case, holds no secret that the rules below would find.
 HINT = re.compile(
-    r"pass|pwd|secret|token|auth|cookie|sig|credential|session|jwt|cv[vc]|card.?n|key|otp|bearer|eyj|@"
-    r"|sk[_-]|rk_|whsec_|gh[pousr]_|github_pat|glpat|xox|akia|asia|aiza|sg\.|[2-6]\d\d\d[ -]?\d{4}\d?\d?[ -]?\d{4}"
+    r"pass|pwd|secret|token|auth|cookie|sig|credential|session|jwt|cv[vc]|card.?n|key|otp|bearer|eyj"
+    r"|:[^\s/\"@:]*+@"
+    r"|sk[_-]|rk_|whsec_|gh[pousr]_|github_pat|glpat|xox|akia|asia|aiza|sg\.|[2-6]\d\d\d[ +%-]?\d{4,8}[ +%-]?\d{4}"
 )
 _JWT = r"eyJ[\w-]{6,}+\.[\w-]{2,}+\.[\w-]*+"
 _VENDOR_PREFIX = (
@@ -30,10 +31,11 @@ _VENDOR_PREFIX = (
 SHAPES = re.compile(
     r"(?P<pem>-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[^-]|-(?!----))*+-----END [A-Z ]*PRIVATE KEY-----)"
     r"|://[^\s:/@]*+:(?P<userinfo>[^\s/?#\"']+)@"
-    r"|(?<![\w-])(?:"
+    r"|(?:(?<![\w-])|(?<=%[23]\w))(?:"
     r"[Bb]earer (?P<bearer>(?![a-z]{1,15}\b(?![\w.~+/-]))[\w.~+/-]{6,}+=*)"
     rf"|(?P<key>{_JWT}|(?:{_VENDOR_PREFIX})[\w-]{{10,}}|A[KS]IA[A-Z0-9]{{16}}\b|SG\.[\w-]{{16,}}+\.[\w-]{{16,}})"
-    r"|(?<!\d\.)(?P<card>[2-6]\d{3}(?:\d{9,15}|(?P<gap>[ -])(?:\d{4}(?P=gap)\d{4}(?P=gap)\d{4}|\d{6}(?P=gap)\d{4,5})))"
+    r"|(?<!\d\.)(?<!%)(?P<card>[2-6]\d{3}"
+    r"(?:\d{9,15}|(?P<gap>[ +-]|%20)(?:\d{4}(?P=gap)\d{4}(?P=gap)\d{4}|\d{6}(?P=gap)\d{4,5})))"
     r"(?![\w-]))",
     re.ASCII,
 )
@@ -97,9 +99,11 @@ def stand_in(secret: str, number: int) -> str:
     # Separators stay where they are, and other symbols become one symbol, for the app's format checks.
     layout = re.sub(r"[^\w.:|=$+/-]", "!", secret[len(prefix) :])
     layout = re.sub(r"[^!.:|=$_-]", "x", layout)
-    room = layout.count("x")
-    label = f"Redacted{number}x" if room > len(f"Redacted{number}") else f"R{number}x"
-    return prefix + (_pour(label.ljust(room, "x"), layout) if room >= len(label) else label)
+    room = max(re.findall("x+", layout), key=len, default="")
+    label = f"Redacted{number}x" if len(room) > len(f"Redacted{number}") else f"R{number}x"
+    if len(room) < len(label):
+        return prefix + label.ljust(len(layout), "x")
+    return prefix + layout.replace(room, label.ljust(len(room), "x"), 1)
 
 
 def _pour(characters: str, layout: str) -> str:

@@ -12,7 +12,8 @@ from urllib.parse import quote, unquote, unquote_plus
 import msgspec
 
 from rewound.effects.codec import Tree
-from rewound.effects.secret_rules import HINT, SHAPES, is_card, is_secret_cookie, is_secret_name
+from rewound.effects.secret_rules import SHAPES, is_card, is_secret_cookie, is_secret_name
+from rewound.effects.secret_sieve import Sieve
 
 Swap = Callable[[str], str]
 
@@ -30,7 +31,7 @@ _NOT_TEXT = frozenset(
 _FLAGS = frozenset({"", "true", "false", "yes", "no", "null", "none", "undefined"})
 _HOLDS_PAIRS = re.compile(r"header|query|param|form|data")
 _NAMED = re.compile(
-    r"(?<![\w-])(?P<name>[A-Za-z_][\w-]{0,79}+)(?:"
+    r"(?<![\w-])(?P<name>\w[\w-]{0,79}+)(?:"
     r'(?P<part>"\r\n(?:[^\r\n]++\r\n)?\r\n)'
     r"|(?P<quoted>[\"']?\s{0,4}[:=]\s{0,4}b?(?=[\"']))"
     r'|(?P<number>"\s{0,4}:\s{0,4}(?=\d))'
@@ -68,7 +69,8 @@ class Search:
 
     def __init__(self, swap: Swap, spread: Swap) -> None:
         self._swap, self._spread = swap, spread
-        self._hinted: dict[str, bool] = {}
+        self.sieve = Sieve()
+        self._searched: dict[str, str] = {}  # `swap` gives one secret the same answer every time.
 
     def tree(self, node: Tree, role: _Role = _PLAIN) -> Tree:
         cls = type(node)
@@ -149,11 +151,12 @@ class Search:
     def _text(self, text: str) -> str:
         if len(text) < 6:
             return text
-        hinted = self._hinted.get(text)
-        if hinted is None:
-            hinted = self._hinted[text] = HINT.search(text.lower()) is not None
-        if not hinted:
-            return text
+        result = self._searched.get(text)
+        if result is None:
+            result = self._searched[text] = self._search(text) if self.sieve.catches(text) else text
+        return result
+
+    def _search(self, text: str) -> str:
         for document in _documents(text):
             self.tree(document)  # What this finds is replaced by `spread`.
         if "</" in text:
@@ -187,9 +190,12 @@ class Search:
     def _shape(self, match: re.Match[str]) -> str:
         kind = match.lastgroup or ""
         found = match[kind]
-        if kind == "card" and not is_card(found):
+        if kind != "card":
+            other = self._swap(unquote(found) if kind == "userinfo" else found)
+        elif is_card(card := unquote_plus(found)):
+            other = self._swap(card).replace(" ", match["gap"] or "")
+        else:
             return match[0]
-        other = self._swap(unquote(found) if kind == "userinfo" else found)
         start, end = match.span(kind)
         return match.string[match.start() : start] + other + match.string[end : match.end()]
 
