@@ -15,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 from urllib.parse import parse_qsl
 
+import brotli
 import zstandard
 
 ISSUED = "issued-9Kd3mQ7vXw2b"
@@ -24,6 +25,7 @@ COMPRESS = {
     "gzip": gzip.compress,
     "deflate": zlib.compress,
     "zstd": zstandard.compress,
+    "br": brotli.compress,
     "": bytes,
 }
 serial = count(1)
@@ -106,6 +108,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def on_binary(self):
         self.reply(bytes(range(256)) * 4)
+
+    def on_blank(self):
+        self.reply(b"")
 
     def on_empty(self):
         self.head([], 204)

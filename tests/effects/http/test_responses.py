@@ -1,13 +1,22 @@
 """Whatever a server sent, every client gets the same again in a replay."""
 
 import asyncio
+import json
+import urllib.request
 import uuid
+from pathlib import Path
 
+import aiohttp
+import httpx
 import pytest
+import requests
+import urllib3
 
+from rewound.effects import Recorder, Recording, recorded
 from tests.effects.http.clients import CLIENTS, Aiohttp, AsyncHttpx, Httpx, Requests
 from tests.effects.http.server import DOCUMENT
-from tests.effects.support import assert_matches, findings, record, replay, run
+from tests.effects.support import assert_matches, findings, record, recordings_in, replay, run, text_on_disk
+from tests.support import free_port
 
 
 async def attempt(work):
@@ -27,7 +36,8 @@ def recorded_as_live(tmp_path, body):
 
 def test_bodies_statuses_and_headers_come_back_whole(client, tmp_path):
     paths = ["document", "binary", "empty", "teapot", "unframed", "events", "events?coding=gzip"]
-    paths += [f"document?coding={coding}" for coding in ("gzip", "deflate", "zstd")]
+    paths += ["blank", "blank?coding=gzip"]
+    paths += [f"document?coding={coding}" for coding in ("gzip", "deflate", "zstd", "br")]
 
     async def body():
         answers = [await client.fetch(f"/{path}") for path in paths] + [
@@ -38,7 +48,7 @@ def test_bodies_statuses_and_headers_come_back_whole(client, tmp_path):
         ]
 
     live = recorded_as_live(tmp_path, body)
-    assert [answer[3] for answer in live[-4:]] == [DOCUMENT, DOCUMENT, DOCUMENT, b""]
+    assert [answer[3] for answer in live[-5:]] == [DOCUMENT] * 4 + [b""]
     assert live[3][:2] == [418, "No Coffee"]
 
 
@@ -152,3 +162,110 @@ def test_a_body_past_the_size_cap_reaches_the_app_and_marks_the_recording(client
     recording = record(tmp_path, body, max_bytes=1000)
     assert got == [DOCUMENT]
     assert replay(recording, body).status == "aborted"
+
+
+def test_every_way_of_reading_a_blocking_response_replays(server, tmp_path):
+    def body():
+        seen = [urllib3.request("GET", f"{server.http}/document?coding=gzip").json()]
+        seen += requests.get(f"{server.http}/events", stream=True).iter_lines()
+        for path in ("document", "events", "unframed"):
+            with urllib.request.urlopen(f"{server.http}/{path}") as response:
+                buffer = bytearray(4)
+                seen += [
+                    response.peek()[:1],
+                    response.read(3),
+                    response.readinto(buffer),
+                    buffer,
+                    list(response),
+                ]
+        return seen
+
+    assert recorded_as_live(tmp_path, body)[1] == b"data: one"
+
+
+def test_every_way_of_reading_an_aiohttp_response_replays(server, tmp_path):
+    async def body():
+        async with aiohttp.ClientSession(server.http) as session:
+            content = (await session.get("/events")).content
+            seen = [
+                await content.readexactly(3),
+                await content.readuntil(b"\n\n"),
+                [line async for line in content],
+            ]
+            content = (await session.get("/document")).content
+            seen += [[piece async for piece in content.iter_chunked(400)], content.at_eof()]
+            piped = await session.post("/echo", data=(await session.get("/document")).content, expect100=True)
+            packed = await session.post("/echo", data=b"small" * 99, compress=True)
+            return (
+                seen,
+                (await piped.json())["size"],
+                packed.status,
+                await (await session.get("/document")).text(),
+            )
+
+    assert recorded_as_live(tmp_path, body)[1] == len(DOCUMENT)
+
+
+async def raise_in_aiohttp(url):
+    async with aiohttp.ClientSession(raise_for_status=True) as session:
+        await session.get(url)
+
+
+async def raise_in_httpx(url):
+    httpx.get(url).raise_for_status()
+
+
+async def raise_in_requests(url):
+    requests.get(url).raise_for_status()
+
+
+async def raise_in_urllib(url):
+    urllib.request.urlopen(url)
+
+
+@pytest.mark.parametrize("body", [raise_in_aiohttp, raise_in_httpx, raise_in_requests, raise_in_urllib])
+def test_a_client_error_that_ends_the_invocation_matches(body, server, tmp_path):
+    for origin in (server.http, f"http://127.0.0.1:{free_port()}"):
+        recording = record(tmp_path, body, f"{origin}/teapot?token=planted-7Hq2xLp9", raises=Exception)
+        assert_matches(recording, body)
+    assert "7Hq2xLp9" not in text_on_disk(tmp_path)
+
+
+def test_a_body_read_after_the_invocation_is_not_recorded_as_complete(server, tmp_path):
+    kept = []
+
+    def body():
+        kept.append(requests.get(f"{server.http}/unframed", stream=True))
+
+    with Recorder(tmp_path):
+        recorded(body)()
+        assert kept[0].content == DOCUMENT
+    assert recordings_in(tmp_path)[0].calls[0].answer["end"] == "unread"
+
+
+@pytest.mark.parametrize(
+    "answer", [None, {"status": "200"}, {"status": 200, "body": 5}, {"status": 200, "end": "x"}]
+)
+def test_a_damaged_answer_is_refused_even_if_the_app_swallows_errors(answer, server, tmp_path):
+    async def body():
+        await attempt(Requests(server, server.http).fetch("/echo"))
+
+    path = Path(record(tmp_path, body).path)
+    document = json.loads(path.read_text())
+    document["calls"][0]["answer"] = answer
+    path.write_text(json.dumps(document))
+    assert findings(Recording.load(path), body) == ["recording-malformed"]
+
+
+def test_a_recording_of_the_first_format_still_replays():
+    recording = Recording.load(Path(__file__).with_name("recording-v1.json"))
+    assert assert_matches(recording, checkout).outcome == [
+        DOCUMENT.decode(),
+        ["data: one", "data: two", "data: three"],
+    ]
+
+
+def checkout(origin):
+    document = requests.post(f"{origin}/document?coding=gzip", json={"cents": 500}).text
+    with httpx.stream("PUT", f"{origin}/events", data={"a": "1"}, files={"f": ("f.txt", b"x")}) as events:
+        return [document, [line for line in events.iter_lines() if line]]

@@ -1,7 +1,11 @@
 import json
+from itertools import pairwise
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from rewound.effects.redaction import Masker
 from tests.effects.http.server import COOKIE, ISSUED
 from tests.effects.support import assert_matches, findings, record, text_on_disk
 
@@ -32,17 +36,17 @@ def test_configured_secrets_are_not_on_disk_and_a_replay_needs_none_of_them(clie
 
 
 def test_a_secret_that_arrived_is_not_on_disk_and_swapping_it_is_caught(client, tmp_path):
-    async def body(given):
-        await sending(client)(dict(zip(PLACES, given["password"], strict=False)))
+    async def body(user):
+        await sending(client)(dict(zip(PLACES, user["password"], strict=False)))
 
     recording = record(tmp_path, body, {"password": [f"planted-{number}-7Hq2" for number in range(6)]})
     assert "planted" not in text_on_disk(tmp_path)
     assert_matches(recording, body)
     for place in range(len(PLACES)):
 
-        async def swapped(given, place=place):
-            given["password"][place] = given["password"][-1]
-            await body(given)
+        async def swapped(user, place=place):
+            user["password"][place] = user["password"][-1]
+            await body(user)
 
         assert findings(recording, swapped) == ["answer-missing"]
 
@@ -74,3 +78,26 @@ def test_a_secret_in_an_event_that_the_app_never_parses_is_not_on_disk(client, t
     record(tmp_path, body)
     assert ISSUED[-8:] not in text_on_disk(tmp_path)
     assert COOKIE[-8:] not in text_on_disk(tmp_path)
+
+
+FRAGMENTS = [
+    *'"\\{}[]:,=& \n',
+    '":"',
+    "author",
+    "api key",
+    "token",
+    "max_tokens",
+    "sig",
+    "Bearer ",
+    "x7Hq2xLp9",
+]
+FRAGMENTS += ["4111111111111111", "<Password>", "</Password>", "data: ", "https://ada:", "@host", "sk_live_"]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.lists(st.sampled_from(FRAGMENTS), max_size=8).map("".join), max_size=4))
+def test_the_sieve_passes_over_nothing_that_a_search_would_find(texts):
+    sifting, searching = Masker(), Masker()
+    searching._search.sieve.catches = lambda text: True
+    for tree in [*texts, dict(pairwise(texts))]:
+        assert sifting.mask(tree) == searching.mask(tree)

@@ -68,8 +68,14 @@ async def _gate(request: Any, send: Any, *, plain: bool) -> Any:
         with _as_if_connected(request):
             reply = await exchange.aserve(plain=plain)
         return await _response(request, reply)
-    with _watching_upload(exchange, payload), exchange.record():
-        response = await send(request)
+    if payload:
+        request._body = _Uploading(payload, exchange)
+    try:
+        with exchange.record():
+            response = await send(request)
+    finally:
+        if payload:  # A redirect sends it again.
+            request._body = payload
     version = "HTTP/{}.{}".format(*response.version)
     exchange.responded(Head(response.status, response.reason, version, response.raw_headers))
     exchange.body.expanded = plain and "Content-Encoding" in response.headers
@@ -92,35 +98,32 @@ async def _read_upload(exchange: Exchange, payload: Any, length: str | None) -> 
     exchange.end_upload(limit)
 
 
-@contextmanager
-def _watching_upload(exchange: Exchange, payload: Any) -> Iterator[None]:
-    if not payload:
-        yield
-        return
-    write_with_length = payload.write_with_length
+class _Uploading(ObjectProxy):  # type: ignore[type-arg]
+    """A live request's payload."""
 
-    async def write_and_watch(writer: Any, length: int | None) -> None:
-        with exchange.as_the_app():
-            await write_with_length(_Writer(writer, exchange), length)
-        exchange.end_upload()
+    def __init__(self, payload: Any, exchange: Exchange) -> None:
+        super().__init__(payload)
+        self._self_exchange = exchange
+        exchange.begin_upload()
 
-    exchange.begin_upload()
-    payload.write_with_length = write_and_watch
-    try:
-        yield
-    finally:
-        del payload.write_with_length
+    async def write_with_length(self, writer: Any, length: int | None) -> None:
+        with self._self_exchange.as_the_app():
+            await self.__wrapped__.write_with_length(_Writer(writer, self._self_exchange, length), length)
+        self._self_exchange.end_upload()
 
 
 class _Writer:
-    def __init__(self, writer: Any, exchange: Exchange) -> None:
-        self._writer, self._exchange = writer, exchange
+    def __init__(self, writer: Any, exchange: Exchange, length: int | None) -> None:
+        self._writer, self._exchange, self._left = writer, exchange, length or 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._writer, name)
 
     async def write(self, chunk: bytes, **options: Any) -> None:
         self._exchange.sent(chunk)
+        self._left -= len(chunk)
+        if chunk and self._left == 0:  # A quick response cancels the writing before the payload sees its end.
+            self._exchange.end_upload()
         await self._writer.write(chunk, **options)
 
 

@@ -41,18 +41,24 @@ def compress(pieces: list[bytes], codings: list[str], *, finish: bool) -> list[b
 def _expanded(pieces: list[bytes], coding: str, start: bytes) -> Iterator[bytes]:
     room = MAX_EXPANDED_BYTES
     decoder = _decoder(coding, start)
+
+    def steps(piece: bytes) -> Iterator[bytes]:
+        nonlocal decoder
+        if coding == "br":
+            for at in range(0, len(piece), _BROTLI_STEP):
+                yield decoder.process(piece[at : at + _BROTLI_STEP])
+            return
+        while piece:
+            if decoder.eof:  # gzip and zstd may hold several members in a row.
+                decoder = _decoder(coding, start)
+            yield decoder.decompress(piece, room)
+            piece = decoder.unused_data
+
     for piece in pieces:
         plain = []
-        while piece:
-            if coding == "br":
-                plain.append(decoder.process(piece[:_BROTLI_STEP]))
-                piece = memoryview(piece)[_BROTLI_STEP:]  # type: ignore[assignment]
-            else:
-                if decoder.eof:  # gzip and zstd may hold several members in a row.
-                    decoder = _decoder(coding, start)
-                plain.append(decoder.decompress(piece, room))
-                piece = decoder.unused_data
-            room -= len(plain[-1])
+        for step in steps(piece):
+            plain.append(step)
+            room -= len(step)
             if room <= 0:
                 raise OverflowError(f"a body expands to more than {MAX_EXPANDED_BYTES >> 20} MiB")
         yield b"".join(plain)

@@ -3,16 +3,20 @@
 from collections import Counter
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
+
+import msgspec
 
 from rewound.effects.adapters.http import request, response
 from rewound.effects.adapters.http.request import Form, Headers
 from rewound.effects.adapters.http.response import Body, Head, Reply
 from rewound.effects.gateway import Run, Scope, scope_var
+from rewound.effects.reasons import EffectReason
 
 if TYPE_CHECKING:
     from rewound.effects.capture import OpenCall
+    from rewound.effects.ledger import Ledger
 
 PORT = "http"
 _READS = frozenset({"GET", "HEAD"})
@@ -35,6 +39,7 @@ class Exchange:
         "_target",
         "_upload",
         "body",
+        "in_the_app",
         "method",
         "scope",
         "settle",
@@ -48,6 +53,7 @@ class Exchange:
         self._sent: list[bytes] = []
         self._upload: str | None = None  # The name of a streamed body, until its end has been sent.
         self._kept = 0
+        self.in_the_app = False
         self.body = Body()
         self.settle: Callable[[Body], None] | None = None  # Works on the body before its form is built.
 
@@ -58,15 +64,13 @@ class Exchange:
         return self._call
 
     def serve(self) -> Reply:
-        answer = self.scope.serve(
-            PORT, self.method, self._form(), reads=self.method in _READS, stub=response.stub
-        )
-        return Reply(self.scope, answer, self._headers)
+        reads = self.method in _READS
+        return self._reply(self.scope.serve(PORT, self.method, self._form(), reads=reads, stub=response.stub))
 
     async def aserve(self, *, plain: bool = False) -> Reply:
         reads = self.method in _READS
         answer = await self.scope.aserve(PORT, self.method, self._form(), reads=reads, stub=response.stub)
-        return Reply(self.scope, answer, self._headers, plain=plain)
+        return self._reply(answer, plain=plain)
 
     def send(self, body: bytes) -> None:
         """The request's body, where it is at hand."""
@@ -113,16 +117,18 @@ class Exchange:
         return limit is None or self._kept < limit
 
     def end_upload(self, limit: int | None = None) -> None:
-        if limit is None:
+        if limit is None and not self.scope.run.over:
             self._upload = None
 
     @contextmanager
     def as_the_app(self) -> Iterator[None]:
         """A body's generator is the app's code: its own calls are recorded, as a replay will make them."""
         token = scope_var.set(self.scope)
+        self.in_the_app = True
         try:
             yield
         finally:
+            self.in_the_app = False
             scope_var.reset(token)
 
     def responded(self, head: Head) -> None:
@@ -145,14 +151,22 @@ class Exchange:
             size -= len(last)
             self.body.end = response.UNREAD
 
-    def ended(self) -> None:
-        self.body.end = None
+    def ended(self, end: str | None = None) -> None:
+        if not self.scope.run.over:  # Nothing is kept after that, so the recorded body has not ended.
+            self.body.end = end
 
     def broke(self, error: BaseException) -> None:
-        if isinstance(error, Exception):
+        if isinstance(error, Exception) and not self.scope.run.over:
             self.body.error = error
         elif type(error).__name__ == "CancelledError":
-            self.body.end = response.CANCELLED
+            self.ended(response.CANCELLED)
+
+    def _reply(self, answer: object, *, plain: bool = False) -> Reply:
+        try:
+            return Reply(self.scope, answer, self._headers, plain=plain)
+        except msgspec.ValidationError as error:
+            message = f"the answer of {PORT}.{self.method} is no HTTP response ({error}); restore it, or record again"
+            cast("Ledger", self.scope.run).refuse(EffectReason.RECORDING_MALFORMED, message)
 
     def _keep(self, size: int) -> bool:
         if self.scope.run.over:

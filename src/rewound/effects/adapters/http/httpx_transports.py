@@ -1,12 +1,14 @@
 """httpx, at the two transports that reach a network. ASGI, WSGI and mock transports stay in the process."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator
 from functools import wraps
+from http.cookiejar import CookieJar
 from typing import Any
 
 from rewound.effects.adapters.http.exchange import Exchange
 from rewound.effects.adapters.http.response import Head, Reply
-from rewound.effects.gateway import Scope, current, replaying
+from rewound.effects.adapters.patching import Function, around, live_only
+from rewound.effects.gateway import Scope, current
 
 
 class _Passing:
@@ -33,7 +35,8 @@ class _Passing:
                 yield piece
         except BaseException as error:
             self._exchange.broke(error)
-            await pieces.aclose()
+            if isinstance(pieces, AsyncGenerator):
+                await pieces.aclose()
             raise
         self._exchange.ended()
 
@@ -73,6 +76,17 @@ def install() -> None:
     import httpx
 
     patch(httpx)
+    around(httpx.Cookies, "extract_cookies", _extract_cookies)
+
+
+def _extract_cookies(live: Function, cookies: Any, response: Any) -> None:
+    """httpx spends a quarter of a served call on finding no cookie. httpx2 takes this same short cut."""
+    if (
+        current() is None
+        or type(cookies.jar) is not CookieJar
+        or any(name.lower().startswith(b"set-cookie") for name, _ in response.headers.raw)
+    ):
+        live(cookies, response)
 
 
 def patch(httpx: Any) -> None:
@@ -128,8 +142,9 @@ def patch(httpx: Any) -> None:
 
     httpx.HTTPTransport.handle_request = handle_request
     httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
-    for name in ("aclose", "__aexit__"):
-        _leave_warm_connections(httpx.AsyncHTTPTransport, name)
+    # A connection that a replay inherits belongs to another event loop, and closing it may say goodbye.
+    live_only(httpx.AsyncHTTPTransport, "aclose")
+    live_only(httpx.AsyncHTTPTransport, "__aexit__")
 
 
 def _exchange(scope: Scope, request: Any) -> Exchange:
@@ -144,15 +159,3 @@ def _with_stream(request: Any, stream: object) -> Any:
     twin = object.__new__(type(request))
     vars(twin).update(vars(request), stream=stream)
     return twin
-
-
-def _leave_warm_connections(transport: type, name: str) -> None:
-    """A connection inherited by a replay belongs to another event loop, and closing it may say goodbye."""
-    close = getattr(transport, name)
-
-    @wraps(close)
-    async def close_if_live(*args: Any, **kwargs: Any) -> None:
-        if not replaying():
-            await close(*args, **kwargs)
-
-    setattr(transport, name, close_if_live)

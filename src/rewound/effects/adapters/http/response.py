@@ -6,7 +6,9 @@
 import zlib
 from http import HTTPStatus
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
 
 from rewound.effects.adapters.http import codings
 from rewound.effects.adapters.http.request import Form, Headers, grouped, readable, text
@@ -56,6 +58,7 @@ def describe(method: str, head: Head, body: Body) -> Form:
         answer["version"] = version
     answer["headers"] = grouped(headers)
     data = b"".join(pieces)
+    arrived = bool(data)
     if not has_body(method, head.status) or (
         not body.expanded and named.get("content-length") == str(len(data))
     ):
@@ -68,7 +71,7 @@ def describe(method: str, head: Head, body: Body) -> Form:
             answer["verbatim"] = True
         else:
             pieces, data = plain, b"".join(plain)
-    if data:
+    if arrived:  # Compressed, even an empty body takes some bytes.
         answer["body"] = readable(data)
     if len(pieces) > 1:
         answer["chunks"] = [len(piece) for piece in pieces]
@@ -89,32 +92,57 @@ def stub(digest: str) -> Form:
     }
 
 
+class _Answer(msgspec.Struct):
+    """What `describe` gives. A recording is untrusted input, and people edit answers by hand."""
+
+    status: Annotated[int, msgspec.Meta(ge=100, le=999)]
+    headers: dict[str, str | list[str]] = {}
+    reason: str | None = None
+    version: str = _USUAL_VERSION
+    body: Any = None
+    chunks: list[int] = []
+    verbatim: bool = False  # It was not compressed as its header says.
+    crc32: str | None = None
+    error: Any = None
+    end: Literal["unread", "cancelled", "cut"] | None = None
+    missing: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.body, str | bytes | None) or not isinstance(self.error, Exception | None):
+            raise TypeError("its body is no text, or its error no exception")
+
+    def pieces(self) -> list[bytes]:
+        data: bytes = self.body.encode() if isinstance(self.body, str) else self.body or b""
+        if not self.chunks:
+            return [data] if data else []
+        cuts = [0, *accumulate(self.chunks[:-1]), len(data)]
+        return [piece for start, end in pairwise(cuts) if (piece := data[start:end])]
+
+
 class Reply:
     """A recorded response, ready for a client. `pieces` are compressed again, unless the client wants them plain."""
 
-    def __init__(self, scope: Scope, answer: Form, request_headers: Headers, *, plain: bool = False) -> None:
+    def __init__(self, scope: Scope, form: object, request_headers: Headers, *, plain: bool = False) -> None:
+        answer = msgspec.convert(form, _Answer)
         self._scope = scope
-        self.status: int = answer["status"]
-        self.reason: str = answer.get("reason", _PHRASES.get(self.status, ""))
-        self.version: str = answer.get("version", _USUAL_VERSION)
-        self.error: Exception | None = answer.get("error")
-        self.end: str | None = answer.get("end")
-        self.missing: int = answer.get("missing", 0)
-        self.complete = self.end is None and self.error is None
+        self.status, self.version, self.missing = answer.status, answer.version, answer.missing
+        self.reason = _PHRASES.get(self.status, "") if answer.reason is None else answer.reason
+        self._error, self._end = answer.error, answer.end
+        self.complete = answer.end is None and answer.error is None
         self.headers: list[tuple[str, str]] = []
-        for name, value in answer["headers"].items():
-            self.headers += [(name, one) for one in value] if type(value) is list else [(name, value)]
+        for name, value in answer.headers.items():
+            self.headers += [(name, value)] if isinstance(value, str) else [(name, one) for one in value]
         self.named = {name.lower(): value for name, value in self.headers}
-        self.pieces = _pieces(answer)
+        self.pieces = answer.pieces()
         self.compressed = False
-        if "content-encoding" in self.named and self.pieces and "verbatim" not in answer:
+        if "content-encoding" in self.named and answer.body is not None and not answer.verbatim:
             applied = codings.known(self.named["content-encoding"])
             self.compressed = bool(applied)
             if not plain:
                 self.pieces = codings.compress(self.pieces, applied, finish=self.complete)
         self.size = sum(map(len, self.pieces))
         if self.pieces and self.complete:
-            self._fit_headers(answer.get("crc32"), request_headers)
+            self._fit_headers(answer.crc32, request_headers)
 
     def head(self, headers: list[tuple[str, str]]) -> bytes:
         """The status line and `headers`, for an HTTP/1 parser."""
@@ -124,13 +152,13 @@ class Reply:
 
     def stop(self) -> None:
         """What a read past the last piece meets."""
-        if self.error is not None:
-            raise self.error
-        if self.end in (UNREAD, CANCELLED):
+        if self._error is not None:
+            raise self._error
+        if self._end in (UNREAD, CANCELLED):
             self._scope.incomplete("reading more of an HTTP response than production read")
 
     async def astop(self) -> None:
-        if self.end == CANCELLED:
+        if self._end == CANCELLED:
             import asyncio
 
             await asyncio.Future()  # The app's own timeout ends it, as it did in production.
@@ -157,12 +185,3 @@ def _decodes(request_headers: Headers) -> bool:
         text(name).lower() == "accept-encoding" and codings.known(text(value))
         for name, value in request_headers
     )
-
-
-def _pieces(answer: Form) -> list[bytes]:
-    body = answer.get("body", b"")
-    data: bytes = body.encode() if type(body) is str else body
-    if "chunks" not in answer:
-        return [data] if data else []
-    cuts = [0, *accumulate(answer["chunks"][:-1]), len(data)]
-    return [piece for start, end in pairwise(cuts) if (piece := data[start:end])]

@@ -8,11 +8,12 @@ from urllib.parse import urlsplit
 
 from rewound.effects.adapters.http import wire
 from rewound.effects.adapters.http.exchange import Exchange
+from rewound.effects.adapters.patching import Function, around, live_only
 from rewound.effects.gateway import Scope, current, replaying
 
 
 def install() -> None:
-    from urllib3 import HTTPConnectionPool
+    from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
     from urllib3.util.request import body_to_chunks
 
     wire.install()
@@ -49,7 +50,9 @@ def install() -> None:
         return response
 
     pools._make_request = _make_request
-    _keep_replays_off_the_pool()
+    around(pools, "_get_conn", _connection)
+    live_only(pools, "_put_conn")
+    around(HTTPSConnectionPool, "_prepare_proxy", _tunnel)
 
 
 def _exchange(scope: Scope, pool: Any, method: str, url: str, headers: Any) -> Exchange:
@@ -82,31 +85,17 @@ def _as_if_connected(pool: Any, conn: Any) -> Iterator[None]:
         raise
 
 
-def _keep_replays_off_the_pool() -> None:
-    """Taking a warm connection polls its socket, and a tunnel is dug before the request is made."""
-    import urllib3
+def _connection(live: Function, pool: Any, *args: Any, **options: Any) -> Any:
+    """Taking a warm connection from the pool would poll its socket."""
+    return pool._new_conn() if replaying() and pool.pool is not None else live(pool, *args, **options)
 
-    pools: Any = urllib3.HTTPConnectionPool
-    tls_pools: Any = urllib3.HTTPSConnectionPool
-    get_conn, put_conn, prepare_proxy = pools._get_conn, pools._put_conn, tls_pools._prepare_proxy
 
-    @wraps(get_conn)
-    def _get_conn(self: Any, timeout: float | None = None) -> Any:
-        return self._new_conn() if replaying() and self.pool is not None else get_conn(self, timeout)
-
-    @wraps(put_conn)
-    def _put_conn(self: Any, conn: Any) -> None:
+def _tunnel(live: Function, pool: Any, conn: Any) -> None:
+    """It is dug before the request is made."""
+    try:
         if not replaying():
-            put_conn(self, conn)
-
-    @wraps(prepare_proxy)
-    def _prepare_proxy(self: Any, conn: Any) -> None:
-        try:
-            if not replaying():
-                prepare_proxy(self, conn)
-        except Exception:
-            if scope := current():
-                scope.incomplete("a tunnel through a proxy that could not be opened")
-            raise
-
-    pools._get_conn, pools._put_conn, tls_pools._prepare_proxy = _get_conn, _put_conn, _prepare_proxy
+            live(pool, conn)
+    except Exception:
+        if scope := current():
+            scope.incomplete("a tunnel through a proxy that could not be opened")
+        raise

@@ -13,7 +13,7 @@ from typing import Any
 
 from rewound.effects.adapters.http import codings
 from rewound.effects.adapters.http.exchange import Exchange
-from rewound.effects.adapters.http.response import CUT, Body, Head, Reply, with_length
+from rewound.effects.adapters.http.response import CUT, UNREAD, Body, Head, Reply, with_length
 
 _awaited: ContextVar[Exchange | None] = ContextVar("rewound_exchange", default=None)
 
@@ -26,7 +26,7 @@ def install() -> None:
     def begin_and_watch(self: Any) -> None:
         begin(self)
         exchange = _awaited.get()
-        if exchange is not None and not isinstance(self.fp, _Passing):
+        if exchange is not None and not exchange.in_the_app and not isinstance(self.fp, _Passing):
             version = "HTTP/1.0" if self.version == 10 else "HTTP/1.1"
             exchange.responded(Head(self.status, self.reason, version, list(self.headers.raw_items())))
             self.fp = _Passing(self.fp, exchange, self.chunked, self.length)
@@ -62,7 +62,6 @@ class _Passing:
     def __init__(self, file: Any, exchange: Exchange, chunked: bool, length: int | None) -> None:
         self._file, self._exchange = file, exchange
         self._chunked, self._length = chunked, length
-        self._at_end = False
         exchange.settle = self._settle
 
     def __getattr__(self, name: str) -> Any:
@@ -101,16 +100,16 @@ class _Passing:
 
     def _note(self, data: bytes, at_end: bool) -> None:
         self._exchange.received(data)
-        self._at_end |= at_end
+        if at_end:
+            self._exchange.ended(CUT)  # Whether it came too soon is settled later.
 
     def _settle(self, body: Body) -> None:
-        at_end, data = self._at_end, b"".join(body.pieces)
+        at_end, data = body.end == CUT, b"".join(body.pieces)
         if self._chunked:
             body.pieces, complete, body.missing = codings.unframe(data)
         else:
             body.pieces, complete = [data], at_end if self._length is None else len(data) >= self._length
-        if complete or at_end:
-            body.end = None if complete else CUT
+        body.end = None if complete else CUT if at_end else UNREAD
 
 
 class ServedSocket:

@@ -1,0 +1,164 @@
+"""httpx calls: replay against vcrpy and cassetter, and what recording adds to a loopback call.
+
+vcrpy's time grows with the square of the calls, so it runs once. SKIP_VCRPY=1 leaves it out.
+"""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+
+import aiohttp
+import cassetter
+import httpx
+import requests
+import vcr
+
+from benchmarks.harness import costs, faster, heading, race
+from rewound.effects import Recorder, Recording, ReplayRunner, ShadowHarness, compare, recorded
+
+LARGE_ROWS = 100_000
+HEADERS = {"Authorization": "Bearer benchmark-0123456789"}
+
+
+def rows(count, first=0):
+    order = {"status": "paid", "customer": "ada@example.com", "cents": 1250, "note": "leave at the door"}
+    return json.dumps(
+        {"orders": [{"id": number, **order} for number in range(first, first + count)]}
+    ).encode()
+
+
+async def serve():
+    """As quick a server as Python has, so that little hides the client's share of a call."""
+    small, large = cycle([rows(3, 3 * page) for page in range(5_000)]), rows(LARGE_ROWS)
+
+    class Answering(asyncio.Protocol):
+        def connection_made(self, transport):
+            self.transport = transport
+
+        def data_received(self, data):
+            if data.startswith(b"GET ") or data.endswith(b"}"):  # A POST ends with its JSON.
+                body = large if data.startswith(b"GET /large") else next(small)
+                head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+                self.transport.write(head % len(body) + body)
+
+    server = await asyncio.get_running_loop().create_server(Answering, "127.0.0.1", 0)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await server.serve_forever()
+
+
+@contextmanager
+def origin():
+    command = [sys.executable, "-m", "benchmarks.bench_http", "serve"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            yield f"http://127.0.0.1:{int(server.stdout.readline())}"
+        finally:
+            server.terminate()
+
+
+def calls(client, base, count):
+    """Reads and writes in turn, each one different."""
+
+    def body():
+        total = 0
+        for number in range(0, count, 2):
+            total += len(client.get(f"{base}/orders?page={number}", headers=HEADERS).json())
+            total += len(client.post(f"{base}/charges", json={"cents": number}, headers=HEADERS).json())
+        return total
+
+    return body
+
+
+def aiohttp_calls(base, count):
+    async def session():
+        async with aiohttp.ClientSession(headers=HEADERS) as client:
+            for number in range(0, count, 2):
+                await (await client.get(f"{base}/orders?page={number}")).json()
+                await (await client.post(f"{base}/charges", json={"cents": number})).json()
+
+    return lambda: asyncio.run(session())
+
+
+def record(folder, body):
+    own = tempfile.mkdtemp(dir=folder)
+    with Recorder(own):
+        recorded(body)()
+    return next(Path(own).glob("*.json"))
+
+
+def replay(path, body):
+    recording = Recording.load(path)
+    result = ReplayRunner(ShadowHarness()).replay(recording, body)
+    assert result.guard == "kernel"
+    assert compare(recording, result).matches
+
+
+def with_cassette(library, path, mode, body):
+    # The body is part of rewound's key, and neither peer tells two POSTs apart without it.
+    match_on = ["method", "uri", "body" if library is vcr else "json_body"]
+    with library.use_cassette(str(path), record_mode=mode, match_on=match_on):
+        return body()
+
+
+def against_peers(name, folder, body, targets=(None, None)):
+    ours = partial(replay, record(folder, body), body)
+    cassette = Path(tempfile.mkdtemp(dir=folder), "cassetter.toml")  # Its quicker format.
+    with_cassette(cassetter, cassette, "all", body)
+    our_time, their_time = race(ours, partial(with_cassette, cassetter, cassette, "none", body))
+    faster(f"{name}, against cassetter", our_time, their_time, targets[0])
+    if not os.environ.get("SKIP_VCRPY"):
+        cassette = cassette.with_name("vcrpy.yaml")
+        with_cassette(vcr, cassette, "all", body)
+        (their_time,) = race(partial(with_cassette, vcr, cassette, "none", body), rounds=1)
+        faster(f"{name}, against vcrpy", our_time, their_time, targets[1])
+
+
+def overhead(name, folder, body, count, at_most=None, rounds=15):
+    """What the request waits for, and that together with redacting and writing the file."""
+    plain = on_path = in_all = float("inf")
+    with Recorder(tempfile.mkdtemp(dir=folder)) as recorder:
+        entry = recorded(body)
+        entry()
+        recorder.flush()
+        for _ in range(rounds):
+            marks = [time.perf_counter()]
+            for step in (body, entry, recorder.flush):
+                step()
+                marks.append(time.perf_counter())
+            plain = min(plain, marks[1] - marks[0])
+            on_path, in_all = min(on_path, marks[2] - marks[1]), min(in_all, marks[3] - marks[1])
+        assert (recorder.stats.written, recorder.stats.incomplete) == (rounds + 1, 0)
+    costs(f"{name}, on the request's path", on_path / count, plain / count, at_most)
+    costs(f"{name}, with redacting and writing", in_all / count, plain / count)
+
+
+def main():
+    with origin() as base, tempfile.TemporaryDirectory() as folder, httpx.Client(trust_env=False) as client:
+        large = f"one response of {len(rows(LARGE_ROWS)) / 1e6:.0f} MB"
+
+        def download():
+            return len(client.get(f"{base}/large").content)
+
+        heading("Recording a loopback HTTP call, against the same call unrecorded")
+        session = requests.Session()
+        session.trust_env = False
+        overhead("httpx", folder, calls(client, base, 200), 200, 1.15)
+        overhead("requests", folder, calls(session, base, 200), 200, 1.15)
+        overhead("aiohttp", folder, aiohttp_calls(base, 200), 200, 1.15)
+        overhead(f"httpx, {large}", folder, download, 1, rounds=3)
+        heading("Replaying one recording, with loading, the kernel guard and the comparison")
+        for count in (1_000, 5_000):
+            against_peers(f"{count:,} httpx calls", folder, calls(client, base, count), (1, 40))
+        against_peers(large, folder, download)
+
+
+if __name__ == "__main__":
+    asyncio.run(serve()) if sys.argv[1:] == ["serve"] else main()
