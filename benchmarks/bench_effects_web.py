@@ -3,15 +3,16 @@
 import asyncio
 import io
 import multiprocessing
+import socket
 import tempfile
 import time
 
 from benchmarks.harness import costs, heading
 
-REQUESTS, ROUNDS = 50, 150
+REQUESTS, ROUNDS = 50, 60
 
 
-def fastapi_requests(wrap):
+def fastapi_app():
     from fastapi import FastAPI
 
     api = FastAPI()
@@ -20,7 +21,33 @@ def fastapi_requests(wrap):
     async def order(number: int):
         return {"number": number, "at": time.time()}
 
-    app, loop = wrap(api), asyncio.new_event_loop()
+    return api
+
+
+def uvicorn_requests(wrap):
+    """The server runs in this thread, whose CPU time is measured. The client runs in another."""
+    import uvicorn
+
+    loop, listener = asyncio.new_event_loop(), socket.create_server(("127.0.0.1", 0))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    config = uvicorn.Config(wrap(fastapi_app()), log_level="warning", lifespan="off", timeout_keep_alive=600)
+    server = uvicorn.Server(config)
+    config.load()
+    server.lifespan = config.lifespan_class(config)
+    loop.run_until_complete(server.startup([listener]))
+    client = socket.create_connection(listener.getsockname())
+
+    def requests():
+        for _ in range(REQUESTS):
+            client.sendall(b"GET /orders/1 HTTP/1.1\r\nHost: shop\r\n\r\n")
+            while not client.recv(4096).endswith(b"}"):
+                pass
+
+    return lambda: loop.run_until_complete(loop.run_in_executor(None, requests))
+
+
+def fastapi_requests(wrap):
+    app, loop = wrap(fastapi_app()), asyncio.new_event_loop()
 
     async def receive():
         return {"type": "http.request"}
@@ -54,14 +81,14 @@ def flask_requests(wrap):
 
 
 def serve(make, sample, folder, pipe):
-    """Times a batch whenever it is asked to, with no server and no socket: nothing hides the middleware's share."""
+    """Times a batch whenever it is asked to."""
 
     def wrap(app):
         if sample is None:
             return app
         from rewound.effects import asgi, wsgi
 
-        return (asgi if make is fastapi_requests else wsgi).RecordMiddleware(app, folder, sample)
+        return (wsgi if make is flask_requests else asgi).RecordMiddleware(app, folder, sample)
 
     run = make(wrap)
     while pipe.recv():
@@ -89,8 +116,14 @@ def best_times(make, samples, folder):
 
 if __name__ == "__main__":
     heading("The recording middleware, on a request that does nothing else")
-    for name, make in (("FastAPI", fastapi_requests), ("Flask", flask_requests)):
+    for name, make in (
+        ("FastAPI under uvicorn", uvicorn_requests),
+        ("FastAPI with no server", fastapi_requests),
+        ("Flask with no server", flask_requests),
+    ):
         with tempfile.TemporaryDirectory() as scratch:
-            bare, skipped, kept = best_times(make, (None, 0.0, 1.0), scratch)
+            # Two processes with the same code differ by a percent or two, so each side gets three.
+            kept, *times = best_times(make, (1.0, *(None, 0.0) * 3), scratch)
+        bare, skipped = min(times[::2]), min(times[1::2])
         costs(f"{name}, not sampled", skipped, bare, 1.02)
         costs(f"{name}, recorded, on the request's path", kept, bare)

@@ -50,6 +50,7 @@ NAMED = {
     "query": lambda s: f"https://api.test/a?page=2&access_token={quote_plus(s)}&b=1",
     "userinfo": lambda s: f"postgresql://app:{quote_plus(s).replace('+', '%20')}@db.test/shop",
     "form": lambda s: f"user=a&password={quote_plus(s)}".encode(),
+    "nested form": lambda s: f"user%5Bpassword%5D={quote_plus(s)}",
     "json text": lambda s: json.dumps({"a": {"apiKey": s}}),
     "nested json text": lambda s: json.dumps({"credentials": {"db": s}}),
     "sql literal": lambda s: f"update users set password = '{s}' where id = 1",
@@ -83,6 +84,8 @@ def test_a_named_secret_is_nowhere_on_disk_however_it_came(place, tmp_path):
         "-----BEGIN RSA PRIVATE KEY-----\nTm90QUtleQ==\n-----END RSA PRIVATE KEY-----",
         VISA,
         "3782 822463 10005",
+        "4111+1111+1111+1111",
+        "4111%201111%201111%201111",
     ],
 )
 def test_a_secret_is_known_by_its_shape_and_flows_on(secret, tmp_path):

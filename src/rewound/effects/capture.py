@@ -56,7 +56,7 @@ class OpenCall:
         self._answer = self._error = None
         self._later: Callable[[], object] | None = None
         self._request: Callable[[], object] | None = None
-        self._site = call_site()
+        self._site = call_site(4)
         self._began, self._ended = capture.tick(), 0
 
     def __enter__(self) -> Self:
@@ -66,6 +66,7 @@ class OpenCall:
     def __exit__(self, cls: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if not isinstance(error, GeneratorExit):  # An abandoned coroutine is closed in another context.
             scope_var.reset(self._token)
+        del self._token
         if error is not None and self._error is None:
             self.fail(error)
         self._ended = self._capture.tick()
@@ -167,7 +168,8 @@ class Capture(Run):
         self.over = True
 
     def record(self, scope: Scope, port: str, operation: str, request: object, reads: bool) -> OpenCall:
-        call = OpenCall(self, (port, operation, self.snapshot(request, (port, operation)), reads, scope.task))
+        tree = None if request is None else self.snapshot(request, (port, operation))
+        call = OpenCall(self, (port, operation, tree, reads, scope.task))
         if len(self._calls) >= self.max_calls:
             self._fill(f"it made more than max_calls={self.max_calls:,} calls")
         elif not self.over:

@@ -14,6 +14,7 @@ from rewound.effects.writer import RecorderStats, Writer
 # A process that imports the app and serves nothing, such as a task worker, never ends its start-up.
 _STARTUP_CAPS = 20_000, 16 << 20
 _sampler = Random()  # Its own, so that sampling does not disturb an app that seeds `random`.
+_draw = _sampler.random
 _startup_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_sampler.seed)
@@ -94,7 +95,7 @@ class Recorder:
         """Decides about one invocation, which is about to begin."""
         if self._starting and not Process.replaying:
             self.end_startup()
-        return _sampler.random() < self.sample and not Process.replaying
+        return _draw() < self.sample and not Process.replaying
 
     def begin(self, kind: Kind, entry: str) -> Capture:
         capture = Capture(kind, entry, *self._caps)

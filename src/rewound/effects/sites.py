@@ -23,8 +23,9 @@ def app_file(filename: str) -> str:
 _STARTED_IN = os.path.join(os.path.abspath(""), "")
 
 
-def call_site() -> str:
-    site = _nearest(sys._getframe(2))
+def call_site(depth: int = 2) -> str:
+    """Begins `depth` frames up. Each frame that is looked at has to be built first."""
+    site = _nearest(sys._getframe(depth))
     if (
         not site and "greenlet" in sys.modules
     ):  # SQLAlchemy's asyncio layer calls drivers on a stack of its own.

@@ -69,7 +69,7 @@ def warn_if_late(*clocks: object) -> None:
     late = [
         name
         for name, names in app_modules().items()
-        if name != "__main__"
+        if name not in ("__main__", "__mp_main__")
         and not getattr(names.get("__spec__"), "_initializing", False)
         and any(value is clock for value in names.values() for clock in clocks)
         and _stores_a_clock("".join(linecache.getlines(names["__file__"])))
