@@ -1,11 +1,14 @@
 """`rewound show`."""
 
+import codecs
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from rewound.cli.output import JsonFlag, print_json, print_text
+from rewound.trace.codec import MAX_JSON_BYTES
 
 
 def command(
@@ -14,9 +17,7 @@ def command(
     json: JsonFlag = False,
 ) -> int:
     """Print a trace or a recording."""
-    with file.open("rb") as stream:
-        is_recording = b'"rewound-recording"' in stream.read(200)
-    if is_recording:
+    if _is_recording(file):
         from rewound.effects import Recording
         from rewound.report.recording import recording_document, recording_text
 
@@ -29,3 +30,19 @@ def command(
         trace = load_trace(file)
         print_json(trace_document(trace, rows)) if json else print_text(trace_text(trace, rows))
     return 0
+
+
+class _Marks(msgspec.Struct):
+    format: msgspec.Raw = msgspec.Raw()
+    invocation: msgspec.Raw = msgspec.Raw()
+
+
+def _is_recording(file: Path) -> bool:
+    """True of a damaged one too, so that it is refused as what it is."""
+    with file.open("rb") as stream:
+        content = stream.read(MAX_JSON_BYTES).removeprefix(codecs.BOM_UTF8)
+    try:
+        marks = msgspec.json.decode(content, type=_Marks)
+    except (ValueError, RecursionError):
+        return b'"rewound-recording"' in content
+    return bool(marks.format or marks.invocation)
