@@ -16,6 +16,7 @@ from rewound.traffic.text import recoded
 BLOCK_BYTES = 1 << 23
 PIECE_BYTES = 1 << 26
 BLOCK_ROWS = 1 << 19
+TABLE_BLOCK_BYTES = 1 << 25
 MOST_LINE_BYTES = 1 << 26
 
 # glibc keeps twice the largest allocation that it has freed. This one, never touched, stops it from handing
@@ -47,16 +48,16 @@ class Block:
     size: int
 
 
-def pieces_of(inputs: Sequence[Input]) -> list[Piece]:
+def pieces_of(inputs: Sequence[Input], table_row_bytes: int = 0) -> list[Piece]:
     """Large files are split where their format allows it, and small ones share a piece."""
     pieces: list[list[Part]] = []
-    room = 0
+    room, block_rows = 0, max(1, min(BLOCK_ROWS, TABLE_BLOCK_BYTES // max(1, table_row_bytes)))
     for file, found in enumerate(inputs):
         if found.layout is None:
             continue
         if found.rows is not None:
-            starts = range(0, found.rows, BLOCK_ROWS)
-            pieces += [[Part(file, start, min(found.rows, start + BLOCK_ROWS))] for start in starts]
+            starts = range(0, found.rows, block_rows)
+            pieces += [[Part(file, start, min(found.rows, start + block_rows))] for start in starts]
             room = 0
             continue
         size = PIECE_BYTES if found.size is None else found.size * (8 if found.compressed else 1)

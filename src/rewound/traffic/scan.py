@@ -25,6 +25,7 @@ from rewound.traffic.text import valid_utf8
 
 Progress = Callable[[str, int, int | None], object]
 MOST_THREADS = 8
+_SMALL_TABLE_ROWS = 50_000
 
 
 def read_traffic(sources: Any, **options: Any) -> Arrivals:
@@ -77,6 +78,7 @@ class Scan:
             search = partial(self._has_field, layout, sample)
             try:
                 self._questions.append(Question(layout, sample, options, selections, flags, search, extra))
+                widest = max(widest, _table_row_bytes(layout, sample, self._questions[-1], self._inputs))
             except DAMAGE as error:
                 raise damaged(sample.file, error) from None
         self.pieces: list[Piece] = pieces_of(self._inputs, widest)

@@ -75,14 +75,12 @@ class Impact:
     def keys(self) -> pl.DataFrame:
         """A row for each key with a flip: key, requests, newly_allowed, newly_denied, still_denied, first_denied_ms."""
         keys = pl.concat(self._keys, rechunk=False)
-        if len(self._keys) > 1:
+        if len(self._keys) > 1 and (repeated := _repeated(keys["key"])).any():
             # Few keys have several rows, and grouping all of them would take many times their memory.
-            hashes = keys["key"].hash()
-            ordered = np.sort(hashes.to_numpy())
-            repeated = hashes.is_in(pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).implode())
             sums = pl.col(_KEY_COUNTS).sum(), pl.col("first_denied_ms").min()
             keys = pl.concat([keys.filter(~repeated), keys.filter(repeated).group_by("key").agg(*sums)])
-        return keys.filter(pl.col("newly_denied") + pl.col("newly_allowed") > 0)
+        flipped = (keys["newly_denied"] > 0) | (keys["newly_allowed"] > 0)
+        return keys if flipped.all() else keys.filter(flipped)
 
     def settled(self) -> "Impact":
         """Once all pieces are in: drops the rows of split keys that turned out to have no flip."""
@@ -90,10 +88,19 @@ class Impact:
 
     def top_keys(self, count: int) -> list[dict[str, Any]]:
         order = [-pl.col("newly_denied"), -pl.col("newly_allowed"), pl.col("key")]
-        return self.keys.bottom_k(count, by=order).sort(order).to_dicts()
+        # Ranking takes several times a frame's memory, so millions of keys are ranked a slice at a time.
+        best = [each.bottom_k(count, by=order) for each in self.keys.iter_slices(1 << 18)]
+        return pl.concat(best).sort(order).head(count).to_dicts() if best else []
 
     def __add__(self, other: "Impact") -> "Impact":
         return Impact(self.bins, self.timeline + other.timeline, self._keys + other._keys)
+
+
+def _repeated(keys: pl.Series) -> pl.Series:
+    """True of every key that occurs twice, and of hardly any other."""
+    hashes = keys.hash()
+    ordered = np.sort(hashes.to_numpy())
+    return hashes.is_in(pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).implode())
 
 
 def compare(piece: Piece, before: Bools, after: Bools, bins: Bins, groups: Groups | None = None) -> Impact:
