@@ -55,7 +55,7 @@ class _Needles:
         """Longest first."""
         tails: Iterable[str] = self._by_tail
         if len(self._by_tail) > 64:
-            tails = {text[at : at + _TAIL] for at in range(len(text) - _TAIL + 1)} & self._by_tail.keys()
+            tails = self._by_tail.keys() & (text[at : at + _TAIL] for at in range(len(text) - _TAIL + 1))
         found = [needle for tail in tails if tail in text for needle in self._by_tail[tail] if needle in text]
         return sorted(found, key=lambda needle: (-len(needle), needle)) if len(found) > 1 else found
 

@@ -47,6 +47,7 @@ _VALUES = {
     "header": re.compile(r"([^\r\n\"\\]+)"),
 }
 _JSON_LINE = re.compile(r"\n(?:data: ?)?([{\[].*+)")
+_JSON_STRING = re.compile(r'"(?P<text>(?:[^"\\\n]++|\\.)*+)"(?P<key>\s*+:)?')
 _ELEMENT = re.compile(r">(?P<value>[^<>]++)</(?:[\w.-]++:)?(?P<name>[\w-]++)>")
 _COOKIE = re.compile(r'(?<![^\s;,])([^\s=;,]++)=("?)([^;"]*+)')
 _SCHEME = re.compile(r"([A-Za-z][\w-]{1,30} +)(\S.*)", re.DOTALL)
@@ -157,11 +158,20 @@ class Search:
         return result
 
     def _search(self, text: str) -> str:
-        for document in _documents(text):
-            self.tree(document)  # What this finds is replaced by `spread`.
+        # Only a parser sees a secret nested under its name. Each is then replaced where it stands, in one pass.
+        changed = [self.tree(document) != document for document in _documents(text)]
+        if any(changed):
+            text = _JSON_STRING.sub(self._string, text)
         if "</" in text:
             text = _ELEMENT.sub(self._element, text)
         return SHAPES.sub(self._shape, self._assignments(text))
+
+    def _string(self, match: re.Match[str]) -> str:
+        if match["key"]:
+            return match[0]
+        plain = _unescape(match["text"], "quoted")
+        other = self._spread(plain)
+        return match[0] if other == plain else msgspec.json.encode(other).decode()
 
     def _element(self, match: re.Match[str]) -> str:
         if (role := _role(match["name"])) in (_PLAIN, _Role.PAIRS) or not (raw := match["value"].strip()):
@@ -202,7 +212,8 @@ class Search:
 
 def _documents(text: str) -> Iterator[Tree]:
     """The text as JSON, or else its lines that are: server-sent events and JSON Lines."""
-    if text[0] in "{[":
+    text = text.lstrip("\ufeff \t\r\n")
+    if text.startswith(("{", "[")):
         with suppress(msgspec.DecodeError):
             yield msgspec.json.decode(text)
             return
@@ -212,6 +223,8 @@ def _documents(text: str) -> Iterator[Tree]:
 
 
 def _inner_role(name: str, outer: _Role) -> _Role:
+    if outer is _Role.SECRET and name in ("S", "N", "B"):  # DynamoDB wraps each value in its type.
+        return outer
     role = _role(name)
     return _Role.INSIDE_SECRET if role is _PLAIN and outer not in (_PLAIN, _Role.PAIRS) else role
 

@@ -1,4 +1,5 @@
 import json
+import re
 from itertools import pairwise
 
 import pytest
@@ -101,3 +102,19 @@ def test_the_sieve_passes_over_nothing_that_a_search_would_find(texts):
     searching._search.sieve.catches = lambda text: True
     for tree in [*texts, dict(pairwise(texts))]:
         assert sifting.mask(tree) == searching.mask(tree)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '{"access_token": "7Hq2\\/xLp9\\u003d"}',
+        "access_token=7Hq2%2FxLp9&scope=read",
+        '\ufeff{"credentials": {"value": "7Hq2xLp9"}}',
+        '\n {\n"credentials":\n{"value": "7Hq2xLp9"}}',
+        '{"id": 1}\n{"api_keys": ["7Hq2xLp9"]}\n',
+        '{"Item": {"password": {"S": "plantedword"}}}',
+        '<r><ws:Password Type="text">7Hq2&amp;xLp9</ws:Password></r>',
+    ],
+)
+def test_a_secret_is_found_however_a_body_spells_it(body):
+    assert not re.search("7Hq2|planted", Masker().mask({"body": body})["body"])
