@@ -1,5 +1,6 @@
 """sqlite3, and SQLAlchemy on top."""
 
+import asyncio
 import json
 import sqlite3
 import subprocess
@@ -7,8 +8,10 @@ import sys
 from contextlib import closing
 from datetime import date
 
+import aiosqlite
 import pytest
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, text
+from sqlalchemy.ext.asyncio import create_async_engine
 
 from tests.effects.contract import AdapterContract
 from tests.effects.databases import SqlAlchemySuite, SqlAlchemyUser, TransactionSuite
@@ -208,6 +211,33 @@ def test_a_secret_column_is_not_kept(warm, tmp_path):
 
     assert_matches(record(tmp_path, body), body)
     assert "planted" not in text_on_disk(tmp_path)
+
+
+def test_aiosqlite_replays(path, witnessed, tmp_path):
+    async def body():
+        async with aiosqlite.connect(path) as connection:
+            await connection.execute("INSERT INTO notes (body) VALUES ('a')")
+            await connection.commit()
+            return [row async for row in await connection.execute("SELECT body FROM notes")]
+
+    assert assert_matches(record(tmp_path, body), body).outcome == [("a",)]
+    assert witnessed() == 1
+
+
+def test_sqlalchemy_asyncio_replays_cold_and_warm(path, witnessed, tmp_path):
+    engine = create_async_engine(f"sqlite+aiosqlite:///{path}", pool_pre_ping=True)
+
+    async def body():
+        async with engine.begin() as connection:
+            return await connection.scalar(text("INSERT INTO notes (body) VALUES ('a') RETURNING id"))
+
+    try:
+        for recording in [record(tmp_path, body) for _ in ("cold", "warm")]:
+            assert [call.operation for call in recording.calls] == ["execute", "commit"]
+            assert_matches(recording, body)
+    finally:
+        asyncio.run(engine.dispose())
+    assert witnessed() == 2
 
 
 def test_a_backup_is_named_and_still_made(warm, tmp_path):

@@ -71,6 +71,7 @@ def register(cls: type, tag: str, save: Callable[[Any], object], load: Callable[
 
 _AS_IS = frozenset({int, bool, type(None)})
 _NESTED = frozenset({list, dict})
+_LONG = 16
 
 
 def _encode(value: Any) -> Tree:
@@ -82,6 +83,8 @@ def _encode(value: Any) -> Tree:
 
 def _decode(node: Tree) -> Any:
     if type(node) is list:
+        if len(node) > _LONG and _NESTED.isdisjoint(map(type, node)):
+            return node.copy()
         return [_decode(item) if type(item) in _NESTED else item for item in node]
     if type(node) is not dict:
         return node

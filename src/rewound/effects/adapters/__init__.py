@@ -22,6 +22,7 @@ ADAPTERS: tuple[tuple[str, str], ...] = (
     ("urllib3", "http.urllib3_pools"),
     ("urllib.request", "http.urllib_handlers"),
     ("sqlite3", "sqlite_statements"),
+    ("aiosqlite", "aiosqlite_threads"),
     ("psycopg", "psycopg_statements"),
     ("psycopg_pool", "psycopg_pools"),
     ("sqlalchemy", "sqlalchemy_pools"),

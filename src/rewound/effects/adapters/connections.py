@@ -53,7 +53,7 @@ class _Overheard:
     """Takes the place of a recorded call, for a statement on a new connection."""
 
     def __init__(self, request: dict[str, Any]) -> None:
-        self.request = request
+        self.request: Callable[[], Any] = lambda: request
         self.make: Callable[[], Any] = dict
 
     def __enter__(self) -> Self:
@@ -65,6 +65,9 @@ class _Overheard:
     def answer(self, value: object) -> None:
         pass
 
+    def request_later(self, make: Callable[[], Any]) -> None:
+        self.request = make
+
     def answer_later(self, make: Callable[[], Any]) -> None:
         self.make = make
 
@@ -73,17 +76,21 @@ class _Overheard:
 
 
 class _Listener:
-    """Takes the place of a scope while a pool sets a connection up."""
+    """Takes the place of a scope, and of its run, while a pool sets a connection up."""
 
     replaying = False
 
     def __init__(self) -> None:
         self.heard: list[_Overheard] = []
         self.notes: dict[str, Any] = {}
+        self.run = self
 
-    def record(self, port: str, operation: str, request: dict[str, Any], *, reads: bool) -> _Overheard:
+    def record(self, scope: object, port: str, operation: str, request: Any, reads: bool) -> _Overheard:
         self.heard.append(_Overheard(request))
         return self.heard[-1]
+
+    def grow(self, size: int) -> bool:
+        return True
 
     def incomplete(self, what: str) -> None:
         pass
@@ -119,9 +126,9 @@ def setting_up(pool: object) -> Iterator[None]:
     answers = answers_of(pool)
     for call in listening.heard:
         with suppress(Exception):
-            answer = call.make()
+            request, answer = call.request(), call.make()
             if len(answers) < _MAX_ANSWERS and any(any(r.get("values", ())) for r in answer["results"]):
-                answers[question(call.request["sql"], call.request.get("params"))] = answer["results"]
+                answers[question(request["sql"], request.get("params"))] = answer["results"]
 
 
 def carry(answers: Answers) -> None:

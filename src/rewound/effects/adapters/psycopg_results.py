@@ -212,8 +212,9 @@ class RowLoader:
 
     def _load(self, start: int, stop: int) -> list[tuple[Any, ...]]:
         result = self._result
+        whole = stop - start == result.ntuples
         columns = [
-            self._column(oid, column[start:stop])
+            self._column(oid, column if whole else column[start:stop])
             for oid, column in zip(result.types, result.values, strict=True)
         ]
         return list(zip(*columns, strict=True)) if columns else [()] * (stop - start)
@@ -225,10 +226,9 @@ class RowLoader:
             if (convert := shortcuts[key]) is None:
                 return cells
             try:
-                values = _each(convert, cells)
-                if oid != _TIMESTAMPTZ:
+                values = list(map(convert, cells)) if all(cells) else _each(convert, cells)
+                if oid != _TIMESTAMPTZ or (zone := _zone(saved.get("timezone", "UTC"))) is UTC:
                     return values
-                zone = _zone(saved.get("timezone", "UTC"))
                 return [value and value.astimezone(zone) for value in values]
             except (ValueError, TypeError, ArithmeticError):
                 pass  # Such as 'infinity'. The loader has the last word.

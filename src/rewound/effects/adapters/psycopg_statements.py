@@ -3,14 +3,15 @@
 from collections.abc import Generator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
 import psycopg
 from psycopg import errors, pq
 from psycopg._connection_base import BaseConnection
+from psycopg._encodings import pg2pyenc
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.types.json import Json, Jsonb
 
@@ -25,7 +26,13 @@ from rewound.effects.gateway import Scope, current
 _AS_IS = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta})
 _STATES = ("idle", "active", "open", "failed", "lost")  # By libpq's transaction status.
 _IDLE, _OPEN, _LOST = 0, 2, 4
-_CELL_BYTES = 8
+_CONTAINERS = frozenset({tuple, list, dict})
+_CELL_BYTES, _UNKNOWN_SIZE = 8, -1
+_UNSENDABLE = sql.Statement("", reads=False)
+
+
+class _Adapted(NamedTuple):
+    binds: Any
 
 
 def _adapt(cursor: Any, value: Any) -> object:
@@ -45,99 +52,128 @@ def _adapt(cursor: Any, value: Any) -> object:
     return bytes(data) if dumper.format else str(data, "utf-8", "surrogateescape")
 
 
-def _database(scope: Scope, pgconn: Any) -> str:
-    return scope.recorded_host(pgconn.db.decode()) if pgconn.transaction_status != _LOST else ""
+def _database(scope: Scope, name: bytes) -> str:
+    return scope.recorded_host(name.decode())
 
 
 class _Execution:
-    """One `execute` or `executemany`, on its way to the server or to the recording."""
+    """One `execute` or `executemany`, on its way to the server or to the recording.
 
-    __slots__ = ("call", "cursor", "operation", "reads", "request", "scope")
+    On the request's path it only holds on to things that cannot change: plain parameters, and libpq's results.
+    """
 
-    def __init__(
-        self, scope: Scope, cursor: Any, query: Any, params: Any, operation: str = "execute"
-    ) -> None:
-        self.scope, self.cursor, self.operation = scope, cursor, operation
+    operation = "execute"
+    params: Any
+
+    def __init__(self, scope: Any, cursor: Any, query: Any, params: Any) -> None:
+        self.scope, self.cursor = scope, cursor
         connection = cursor._conn
         pgconn = offline(connection) if scope.replaying else connection.pgconn
+        state = pgconn.transaction_status
+        self.database = b"" if state == _LOST else pgconn.db
         try:
-            if type(query) is not str:
-                query = _text(query, cursor)
-            statement = sql.parse(query, "postgresql")
-            request = statement.request(_database(scope, pgconn))
-            adapt = partial(_adapt, cursor)
-            if operation == "executemany":
-                request["rows"] = [statement.binds(row, _AS_IS, adapt) for row in params]
-            elif params:
-                request["params"] = statement.binds(params, _AS_IS, adapt)
-            self.request, self.reads = request, statement.reads
-        except Exception as error:  # psycopg is about to raise its own error.
-            self.request, self.reads = {"sql": "", "unsendable": type(error).__name__}, False
+            self.statement = sql.parse(query if type(query) is str else _text(query, cursor), "postgresql")
+            self.params, self.size = self._hold(params) if params else (None, 0)
+        except Exception:  # psycopg is about to raise its own error.
+            self.statement, self.params, self.size = _UNSENDABLE, None, 0
         # The same statement is kept or lost, and sees other rows, by the kind of transaction around it.
-        if connection._autocommit and pgconn.transaction_status == _IDLE:
-            if not self.reads:
-                self.request["autocommit"] = True
-        else:
-            if (begin := connection._get_tx_start_command()) != b"BEGIN":
-                self.request["begin"] = begin.decode()
-            if not self.reads:
+        self.autocommit = connection._autocommit and state == _IDLE
+        if not self.autocommit:
+            self.begin = connection._begin_statement or connection._get_tx_start_command()
+            if not self.statement.reads:
                 connection._rewound_wrote = True
 
+    def _hold(self, params: Any) -> tuple[Any, int]:
+        """A copy that the app cannot change, and its size."""
+        kind, size = type(params), 0
+        if kind in _CONTAINERS:
+            for value in params.values() if kind is dict else params:
+                if type(value) is str or type(value) is bytes:
+                    size += len(value)
+                elif type(value) not in _AS_IS:
+                    break
+            else:
+                return params.copy() if kind is dict else tuple(params), size
+        binds = self.statement.binds(params, _AS_IS, partial(_adapt, self.cursor))
+        return _Adapted(binds), _UNKNOWN_SIZE
+
+    def request(self) -> dict[str, Any]:
+        statement, params = self.statement, self.params
+        request = statement.request(_database(self.scope, self.database))
+        if params is not None:
+            request["params"] = (
+                params.binds if type(params) is _Adapted else statement.binds(params, _AS_IS, str)
+            )
+        if not self.autocommit and self.begin != b"BEGIN":
+            request["begin"] = self.begin.decode()
+        elif self.autocommit and not statement.reads:
+            request["autocommit"] = True
+        return request
+
     def __enter__(self) -> None:
-        self.call = self.scope.record(PORT, self.operation, self.request, reads=self.reads)
-        self.call.__enter__()
+        scope, later = self.scope, self.size != _UNKNOWN_SIZE
+        request = None if later else self.request()
+        self.call = call = scope.run.record(scope, PORT, self.operation, request, self.statement.reads)
+        if later:
+            call.request_later(self.request)
+        call.__enter__()
 
     def __exit__(self, cls: Any, error: Any, traceback: Any) -> None:
         call, cursor = self.call, self.cursor
+        self.call = self.cursor = None
         pgconn = cursor._pgconn
-        state = pgconn.transaction_status
-        if isinstance(error, Exception):
-            call.answer({"error": error, "transaction": _STATES[state]})
+        self.state = pgconn.transaction_status
+        if error is None and self.state != _LOST:
+            size = self.size
+            for result in cursor._results:
+                size += result.ntuples * result.nfields * _CELL_BYTES
+            if PORT not in (run := self.scope.run).notes:
+                run.notes[PORT] = describe_server(pgconn)
+            if run.grow(size):
+                self.results = cursor._results or (cursor._rowcount, cursor._statusmessage)
+                self.encoding = pgconn.parameter_status(b"client_encoding")
+                self.zone = pgconn.parameter_status(b"TimeZone")
+                self.date_style = pgconn.parameter_status(b"DateStyle")
+                call.answer_later(self._answer)
+        elif isinstance(error, Exception):
+            call.answer({"error": error, "transaction": _STATES[self.state]})
             error = None
-        elif error is None and state != _LOST:
-            self._keep(pgconn, state)
         call.__exit__(cls, error, traceback)
 
-    def _keep(self, pgconn: Any, state: int) -> None:
-        """libpq's results never change, so they are read later, off the request's path."""
-        scope, cursor = self.scope, self.cursor
-        results, size = cursor._results[:], 0
-        for result in results:
-            size += result.ntuples * result.nfields * _CELL_BYTES
-        if "unsendable" in self.request:
-            scope.incomplete("a psycopg parameter that only a live connection can adapt")
-        if size and not (pgconn.parameter_status(b"DateStyle") or b"ISO").startswith(b"ISO"):
-            scope.incomplete("a PostgreSQL DateStyle other than ISO")
-        if PORT not in scope.notes:
-            scope.notes[PORT] = describe_server(pgconn)
-        if self.call.grow(size):
-            summary = None if results else (cursor._rowcount, cursor.statusmessage)
-            zone = pgconn.parameter_status(b"TimeZone")
-            self.call.answer_later(partial(_answer, results, summary, state, pgconn._encoding, zone))
+    def _answer(self) -> dict[str, Any]:
+        if self.statement is _UNSENDABLE:
+            self.scope.incomplete("a psycopg parameter that only a live connection can adapt")
+        answer: dict[str, Any] = {"results": [], "transaction": _STATES[self.state]}
+        if type(self.results) is tuple:
+            rowcount, status = self.results
+            return answer | {"rowcount": rowcount, "status": (status or b"").decode()}
+        if self.date_style and not self.date_style.startswith(b"ISO"):
+            self.scope.incomplete("a PostgreSQL DateStyle other than ISO")
+        encoding = pg2pyenc(self.encoding or b"UTF8")
+        return answer | {"results": [save(result, encoding, self.zone) for result in self.results]}
 
     def stub(self, digest: str) -> dict[str, Any]:
         connection = self.cursor._conn
         begins = not connection._autocommit or connection.pgconn.transaction_status != _IDLE
-        result = sql.stub_result(self.request["sql"], "postgresql", digest)
+        result = sql.stub_result(self.statement.text, "postgresql", digest)
         return {"results": [result], "transaction": "open" if begins else "idle"}
 
     def serve(self) -> None:
         if self.scope.housekeeping:
-            self.deliver(self._housekeeping_answer())
-        else:
-            self.deliver(
-                self.scope.serve(PORT, self.operation, self.request, reads=self.reads, stub=self.stub)
-            )
+            return self.deliver(self._housekeeping_answer())
+        reads = self.statement.reads
+        return self.deliver(
+            self.scope.serve(PORT, self.operation, self.request(), reads=reads, stub=self.stub)
+        )
 
     async def aserve(self) -> None:
         if self.scope.housekeeping:
-            self.deliver(self._housekeeping_answer())
-        else:
-            how = {"reads": self.reads, "stub": self.stub}
-            self.deliver(await self.scope.aserve(PORT, self.operation, self.request, **how))
+            return self.serve()
+        how = {"reads": self.statement.reads, "stub": self.stub}
+        return self.deliver(await self.scope.aserve(PORT, self.operation, self.request(), **how))
 
     def _housekeeping_answer(self) -> dict[str, Any]:
-        results = remembered(self.scope, self.request) or [{"columns": [], "values": []}]
+        results = remembered(self.scope, self.request()) or [{"columns": [], "values": []}]
         return self.stub("0") | {"results": results}
 
     def deliver(self, answer: dict[str, Any]) -> None:
@@ -149,7 +185,25 @@ class _Execution:
         if cursor._results:
             cursor._select_current_result(0)
         else:
-            cursor._rowcount, cursor._statusmessage = answer["rowcount"], (answer["status"] or "").encode()
+            cursor._rowcount, cursor._statusmessage = answer["rowcount"], answer["status"].encode()
+
+
+class _Batch(_Execution):
+    operation = "executemany"
+
+    def __init__(self, scope: Scope, cursor: Any, query: Any, rows: Any, returning: bool = False) -> None:
+        seen, self.rows = sql.gather(scope, rows)
+        self.returning = returning
+        super().__init__(scope, cursor, query, seen)
+
+    def _hold(self, params: Any) -> tuple[Any, int]:
+        adapt = partial(_adapt, self.cursor)
+        return _Adapted([self.statement.binds(row, _AS_IS, adapt) for row in params]), _UNKNOWN_SIZE
+
+    def request(self) -> dict[str, Any]:
+        request = super().request()
+        request["rows"] = request.pop("params", [])
+        return request | {"returning": True} if self.returning else request
 
 
 def _text(query: Any, cursor: Any) -> str:
@@ -160,13 +214,6 @@ def _text(query: Any, cursor: Any) -> str:
     return str(query) if isinstance(query, str) else psycopg.sql.as_string(query, cursor.adapters)
 
 
-def _answer(
-    results: list[Any], summary: Any, state: int, encoding: str, zone: bytes | None
-) -> dict[str, Any]:
-    answer = {"results": [save(result, encoding, zone) for result in results], "transaction": _STATES[state]}
-    return answer | {"rowcount": summary[0], "status": summary[1]} if summary else answer
-
-
 def _settle(pgconn: Any, answer: dict[str, Any]) -> None:
     pgconn.transaction_status = _STATES.index(answer["transaction"])
     if pgconn.transaction_status == _LOST:
@@ -175,56 +222,50 @@ def _settle(pgconn: Any, answer: dict[str, Any]) -> None:
         raise answer["error"]
 
 
-def _execute(live: Function, cursor: Any, query: Any, params: Any = None, **options: Any) -> Any:
-    if (scope := current() or listener()) is None:
-        return live(cursor, query, params, **options)
-    execution = _Execution(scope, cursor, query, params)
-    if scope.replaying:
-        execution.serve()
-        return cursor
-    with execution:
-        return live(cursor, query, params, **options)
+def _executing(live: Function) -> Function:
+    @wraps(live)
+    def execute(
+        cursor: Any, query: Any, params: Any = None, *, prepare: Any = None, binary: Any = None
+    ) -> Any:
+        if (scope := current() or listener()) is None:
+            return live(cursor, query, params, prepare=prepare, binary=binary)
+        if scope.replaying:
+            _Execution(scope, cursor, query, params).serve()
+            return cursor
+        with _Execution(scope, cursor, query, params):
+            return live(cursor, query, params, prepare=prepare, binary=binary)
+
+    return execute
 
 
 async def _async_execute(live: Function, cursor: Any, query: Any, params: Any = None, **options: Any) -> Any:
     if (scope := current() or listener()) is None:
         return await live(cursor, query, params, **options)
-    execution = _Execution(scope, cursor, query, params)
     if scope.replaying:
-        await execution.aserve()
+        await _Execution(scope, cursor, query, params).aserve()
         return cursor
-    with execution:
+    with _Execution(scope, cursor, query, params):
         return await live(cursor, query, params, **options)
-
-
-def _batch(
-    scope: Scope, cursor: Any, query: Any, rows: Any, options: dict[str, Any]
-) -> tuple[_Execution, Any]:
-    seen, rows = sql.gather(scope, rows)
-    execution = _Execution(scope, cursor, query, seen, "executemany")
-    if options.get("returning"):
-        execution.request["returning"] = True
-    return execution, rows
 
 
 def _executemany(live: Function, cursor: Any, query: Any, params_seq: Any, **options: Any) -> Any:
     if (scope := current()) is None:
         return live(cursor, query, params_seq, **options)
-    execution, rows = _batch(scope, cursor, query, params_seq, options)
+    batch = _Batch(scope, cursor, query, params_seq, **options)
     if scope.replaying:
-        return execution.serve()
-    with execution:
-        return live(cursor, query, rows, **options)
+        return batch.serve()
+    with batch:
+        return live(cursor, query, batch.rows, **options)
 
 
 async def _async_executemany(live: Function, cursor: Any, query: Any, params_seq: Any, **options: Any) -> Any:
     if (scope := current()) is None:
         return await live(cursor, query, params_seq, **options)
-    execution, rows = _batch(scope, cursor, query, params_seq, options)
+    batch = _Batch(scope, cursor, query, params_seq, **options)
     if scope.replaying:
-        return await execution.aserve()
-    with execution:
-        return await live(cursor, query, rows, **options)
+        return await batch.aserve()
+    with batch:
+        return await live(cursor, query, batch.rows, **options)
 
 
 def _command(live: Function, connection: Any, command: Any, *args: Any, **options: Any) -> Any:
@@ -242,7 +283,7 @@ def _transaction_command(scope: Scope, connection: Any, text: str, steps: Any) -
     connection._check_connection_ok()
     pgconn = connection.pgconn
     operation = text.partition(" ")[0].lower()
-    request = {"database": _database(scope, pgconn)} | ({"sql": text} if " " in text else {})
+    request = {"database": _database(scope, pgconn.db)} | ({"sql": text} if " " in text else {})
     ends = operation in ("commit", "rollback", "prepare") and not text.startswith("ROLLBACK TO")
     # The end of a transaction that only read may swap with other reads.
     reads = ends and " " not in text and not vars(connection).pop("_rewound_wrote", False)
@@ -286,7 +327,7 @@ def install() -> None:
     # The error of a failed connection carries its password.
     for carrier in (errors.FinishedPGconn, pq.PGconn):
         codec.register(carrier, "pgconn", lambda _: None, lambda _: errors.FinishedPGconn())
-    around(psycopg.Cursor, "execute", _execute)
+    psycopg.Cursor.execute = _executing(psycopg.Cursor.execute)  # type: ignore[method-assign]
     around(psycopg.Cursor, "executemany", _executemany)
     around(psycopg.AsyncCursor, "execute", _async_execute)
     around(psycopg.AsyncCursor, "executemany", _async_executemany)

@@ -3,7 +3,7 @@
 import sqlite3
 from collections import deque
 from collections.abc import Callable
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import lru_cache
 from typing import Any
 
@@ -80,7 +80,7 @@ class LiveRows(Rows):
         except sqlite3.ProgrammingError:
             raise  # The wrong thread, or a closed database: nothing was fetched.
         except Exception as error:
-            self.error = self._failure = error
+            self.error, self._failure = error.with_traceback(None), copy(error)  # Neither holds the cursor.
             self.ended = True
         finally:
             cursor.row_factory = factory

@@ -144,7 +144,7 @@ def _execute(operation: str, live: Function, cursor: Any, text: Any, /, *params:
     if scope.replaying:
         _serve(scope, cursor, operation, request, reads)
         return cursor
-    call = scope.record(PORT, operation, request, reads=reads)
+    call = scope.run.record(scope, PORT, operation, request, reads)
     _attempt(call, connection, partial(live, cursor, text, *params))
     if "unsendable" in request:
         scope.incomplete("a sqlite3 parameter that cannot be read twice")
