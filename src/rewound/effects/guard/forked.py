@@ -114,6 +114,7 @@ def _await_message(
 
 
 def _child(work: Callable[[], ShadowRunResult], confinement: Confinement, parent: socket.socket) -> NoReturn:
+    gc.disable()
     try:
         from rewound.effects.guard.inherited import Inheritance
 
@@ -123,6 +124,7 @@ def _child(work: Callable[[], ShadowRunResult], confinement: Confinement, parent
         supervised = bool(confinement.program)
         inheritance = Inheritance(parent.fileno(), confinement.allow_write, supervised=supervised)
         gc.freeze()  # Collecting the parent's garbage would run its finalizers, which delete files.
+        gc.enable()
         channel.send(parent.fileno(), msgspec.json.encode(inheritance.traps))
         confine.confine(confinement, parent)
         enter_harness()
