@@ -140,6 +140,15 @@ def test_workers_that_hash_differently_are_refused(files, address, monkeypatch):
         plan(files, candidate=SWEEP, loading=on_cluster(address))
 
 
+def test_a_worker_without_rewound_is_refused_and_left_running(files, address, tmp_path):
+    (tmp_path / "rewound.py").write_text("raise ImportError('not installed')")
+    with real_dask.worker(address, tmp_path) as process:
+        wait_for_two_workers(address)
+        with pytest.raises(ReplayRefusedError, match=r"cluster-unavailable: tcp.* cannot import rewound"):
+            plan(files, candidate=SWEEP, loading=on_cluster(address))
+        assert process.poll() is None
+
+
 def test_a_scheduler_without_workers_or_that_dies_is_refused(files, tmp_path, monkeypatch):
     with real_dask.scheduler(tmp_path) as (address, process):
         monkeypatch.setattr(cluster, "WORKERLESS_SECONDS", 0)

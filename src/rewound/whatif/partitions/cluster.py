@@ -1,6 +1,7 @@
 """Partitions on a Dask cluster. Dask moves the parts, and runs again whatever a lost worker held."""
 
 import copy
+import pkgutil
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -50,6 +51,7 @@ def open_cluster(address: str) -> Iterator["Cluster"]:
         ) from None
     with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
         try:
+            _check_imports(client)
             yield Cluster(client)
         except KilledWorker:
             message = "one task keeps killing its worker, most likely for want of memory; lower --memory"
@@ -58,12 +60,23 @@ def open_cluster(address: str) -> Iterator["Cluster"]:
             raise _unavailable(
                 f"the scheduler at {address} dropped the work ({error}); run it again"
             ) from None
-        except Exception as error:
+        except Exception:
             if client.status != "running":
                 raise _unavailable(f"the scheduler at {address} went away; run it again") from None
-            if isinstance(error, ImportError) or "deserialization of the task graph" in str(error):
-                raise _unavailable(f"the cluster cannot load the work; {_SAME_SOFTWARE}") from None
             raise
+
+
+def _check_imports(client: Any) -> None:
+    """A worker that is sent a task which it cannot unpickle shuts down."""
+    probe = pkgutil.resolve_name, f"{__name__}:CONNECT_SECONDS"
+    try:
+        client.run_on_scheduler(*probe)
+        outcomes = client.run(*probe, on_error="return")
+    except ImportError as error:
+        outcomes = {"the scheduler": error}
+    for name, outcome in outcomes.items():
+        if isinstance(outcome, ImportError):
+            raise _unavailable(f"{name} cannot import rewound ({outcome}); {_SAME_SOFTWARE}")
 
 
 def _unavailable(message: str) -> ReplayRefusedError:

@@ -49,7 +49,7 @@ def pack(part: object) -> list[memoryview]:
     """A pickle, and after it the columns that it refers to, which are not copied."""
     stream, columns = io.BytesIO(), list[pickle.PickleBuffer]()
     _Packer(stream, 5, buffer_callback=columns.append).dump(part)
-    return [stream.getbuffer(), *(column.raw() for column in columns)]
+    return [memoryview(stream.getvalue()), *(column.raw() for column in columns)]
 
 
 def unpack(buffers: Sequence[bytes]) -> Any:
