@@ -12,6 +12,7 @@ import pytest
 from rewound.bridge.history import BridgeReason
 from rewound.effects.reasons import EffectReason
 from rewound.refusal import Reason
+from rewound.whatif.partitions.cluster import ClusterReason
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,4 +56,4 @@ def test_links_lead_somewhere(page):
 
 def test_every_refusal_has_its_remedy():
     listed = set(re.findall(r"^\| `([\w-]+)` \|", (ROOT / "docs" / "refusals.md").read_text(), re.MULTILINE))
-    assert listed == {*Reason, *EffectReason, *BridgeReason}
+    assert listed == {*Reason, *EffectReason, *BridgeReason, *ClusterReason}

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rewound import ReplayRefusedError
 from rewound.traffic import blocks, read_traffic
 from tests.support import SHARED, needs_shared_data
 from tests.traffic.reading import T0, keys, refusal, requests
@@ -225,3 +226,10 @@ def test_parquet_is_read_in_slices_with_true_row_numbers(tmp_path, tiny_blocks):
     assert (arrivals.reading.format, arrivals.reading.bad_lines[0].line) == ("parquet", 18)
     path.write_bytes(path.read_bytes()[:-20])
     assert "cannot be read" in refusal(path, "traffic-unreadable")
+
+
+@pytest.mark.parametrize("lines", [3, 2000])
+def test_rows_inside_a_quoted_cell_are_never_taken_for_requests(lines, read):
+    cell = "\n".join(["1717236000,inner,x"] * lines)
+    with pytest.raises(ReplayRefusedError, match=r":3: it .* quote"):
+        read(f'time,key,note\n1717236000,a,x\n1717236000,b,"{cell}"\n1717236000,c,x\n')

@@ -17,6 +17,9 @@ REFUSED = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        # As an exception, so that half-written outputs are removed on the way out.
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     args = list(sys.argv[1:] if argv is None else argv)
     try:
         status = _app(args)(args or ["--help"], prog_name="rewound", standalone_mode=False)

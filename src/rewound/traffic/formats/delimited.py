@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import IO, ClassVar
 
 import numpy as np
@@ -20,6 +21,8 @@ SEPARATORS = ",\t;|"
 MOST_TITLE_LINES = 50
 MOST_LINES_IN_A_RECORD = 1000
 _SURPLUS = "it has more cells than the header"
+_TOO_LONG = f"it is in a quoted cell of over {MOST_LINES_IN_A_RECORD:,} lines or 128 KB"
+_ONE_OR_MANY = "it looks like a row but lies between quotes, which may be stray"
 _LOOKS_LIKE_DATA = re.compile(r"[-+]?[0-9][0-9.]*$|[0-9]{1,4}[-/.]\w{1,3}[-/.][0-9]")
 
 
@@ -65,9 +68,10 @@ class Delimited(Layout):
         plain_lines = (lines.scatter(numbers, "") + "\n").str.join().cast(pl.Binary).item()
         cells = cells_of(plain_lines, self.separator, len(self.fields) + 1, places, '"')
         verdicts = nulls(len(lines), pl.String).alias(VERDICT)
-        columns = [verdicts.scatter([number for number in numbers if records[number] is None], IGNORED)]
+        said = [row if isinstance(row, str) else None for row in rows]
+        columns = [verdicts.scatter(numbers, pl.Series(said, dtype=pl.String))]
         for place, column in zip(places, cells, strict=True):
-            found = [row[place] if row and place < len(row) else None for row in rows]
+            found = [row[place] if isinstance(row, list) and place < len(row) else None for row in rows]
             columns.append(column.scatter(numbers, pl.Series(found, dtype=pl.String)))
         return pl.DataFrame(columns)
 
@@ -111,10 +115,11 @@ def _has_space_before_quote(data: bytes, separator: str) -> bool:
     return bool(((array[quotes] == ord(separator)) & (array[quotes + 1] == ord(" "))).any())
 
 
-def _records(lines: list[str], starts: list[int], separator: str, width: int) -> dict[int, list[str] | None]:
-    """By line number: the cells of the record that starts there, or None where one continues."""
-    records: dict[int, list[str] | None] = {}
-    for start in starts:
+def _records(lines: list[str], starts: list[int], separator: str, width: int) -> dict[int, list[str] | str]:
+    """By line number: the cells of the record that starts there, or else the line's verdict."""
+    records: dict[int, list[str] | str] = {}
+    closes_a_cell = re.compile(f'(?:[^"]|"")*+"(?:[{separator}]|$)').match
+    for start, next_odd in zip_longest(starts, starts[1:]):
         if start in records:
             continue
         following = range(start, min(len(lines), start + MOST_LINES_IN_A_RECORD))
@@ -122,14 +127,19 @@ def _records(lines: list[str], starts: list[int], separator: str, width: int) ->
         reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
         try:
             cells, end = next(reader), start + reader.line_num
-            # Two stray quotes must not swallow the whole records between them.
-            stray = end > start + 1 and all(line.count(separator) >= width - 1 for line in lines[start:end])
+            like_rows = end > start + 1 and all(
+                line.count(separator) >= width - 1 for line in lines[start:end]
+            )
         except csv.Error:
-            stray = True
-        if stray:
-            cells, end = _lone_line(lines[start], separator), start + 1
-        records[start] = cells
-        records.update(dict.fromkeys(range(start + 1, end)))
+            opens_a_cell = lines[start].count('"') % 2 and f'{separator}"' in separator + lines[start]
+            if not (opens_a_cell and next_odd and closes_a_cell(lines[next_odd])):
+                records[start] = _lone_line(lines[start], separator)
+                continue
+            records.update(dict.fromkeys(range(start, next_odd + 1), _TOO_LONG))
+            continue
+        records.update(dict.fromkeys(range(start, end), _ONE_OR_MANY if like_rows else IGNORED))
+        if not like_rows:
+            records[start] = cells
     return records
 
 
