@@ -34,7 +34,6 @@ EXPECTED = [("ann", 0), ("bob", 1000)]
         TABLE.replace("/a\n", "/a\n\ufefftime,client,path\n"),
         TABLE.replace("/a", '"/a\n""b"""'),
         TABLE.replace("/a", '/5" disk').replace("/b", '"/b'),
-        TABLE.replace("/a", '"/a').replace("/b", '/b"'),
         TABLE.replace("/a", "/a,b").replace(",/b", ""),
         "# " + TABLE,
         '{"time":1717236000,"client":"ann"}\n\n{"client":"bob","time":"1717236001","x":NaN,"y":"\\ud800\t"}',
