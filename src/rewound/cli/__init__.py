@@ -1,5 +1,7 @@
 """The command line. Each command is a module with a `command` function that returns the exit status."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -18,8 +20,7 @@ REFUSED = 2
 
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
-        # As an exception, so that half-written outputs are removed on the way out.
-        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+        _own_the_process()
     args = list(sys.argv[1:] if argv is None else argv)
     try:
         status = _app(args)(args or ["--help"], prog_name="rewound", standalone_mode=False)
@@ -43,6 +44,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         print_json({"refusal": {"reason": refusal.reason.value, "message": refusal.message}})
     print(printable_lines(f"Refused ({refusal.reason}): {refusal.message}"), file=sys.stderr)
     return REFUSED
+
+
+def _own_the_process() -> None:
+    # As an exception, so that half-written outputs are removed on the way out.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # Imports make most of the objects, and none of those is garbage, at start or at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    if sys.argv[1:2] != ["replay"]:  # whose workers must give the app its environment as it is
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def _app(args: list[str]) -> typer.Typer:

@@ -28,6 +28,7 @@ from rewound.traffic.arrivals import Collector
 from rewound.traffic.trace_files import is_trace, load_trace
 from rewound.whatif import impact
 from rewound.whatif.engine import compiler, runner
+from rewound.whatif.engine.groups import load as load_grouping
 from rewound.whatif.partitions.budget import default_budget, key_bytes, read_size, row_bytes
 from rewound.whatif.replaying import GroupedTrace
 from rewound.whatif.workload import (
@@ -181,7 +182,7 @@ def open_logs(
             yield logs
         return
     loaders = [partial(runner.load, strategy) for strategy in strategies if strategy.spec.strategy != "none"]
-    compiler.expect(3 * (scan.estimated_rows or 0), *loaders, impact.load)
+    compiler.expect(3 * (scan.estimated_rows or 0), load_grouping, *loaders, impact.load)
     budget = loading.budget or default_budget()
     with closing(scan.stream(loading.progress)) as stream:
         read = _read_within(budget, scan, stream, strategies)

@@ -115,7 +115,12 @@ def _types() -> dict[str, Any]:
         "float": types.float64,
         "bool": types.boolean,
     }
-    for name, item in (("floats", types.float64), ("ints", types.int64), ("bools", types.boolean)):
+    for name, item in (
+        ("floats", types.float64),
+        ("ints", types.int64),
+        ("bools", types.boolean),
+        ("keys", types.uint32),
+    ):
         table[name] = types.Array(item, 1, "C", readonly=True)
         table[f"{name}!"] = types.Array(item, 1, "C")
         table[f"{name}2d!"] = types.Array(item, 2, "C")

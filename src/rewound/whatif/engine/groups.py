@@ -8,12 +8,16 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from rewound.whatif.engine import threads
+from rewound.whatif.engine import compiler, threads
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Bools: TypeAlias = NDArray[np.bool_]
 Item = TypeVar("Item", bound=np.generic)
+
+_MOVES_PER_ROW = 16
+_NO_ROWS = np.empty(0, np.int64)
+_SIGNATURE = "bool <- keys floats ints int ints ints! ints! floats!"
 
 
 @dataclass
@@ -98,18 +102,57 @@ def group(
     empty_keys: Sequence[int] = (),
 ) -> Groups:
     """Ties keep their input order."""
-    rows = None if selected is None else np.flatnonzero(selected)
-    if by_time and (order := time_order(take(at, rows))) is not None:
-        rows = order if rows is None else take(rows, order)
-    key_ids = take(key_ids, rows)
-    sizes = np.bincount(key_ids)
+    ids = key_ids.astype(np.uint32, copy=False)
+    order = None if selected is None else np.flatnonzero(selected)
+    sizes = np.bincount(take(ids, order))
+    ends = sizes.cumsum()
+    rows, grouped = np.empty(sizes.sum(), np.int64), np.empty(sizes.sum())
+    compiled = compiler.worth_compiling(len(rows) // 2)
+
+    def place(order: Ints | None, moves: int) -> bool:
+        arguments = (
+            ids,
+            at,
+            _NO_ROWS if order is None else order,
+            moves,
+            ends - sizes,
+            ends - sizes,
+            rows,
+            grouped,
+        )
+        return bool(compiler.call(_place, _SIGNATURE, arguments, compiled))
+
+    # Logs are nearly in order, and cheapest to mend on the way. A shuffled one is sorted by time first.
+    if not place(order, _MOVES_PER_ROW * len(rows) // (1 if compiled else 16) if by_time else -1):
+        by_instant = time_order(take(at, order))
+        place(by_instant if order is None else take(order, by_instant), -1)
     present = np.flatnonzero(sizes)
-    starts = np.concatenate(([0], sizes[present].cumsum()))
-    order = stable_order(key_ids)
-    rows = order if rows is None else take(rows, order)
-    del order
     cost = None if cost is None else take(cost, rows)
-    return Groups(present, starts, rows, take(at, rows), cost, by_time, empty_keys)
+    return Groups(present, np.concatenate(([0], ends[present])), rows, grouped, cost, by_time, empty_keys)
+
+
+def load() -> None:
+    compiler.compile_function(_place, _SIGNATURE)
+
+
+def _place(
+    ids: Any, at: Any, order: Any, moves: int, starts: Any, free: Any, rows: Any, grouped: Any
+) -> bool:
+    """A counting sort by key. Unless `moves` is negative, an insertion sort by time too, which gives up after that many."""
+    is_ordered, mends = len(order) > 0, moves >= 0
+    for index in range(len(rows)):
+        row = order[index] if is_ordered else index
+        key, instant = ids[row], at[row]
+        slot = free[key]
+        free[key] = slot + 1
+        while mends and slot > 0 and grouped[slot - 1] > instant and slot > starts[key]:
+            rows[slot], grouped[slot] = rows[slot - 1], grouped[slot - 1]
+            slot -= 1
+            moves -= 1
+            if moves < 0:
+                return False
+        rows[slot], grouped[slot] = row, instant
+    return True
 
 
 def time_order(at: Floats) -> Ints | None:
