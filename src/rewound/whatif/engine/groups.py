@@ -138,7 +138,7 @@ def load() -> None:
 def _place(
     ids: Any, at: Any, order: Any, moves: int, starts: Any, free: Any, rows: Any, grouped: Any
 ) -> bool:
-    """A counting sort by key. Unless `moves` is negative, an insertion sort by time too, which gives up after that many."""
+    """A counting sort by key and, unless `moves` is negative, an insertion sort by time of at most that many."""
     is_ordered, mends = len(order) > 0, moves >= 0
     for index in range(len(rows)):
         row = order[index] if is_ordered else index
