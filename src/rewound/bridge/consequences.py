@@ -1,28 +1,25 @@
 """Replays each invocation with the answers that a candidate policy would have given it."""
 
+import dataclasses
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from rewound.bridge.history import BridgeReason, Place, Use, assert_unbroken, decide, read_uses, unstable_keys
-from rewound.effects.adapters.limiter import PORT, Answer
-from rewound.effects.codec import Tree, encode
+from rewound.bridge.history import Use, assert_unbroken, read_uses
+from rewound.bridge.settling import Settled, settle
+from rewound.effects.adapters.limiter import PORT
 from rewound.effects.recording import Call, Outcome, Recording
 from rewound.effects.replay import find_recordings, replay_recordings
 from rewound.effects.verdicts import Replayed, ReplayResult, Verdict
-from rewound.limiter import Decision, Policy, PolicyError, Spec, parse_spec
+from rewound.limiter import Policy, PolicyError, Spec, parse_spec
 from rewound.limiter.fields import suggestion
 from rewound.refusal import Reason, ReplayRefusedError
-
-MAX_ROUNDS = 20
 
 
 @dataclass(frozen=True)
@@ -80,29 +77,30 @@ def replay_with_policies(
 
     plain = replay(files)
     verdicts = {replayed.file: replayed for replayed in plain.recordings}
-    changed, decided, unreached, unstable = _settle(uses, candidates, verdicts, replay)
-    for file in {use.place[0] for use in uses if use.keys & unstable}:
-        changed.pop(file, None)
-        if verdicts[file].verdict is Verdict.MATCHED:
-            message = "its key's decisions do not reproduce from cold: recording began on a warm limiter"
-            reason = Reason.IDENTITY_DIVERGENCE.value
-            verdicts[file] = replace(verdicts[file], verdict=Verdict.UNSTABLE, reason=reason, message=message)
-    result = replace(plain, recordings=tuple((verdicts | changed).values()))
-    stable = [(use, new) for use, new in decided if use.place not in unreached and not use.keys & unstable]
-    summaries = tuple(_summary(name, spec, uses, stable, unstable) for name, spec in candidates.items())
+    matched = {file for file, replayed in verdicts.items() if replayed.verdict is Verdict.MATCHED}
+    settled = settle(uses, candidates, matched, replay)
+    warm = {use.file for use in uses if use.keys & settled.unstable}
+    changed = {file: replayed for file, replayed in settled.replayed.items() if file not in warm}
+    verdicts |= changed | {file: _as_unstable(verdicts[file]) for file in warm & matched}
     diverged = [replayed for replayed in changed.values() if replayed.verdict is Verdict.DIVERGED]
     vanished = [call for each in diverged if each.outcome for call in each.unserved if call.port != PORT]
     effects = Counter(_effect(call) for call in vanished if not call.reads)
-    responses = Counter(map(_response, diverged)).most_common()
+    responses = Counter(map(_response, diverged))
     return BridgeResult(
-        result,
-        summaries,
-        tuple(
-            ResponseChange(entry, before, after, count, call)
-            for (entry, before, after, call), count in responses
+        replay=replace(plain, recordings=tuple(verdicts.values())),
+        policies=tuple(_summary(name, spec, uses, settled) for name, spec in candidates.items()),
+        responses=tuple(
+            dataclasses.replace(change, count=count) for change, count in responses.most_common()
         ),
-        dict(effects.most_common()),
-        len(vanished) - effects.total(),
+        effects_not_made=dict(effects.most_common()),
+        reads_not_made=len(vanished) - effects.total(),
+    )
+
+
+def _as_unstable(replayed: Replayed) -> Replayed:
+    message = "its key's decisions do not reproduce from cold: recording began on a warm limiter"
+    return replace(
+        replayed, verdict=Verdict.UNSTABLE, reason=Reason.IDENTITY_DIVERGENCE.value, message=message
     )
 
 
@@ -114,88 +112,33 @@ def _readable(files: Iterable[str]) -> Iterator[tuple[str, Recording]]:
                 yield file, recording
 
 
-def _settle(
-    uses: list[Use],
-    candidates: Mapping[str, Spec],
-    verdicts: Mapping[str, Replayed],
-    replay: Callable[..., ReplayResult],
-) -> tuple[dict[str, Replayed], list[tuple[Use, list[Decision]]], set[Place], set[tuple[object, ...]]]:
-    """A request that is newly denied skips its later checks, which changes later answers: so go round until none do."""
-    changed: dict[str, Replayed] = {}
-    given: dict[str, dict[int, Tree]] = {}
-    unreached: set[Place] = set()
-    names = set(candidates)
-    for _ in range(MAX_ROUNDS):
-        names |= {use.name for use in uses if use.place in unreached}
-        moved = [use for use in uses if use.name in names]
-        assert_unbroken(moved)
-        unstable, decided = unstable_keys(moved), list(decide(moved, candidates, unreached))
-        substitutes: dict[str, dict[int, Tree]] = defaultdict(dict)
-        for use, decisions in decided:
-            file, index = use.place
-            if (
-                decisions != use.decisions
-                and verdicts[file].verdict is Verdict.MATCHED
-                and not use.keys & unstable
-            ):
-                substitutes[file][index] = encode(msgspec.to_builtins(Answer(decisions)))
-        stale = [file for file in substitutes if substitutes[file] != given.get(file)]
-        given, changed = substitutes, {file: changed[file] for file in changed if file in substitutes}
-        if stale:
-            changed |= {
-                replayed.file: replayed
-                for replayed in replay(stale, substitutes=substitutes, baseline=None).recordings
-            }
-        skipped = {place for replayed in changed.values() for place in _skipped_uses(replayed)}
-        if skipped == unreached:
-            return changed, decided, unreached, unstable
-        unreached = skipped
-    raise ReplayRefusedError(
-        BridgeReason.POLICY_FEEDBACK,
-        f"after {MAX_ROUNDS} rounds, new denials still change which later checks are made; replay a shorter stretch",
-    )
-
-
-def _skipped_uses(replayed: Replayed) -> list[Place]:
-    ticks = {call.began for call in replayed.unserved if call.port == PORT}
-    if not ticks or replayed.outcome is None:
-        return []
-    return [
-        (replayed.file, index)
-        for index, call in enumerate(Recording.load(replayed.file).calls)
-        if call.began in ticks
-    ]
-
-
-def _summary(
-    name: str,
-    spec: Spec,
-    uses: list[Use],
-    decided: list[tuple[Use, list[Decision]]],
-    unstable: set[tuple[object, ...]],
-) -> PolicyChange:
+def _summary(name: str, spec: Spec, uses: list[Use], settled: Settled) -> PolicyChange:
     own = [use for use in uses if use.name == name]
-    pairs = [
+    verdicts = Counter(
         (old.allowed, new.allowed)
-        for use, decisions in decided
+        for use, decisions in settled.decided
         if use.name == name and use.operation == "check"
         for old, new in zip(use.decisions, decisions, strict=True)
-    ]
-    recorded = tuple(dict.fromkeys(str(use.spec) for use in own))
-    warm = len({key for use in own for key in use.keys} & unstable)
+    )
     return PolicyChange(
-        name, recorded, str(spec), len(pairs), pairs.count((True, False)), pairs.count((False, True)), warm
+        name=name,
+        recorded=tuple(dict.fromkeys(str(use.spec) for use in own)),
+        candidate=str(spec),
+        checks=verdicts.total(),
+        newly_denied=verdicts[True, False],
+        newly_allowed=verdicts[False, True],
+        unstable_keys=len({key for use in own for key in use.keys} & settled.unstable),
     )
 
 
-def _response(replayed: Replayed) -> tuple[str, str, str | None, str | None]:
+def _response(replayed: Replayed) -> ResponseChange:
     recording = Recording.load(replayed.file)
-    ending = partial(_ending, is_request=recording.invocation.kind != "function")
-    entry = _without_ids(replayed.entry)
+    is_request = recording.invocation.kind != "function"
+    entry, before = _without_ids(replayed.entry), _ending(recording.outcome, is_request)
     if replayed.outcome is None:
         call = replayed.differences[0].path.partition(".request")[0] if replayed.differences else None
-        return entry, ending(recording.outcome), None, call
-    return entry, ending(recording.outcome), ending(replayed.outcome), None
+        return ResponseChange(entry, before, after=None, count=1, unrecorded_call=call)
+    return ResponseChange(entry, before, after=_ending(replayed.outcome, is_request), count=1)
 
 
 def _ending(outcome: Outcome, is_request: bool) -> str:

@@ -19,6 +19,7 @@ from rewound.limiter.stores import Keys, peek
 from rewound.refusal import ReplayRefusedError
 
 Place: TypeAlias = tuple[str, int]  # a file, and a call's index in it
+KeyState: TypeAlias = tuple[object, str]  # a `Use.state`, and a key in it
 
 
 class BridgeReason(StrEnum):
@@ -43,12 +44,16 @@ class Use:
     decisions: list[Decision]
 
     @property
+    def file(self) -> str:
+        return self.place[0]
+
+    @property
     def state(self) -> tuple[object, ...]:
         """Uses with the same value met the same limiter state."""
         return self.name, self.spec, self.stamp.state and (self.stamp.stream, self.stamp.state)
 
     @property
-    def keys(self) -> set[tuple[object, ...]]:
+    def keys(self) -> set[KeyState]:
         return {(self.state, ref) for ref in self.stamp.refs}
 
     @property
@@ -73,7 +78,7 @@ def read_uses(recordings: Iterable[tuple[str, Recording]]) -> list[Use]:
                 stamp = answer.stamp
                 if stamp is None or len(list(map(valid_instant, stamp.at))) != len(stamp.refs):
                     raise ValueError("its instants are missing")
-                if len(answer.decisions) != len(stamp.refs) * (operation != "reset"):
+                if len(answer.decisions) != (0 if operation == "reset" else len(stamp.refs)):
                     raise ValueError("its decisions are missing")
                 spec = specs.get(stamp.policy) or specs.setdefault(stamp.policy, parse_spec(stamp.policy))
             except (msgspec.ValidationError, ValueError) as error:
@@ -92,7 +97,7 @@ def assert_unbroken(uses: Iterable[Use]) -> None:
         if use.stamp.sampled:
             raise ReplayRefusedError(
                 BridgeReason.RECORDINGS_SAMPLED,
-                f"{use.place[0]} was recorded with sampling, so checks of the limiter {use.name} are missing; "
+                f"{use.file} was recorded with sampling, so checks of the limiter {use.name} are missing; "
                 "record with sample=1.0",
             )
         streams[use.stamp.stream].append(use)
@@ -103,7 +108,7 @@ def assert_unbroken(uses: Iterable[Use]) -> None:
                 raise ReplayRefusedError(
                     BridgeReason.SEQUENCE_GAP,
                     f"use {min(expected, use.stamp.sequence or 0):,} of the limiter {use.name} {problem}, next to "
-                    f"the one in {use.place[0]}; replay the whole folder, once, and make every check inside a "
+                    f"the one in {use.file}; replay the whole folder, once, and make every check inside a "
                     "recorded invocation and outside any @port",
                 )
 
@@ -130,7 +135,7 @@ def decide(
         yield use, decisions
 
 
-def unstable_keys(uses: Iterable[Use]) -> set[tuple[object, ...]]:
+def unstable_keys(uses: Iterable[Use]) -> set[KeyState]:
     """The keys whose recorded decisions do not reproduce from cold."""
     return {
         (use.state, ref)
