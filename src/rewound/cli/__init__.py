@@ -5,14 +5,18 @@ import gc
 import os
 import signal
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from rewound.cli.output import print_json
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.report.escape import printable_lines
+from rewound.report.words import refusal_document
 
 COMMANDS = ("plan", "score", "tune", "verify", "replay", "show", "convert", "lens")
 REFUSED = 2
@@ -41,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         advice = "check the path, its permissions and the free space"
         refusal = ReplayRefusedError(Reason.IO_ERROR, f"{place}{error.strerror or error}; {advice}")
     if "--json" in args:
-        print_json({"refusal": {"reason": refusal.reason.value, "message": refusal.message}})
+        print_json({"refusal": refusal_document(refusal)})
     print(printable_lines(f"Refused ({refusal.reason}): {refusal.message}"), file=sys.stderr)
     return REFUSED
 
@@ -56,12 +60,23 @@ def _own_the_process() -> None:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Left alone, the parser keeps the last value of a repeated option and drops the others unsaid."""
+        _, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        for option, times in Counter(given).items():
+            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                advice = "join the conditions with AND" if "--where" in option.opts else "keep one"
+                raise ReplayRefusedError(Reason.USAGE, f"{option.opts[0]} is given {times} times; {advice}")
+        return super().parse_args(ctx, args)
+
+
 def _app(args: list[str]) -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback(invoke_without_command=True)(_root)
     # Only the command that runs is imported: start-up is most of the time on small inputs.
     for name in args[:1] if args and args[0] in COMMANDS else COMMANDS:
-        app.command(name)(import_module(f"rewound.cli.{name}").command)
+        app.command(name, cls=_Command)(import_module(f"rewound.cli.{name}").command)
     return app
 
 

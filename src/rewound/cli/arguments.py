@@ -60,6 +60,8 @@ def read_keys(values: Iterable[str] | None) -> list[str]:
     """Each value is a key, or a file with a key on each line."""
     keys = []
     for value in values or ():
+        if not value.strip():
+            raise misuse("a key is empty; check the variable that should hold it")
         path = value.removeprefix("@")
         if not (os.path.exists(path) and not os.path.isdir(path)):
             # A gate that protected the name of a missing file would pass without having looked.
@@ -103,16 +105,14 @@ def check_outputs(inputs: Iterable[str | None], *outputs: Path | None) -> None:
 
 @contextmanager
 def key_display(redact: bool) -> Iterator[Callable[[str], str]]:
-    """How keys are shown. With `redact`, a refusal also loses the lines of traffic that it quotes."""
+    """How keys are shown. With `redact`, a refusal also loses what it quotes of the traffic."""
     if not redact:
         yield str
         return
     from rewound.redaction import key_hasher
+    from rewound.traffic.errors import QuotingError
 
     try:
         yield key_hasher(os.environ.get("REWOUND_SALT"))
-    except ReplayRefusedError as refusal:
-        if refusal.reason != Reason.TOO_MANY_BAD_LINES:
-            raise
-        message = re.sub(r"(?m)^(  .*?:\d+: [^:\n]*):.*$", r"\1", refusal.message)
-        raise ReplayRefusedError(refusal.reason, message) from None
+    except QuotingError as refusal:
+        raise refusal.without_quotes() from None

@@ -1,13 +1,10 @@
 """The arguments that say what traffic to read and how, shared by every command that reads some."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-
-def _option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
-
+from rewound.cli.arguments import option
 
 Traffic = Annotated[
     list[str],
@@ -20,7 +17,7 @@ Traffic = Annotated[
 ]
 Format = Annotated[
     str | None,
-    _option(
+    option(
         "--format",
         "NAME",
         "The format, if it is not recognised: combined, nginx, apache, vhost, ingress-nginx, alb, elb, "
@@ -29,7 +26,7 @@ Format = Annotated[
 ]
 LogFormat = Annotated[
     str | None,
-    _option(
+    option(
         "--log-format",
         "TEXT",
         "An nginx log_format or Apache LogFormat, pasted from the config. Its variables become columns.",
@@ -37,18 +34,18 @@ LogFormat = Annotated[
 ]
 Key = Annotated[
     str | None,
-    _option(
+    option(
         "--key",
         "COL[,COL]",
         "What the limit counts by, such as user or client,path; none for one shared key. Default: the client.",
     ),
 ]
 Time = Annotated[
-    str | None, _option("--time", "COL", "The column with the time, or DATE+TIME. Default: the obvious one.")
+    str | None, option("--time", "COL", "The column with the time, or DATE+TIME. Default: the obvious one.")
 ]
 Cost = Annotated[
     str | None,
-    _option(
+    option(
         "--cost",
         "COL[+COL]",
         "What a request costs, such as input_tokens+output_tokens. Default: a column named cost, or else 1.",
@@ -56,7 +53,7 @@ Cost = Annotated[
 ]
 Duration = Annotated[
     str | None,
-    _option(
+    option(
         "--duration",
         "COL[:UNIT]",
         "A duration to subtract from a time that marks the end of a request, such as latency:ms; "
@@ -65,30 +62,30 @@ Duration = Annotated[
 ]
 Where = Annotated[
     str | None,
-    _option("--where", "SQL", "Keep only the requests that match, such as \"path LIKE '/api/%'\"."),
+    option("--where", "SQL", "Keep only the requests that match, such as \"path LIKE '/api/%'\"."),
 ]
 TimeUnit = Annotated[
     str | None,
-    _option("--time-unit", "UNIT", "s, ms, us or ns, for numeric times that do not count from 1970."),
+    option("--time-unit", "UNIT", "s, ms, us or ns, for numeric times that do not count from 1970."),
 ]
 TimeFormat = Annotated[
     str | None,
-    _option(
+    option(
         "--time-format", "PATTERN", "The layout of unusual or ambiguous times, such as '%d/%m/%Y %H:%M:%S'."
     ),
 ]
 Timezone = Annotated[
     str | None,
-    _option(
+    option(
         "--timezone",
         "ZONE",
         "The zone of times that have none, such as Europe/Berlin or +02:00. Default: UTC.",
     ),
 ]
 Encoding = Annotated[
-    str | None, _option("--encoding", "NAME", "The text encoding, such as utf-16 or cp1252. Default: UTF-8.")
+    str | None, option("--encoding", "NAME", "The text encoding, such as utf-16 or cp1252. Default: UTF-8.")
 ]
 MaxBadLines = Annotated[
     str | None,
-    _option("--max-bad-lines", "N|P%", "How many unreadable lines may be skipped. Default: 1%, or one line."),
+    option("--max-bad-lines", "N|P%", "How many unreadable lines may be skipped. Default: 1%, or one line."),
 ]

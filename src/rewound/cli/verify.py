@@ -22,9 +22,10 @@ def command(
         option("--denied-where", "SQL", 'For a log: the requests that it denied, such as "status = 429".'),
     ] = None,
     tolerance: Annotated[
-        str, option("--tolerance", "N|P%", "For a log: how far the totals may differ. Default: 2%.")
-    ] = "2%",
+        str | None, option("--tolerance", "N|P%", "For a log: how far the totals may differ. Default: 2%.")
+    ] = None,
     name: arguments.Name = None,
+    redact_keys: arguments.RedactKeys = False,
     json: JsonFlag = False,
 ) -> int:
     """Check that a trace reproduces, or that a model of today's limiter reproduces a log's denials."""
@@ -32,30 +33,30 @@ def command(
     from rewound.whatif import verify_log
     from rewound.whatif.loading import find_traces, open_trace
     from rewound.whatif.policies import one_view
+    from rewound.whatif.verifying import TOLERANCE
 
-    with loader as loading:
+    asks_about_log = any(each is not None for each in (current, denied_where, tolerance, name))
+    with arguments.key_display(redact_keys) as show_key, loader as loading:
         traces = list(find_traces(traffic, loading).values())
-        if current is None and denied_where is None and not traces and ".json" in Path(traffic[0]).suffixes:
+        if not (traces or asks_about_log) and ".json" in Path(traffic[0]).suffixes:
             traces = [Path(traffic[0])]  # too damaged to recognise, and refused as what it was meant to be
         if traces:
-            if current or denied_where or len(traces) > 1:
+            if asks_about_log or len(traces) > 1:
                 raise misuse(
                     "a trace holds its own policy and decisions; verify one at a time, with no options"
                 )
-            trace = open_trace(traces[0], loading)
-            status, document, text = (
-                0,
-                report.verified_trace_document(trace),
-                report.verified_trace_text(trace),
-            )
+            trace, reproduces = open_trace(traces[0], loading), True
+            document, text = report.verified_trace_document(trace), report.verified_trace_text(trace)
         elif current and denied_where:
             (policy,), selection = one_view([current], name)
+            tolerance = TOLERANCE if tolerance is None else tolerance
             found = verify_log(
                 traffic, policy, denied_where, tolerance=tolerance, loading=loading, selection=selection
             )
-            status = int(not found.reproduces)
-            document, text = report.verification_document(found), report.verification_text(found)
+            reproduces = found.reproduces
+            document = report.verification_document(found, show_lines=not redact_keys)
+            text = report.verification_text(found, show_key)
         else:
             raise misuse('this is no trace; to verify a log, add --from POLICY --denied-where "status = 429"')
     print_json(document) if json else print_text(text)
-    return status
+    return 0 if reproduces else 1

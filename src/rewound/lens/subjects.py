@@ -9,6 +9,7 @@ from rewound.refusal import Reason, ReplayRefusedError
 from rewound.whatif.comparing import Comparison
 from rewound.whatif.exploring import Explorer
 from rewound.whatif.loading import Loading, Traffic, open_trace
+from rewound.whatif.pairing import Pairing
 from rewound.whatif.planning import open_comparisons
 from rewound.whatif.policies import Side
 from rewound.whatif.results import PolicyPlan
@@ -84,7 +85,8 @@ def recorded_subjects(
     traffic: Traffic, current: str | None, candidate: str | None, loading: Loading, stack: ExitStack
 ) -> dict[str, Subject]:
     """The traffic stays loaded until `stack` closes. Refuses if none of it can be replayed."""
-    rows, facts, notes = open_comparisons(traffic, current, candidate or current or "none", loading, stack)
+    pairing = Pairing(current, candidate or current or "none")
+    rows, facts, notes = open_comparisons(traffic, pairing, loading, stack)
     subjects = {}
     for row in rows:
         policy = row.policy

@@ -11,7 +11,8 @@ from rewound.report.words import counted
 def bridge_text(result: BridgeResult) -> str:
     responses = [f"  {response_text(change)}" for change in result.responses]
     effects = [f"  - {count:,} x {effect}" for effect, count in result.effects_not_made.items()]
-    effects += [f"    and {counted(result.reads_not_made, 'read')}"] * bool(result.reads_not_made)
+    if result.reads_not_made:
+        effects.append(f"    and {counted(result.reads_not_made, 'read')}")
     return layout.page(
         _policies(result),
         ["Responses that change", *responses] if responses else [],

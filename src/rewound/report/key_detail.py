@@ -34,24 +34,18 @@ def key_detail_lines(detail: KeyDetail, show_key: Callable[[str], str]) -> list[
         for b in detail.bursts
     ]
     runs = [(instant(run.start_ms, exact=True), run.denied, why(run, detail.strategy)) for run in detail.runs]
-    lines = [
-        f"Key {show_key(detail.key)} under {detail.strategy.spec}: "
-        f"{counted(detail.requests, 'request')}, {detail.denied:,} denied",
-        f"  {counted(detail.burst_count, 'burst')}, each ended by a pause of over {length(detail.burst_gap_ms)}"
-        + f"; the {len(bursts)} largest" * (len(bursts) < detail.burst_count),
-        *(
-            f"  {line}"
-            for line in layout.table(("began", "lasted", "requests", "denied"), bursts, "<>>>")
-            if bursts
-        ),
-    ]
+    largest = f"; the {len(bursts)} largest" if len(bursts) < detail.burst_count else ""
+    longest = f"; the {len(runs)} longest" if len(runs) < detail.run_count else ""
+    pause = length(detail.burst_gap_ms)
+    lines = [f"{counted(detail.burst_count, 'burst')}, each ended by a pause of over {pause}{largest}"]
+    if bursts:
+        lines += layout.table(("began", "lasted", "requests", "denied"), bursts, "<>>>")
     if runs:
-        lines.append(
-            f"  {counted(detail.run_count, 'run')} of denials"
-            + f"; the {len(runs)} longest" * (len(runs) < detail.run_count)
-        )
-        lines += (f"  {line}" for line in layout.table(("began", "denied", "why"), runs, "<><"))
-    return lines
+        lines.append(f"{counted(detail.run_count, 'run')} of denials{longest}")
+        lines += layout.table(("began", "denied", "why"), runs, "<><")
+    figures = f"{counted(detail.requests, 'request')}, {detail.denied:,} denied"
+    heading = f"Key {show_key(detail.key)} under {detail.strategy.spec}: {figures}"
+    return [heading, *(f"  {line}" for line in lines)]
 
 
 def key_detail_document(detail: KeyDetail, show_key: Callable[[str], str]) -> dict[str, Any]:

@@ -43,16 +43,18 @@ def source(facts: "Facts") -> str:
 
 
 def span(facts: "Facts") -> str:
-    return f"{instant(facts.first_ms)} to {instant(facts.last_ms)}" + " UTC" * is_date(facts.first_ms)
+    return f"{instant(facts.first_ms)} to {instant(facts.last_ms)}" + (
+        " UTC" if is_date(facts.first_ms) else ""
+    )
 
 
 def what_was_read(facts: "Facts", *, show_lines: bool = True) -> list[str]:
     reading = facts.reading
     lines = [f"Read {source(facts)}"]
+    if reading.format == "trace" and not facts.requests:
+        return []
     if reading.format == "trace":
-        return [*lines, f"  {span(facts)}; a trace whose own policy reproduces every decision"] * bool(
-            facts.requests
-        )
+        return [*lines, f"  {span(facts)}; a trace whose own policy reproduces every decision"]
     how = [
         f"format: {reading.format}",
         f"key: {facts.key_label}",
@@ -67,7 +69,8 @@ def what_was_read(facts: "Facts", *, show_lines: bool = True) -> list[str]:
 def skipped_lines(reading: "Reading", *, show_lines: bool = True) -> list[str]:
     lines = [f"Skipped {counted(reading.skipped_lines, 'unreadable line')}:"] if reading.skipped_lines else []
     for bad in reading.bad_lines:
-        lines.append(f"  {bad.file}:{bad.line}: {bad.why}" + f": {shortened(bad.text, 70)}" * show_lines)
+        text = f": {shortened(bad.text, 70)}" if show_lines else ""
+        lines.append(f"  {bad.file}:{bad.line}: {bad.why}{text}")
     return lines
 
 
@@ -79,5 +82,11 @@ def notes(texts: Sequence[str]) -> list[str]:
 
 
 def wrapped(text: str, start: str) -> list[str]:
-    indents = {"initial_indent": start, "subsequent_indent": " " * len(start)}
-    return textwrap.TextWrapper(WIDTH, break_long_words=False, break_on_hyphens=False, **indents).wrap(text)  # type: ignore[arg-type]
+    return textwrap.wrap(
+        text,
+        WIDTH,
+        initial_indent=start,
+        subsequent_indent=" " * len(start),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

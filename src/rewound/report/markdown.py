@@ -9,6 +9,7 @@ from rewound.report.plan import delays_text, range_text, side_text, summary_line
 from rewound.report.words import amount, counted, instant, length, shortened
 from rewound.whatif.gate import Gate
 from rewound.whatif.results import Plan, PolicyPlan
+from rewound.whatif.workload import Facts
 
 MOST_CHARACTERS = 60_000  # GitHub takes 65,536
 _MOST_ROWS = 30
@@ -35,11 +36,8 @@ def _blocks(plan: Plan, gate: Gate | None, top: int) -> Iterator[str]:
             else f"**Gate broken: {counted(len(gate.breaches), 'breach', 'breaches')}.**"
         )
         yield from _list([breach.message for breach in gate.breaches])
-    facts = plan.traffic
-    skipped = f" Skipped {counted(facts.skipped_lines, 'unreadable line')}." * bool(facts.skipped_lines)
-    yield markdown(
-        f"Read {layout.source(facts)}, {layout.span(facts)}, to {length(facts.resolution_ms)}.{skipped}"
-    )
+    if plan.traffic.requests:
+        yield markdown(_what_was_read(plan.traffic))
     policies = sorted(
         plan.policies, key=lambda p: (p.change == "unchanged", p.state == "ok", -(p.newly_denied or 0))
     )
@@ -53,8 +51,15 @@ def _blocks(plan: Plan, gate: Gate | None, top: int) -> Iterator[str]:
     yield f"<sub>Policies `{plan.from_hash}` to `{plan.to_hash}`</sub>"
 
 
+def _what_was_read(facts: Facts) -> str:
+    read = f"Read {layout.source(facts)}, {layout.span(facts)}, to {length(facts.resolution_ms)}."
+    return (
+        f"{read} Skipped {counted(facts.skipped_lines, 'unreadable line')}." if facts.skipped_lines else read
+    )
+
+
 def _row(plan: Plan, policy: PolicyPlan) -> list[str]:
-    sides = [_code(side_text(plan, policy, side), 160) for side in (policy.current, policy.candidate)]
+    sides = [_code(side_text(plan, side), 160) for side in (policy.current, policy.candidate)]
     figures = (policy.requests, policy.newly_denied, policy.newly_allowed, policy.affected_keys)
     state = policy.state if policy.state == "ok" else f"**{policy.state}**"
     return [f"{_code(policy.name)} ({policy.change})", state, *sides, *map(amount, figures)]
@@ -66,7 +71,7 @@ def _remarks(plan: Plan, policy: PolicyPlan) -> list[str]:
         range_text(policy),
         policy.delays_after and f"It {delays_text(policy.delays_after)}.",
     ]
-    return [f"{policy.name}: " * plan.is_named + str(remark) for remark in remarks if remark]
+    return [f"{policy.name}: {remark}" if plan.is_named else str(remark) for remark in remarks if remark]
 
 
 def _details(plan: Plan, policy: PolicyPlan, top: int) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """A plan as text and as JSON: details first, then one summary line."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from rewound.report import layout
 from rewound.report.key_detail import key_detail_document, key_detail_lines
-from rewound.report.words import counted, instant, length, share
+from rewound.report.words import counted, instant, length, refusal_document, share
 from rewound.trace.model import number
 from rewound.whatif.gate import Gate
 from rewound.whatif.impact import NEWLY_ALLOWED, NEWLY_DENIED, Impact
@@ -19,13 +18,15 @@ from rewound.whatif.workload import Facts
 
 SIGNS = {"changed": "~", "unchanged": " ", "added": "+", "removed": "-"}
 _COLUMNS = 60
+_VALUE = re.compile(r"'(?:[^']|'')*'|\b\d[\w.]*")  # in a condition, where any of them could be a key
 
 
 def plan_text(plan: Plan, gate: Gate | None = None, top: int = 10) -> str:
     sections = [layout.what_was_read(plan.traffic, show_lines=not plan.is_redacted)]
     for policy in plan.policies:
         is_news = policy.change != "unchanged" or not plan.is_named
-        sections += [_sides(plan, policy)] if is_news or policy.refusal else []
+        if is_news or policy.refusal:
+            sections.append(_sides(plan, policy))
         if policy.impact and policy.affected_keys:
             sections += [_keys(plan, policy, top), _timeline(policy.impact)]
         sections += [key_detail_lines(each, plan.show_key) for each in policy.key_details]
@@ -38,18 +39,17 @@ def summary_line(plan: Plan) -> str:
     summary = plan.summary
     if not summary.requests:
         return "Nothing was replayed, so there is no answer."
-    unseen = sum(policy.state != "ok" for policy in plan.policies)
-    before = [each if (each := policy.delays_before) and each.count else None for policy in plan.policies]
-    after = [each if (each := policy.delays_after) and each.count else None for policy in plan.policies]
-    delays_change = before != after
     counts = f"{summary.newly_denied:,} newly denied, {summary.newly_allowed:,} newly allowed"
-    if not (summary.flips or unseen or delays_change):
+    if plan.changes_nothing:
         return f"No changes in {counted(summary.requests, 'decision')} checked: {counts}."
     line = f"Plan: {counts}, {summary.requests - summary.flips:,} unchanged."
-    if delays_change:
-        was, now = (sum(each.count for each in side if each) for side in (before, after))
+    if plan.delays_change:
+        was = sum(policy.delays_before.count for policy in plan.policies if policy.delays_before)
+        now = sum(policy.delays_after.count for policy in plan.policies if policy.delays_after)
         line += f" Delays change: {now:,} delayed, from {was:,}."
-    return line + (f" Not replayed: {counted(unseen, 'policy', 'policies')}." if unseen else "")
+    if plan.not_replayed:
+        line += f" Not replayed: {counted(plan.not_replayed, 'policy', 'policies')}."
+    return line
 
 
 def gate_lines(gate: Gate | None) -> list[str]:
@@ -62,15 +62,9 @@ def gate_lines(gate: Gate | None) -> list[str]:
     ]
 
 
-def side_text(plan: Plan, policy: PolicyPlan, side: Side) -> str:
+def side_text(plan: Plan, side: Side) -> str:
     view = side.selection
-    where = view.where
-    if (
-        where
-        and plan.is_redacted
-        and any(c in where for c in re.findall(r"\w+", (policy.facts or plan.traffic).key_label))
-    ):
-        where = re.sub(r"'[^']*'", "'...'", where)
+    where = _VALUE.sub("...", view.where) if view.where and plan.is_redacted else view.where
     parts = [
         f"{name} {text}" for name, text in (("key", view.key), ("cost", view.cost), ("where", where)) if text
     ]
@@ -95,22 +89,25 @@ def delays_text(delays: Delays) -> str:
         "longest": delays.max_ms,
     }
     spread = ", ".join(f"{name} {length(ms)}" for name, ms in quantiles.items())
-    return f"delays {counted(delays.count, 'request')}" + f" ({spread})" * bool(delays.count)
+    return f"delays {counted(delays.count, 'request')}" + (f" ({spread})" if delays.count else "")
 
 
 def _sides(plan: Plan, policy: PolicyPlan) -> list[str]:
     lines = [f"Policy {policy.name} ({policy.change})" if plan.is_named else "Policy"]
-    texts = [side_text(plan, policy, side) for side in (policy.current, policy.candidate)]
+    texts = [side_text(plan, side) for side in (policy.current, policy.candidate)]
     figures = ((policy.denied_before, policy.delays_before), (policy.denied_after, policy.delays_after))
     for sign, text, (denied, delays) in zip("-+", texts, figures, strict=True):
         outcome = "" if denied is None else f"denies {denied:,} ({share(denied, policy.requests)})"
         lines.append(f"  {sign} {text:<{min(60, max(map(len, texts)))}}  {outcome}")
-        lines += [f"    {delays_text(delays)}"] if delays else []
+        if delays:
+            lines.append(f"    {delays_text(delays)}")
     if policy.refusal:
         lines += layout.wrapped(f"Refused ({policy.refusal.reason}): {policy.refusal.message}", "  ! ")
     elif not policy.impact:
         lines.append("  ! No request matched it, so it was not replayed.")
-    return lines + [f"    {text}" for text in [range_text(policy)] if text]
+    if bounds := range_text(policy):
+        lines.append(f"    {bounds}")
+    return lines
 
 
 def _keys(plan: Plan, policy: PolicyPlan, top: int) -> list[str]:
@@ -125,7 +122,9 @@ def _keys(plan: Plan, policy: PolicyPlan, top: int) -> list[str]:
         for key in plan.top_keys(policy, top)
     ]
     affected, keys = policy.affected_keys or 0, (policy.facts or plan.traffic).keys
-    heading = f"{affected:,} of {counted(keys, 'key')} affected" + (f"; the top {top}" * (0 < top < affected))
+    heading = f"{affected:,} of {counted(keys, 'key')} affected" + (
+        f"; the top {top}" if 0 < top < affected else ""
+    )
     header = ("key", "requests", "newly denied", "newly allowed", "first newly denied")
     return [heading, *(layout.table(header, rows, "<>>><") if rows else [])]
 
@@ -188,7 +187,7 @@ def plan_document(plan: Plan, gate: Gate | None = None, top: int = 10) -> dict[s
         "traffic": traffic_document(plan.traffic, show_lines=not plan.is_redacted),
         "from_hash": plan.from_hash,
         "to_hash": plan.to_hash,
-        "policies": [dict(_policy_items(plan, policy, top)) for policy in plan.policies],
+        "policies": [_policy_document(plan, policy, top) for policy in plan.policies],
         "added": [policy.name for policy in plan.policies if policy.change == "added"],
         "removed": [policy.name for policy in plan.policies if policy.change == "removed"],
         "summary": asdict(plan.summary),
@@ -201,29 +200,33 @@ def plan_document(plan: Plan, gate: Gate | None = None, top: int = 10) -> dict[s
     }
 
 
-def _policy_items(plan: Plan, policy: PolicyPlan, top: int) -> Iterator[tuple[str, Any]]:
-    for name in ("name", "state", "change"):
-        yield name, getattr(policy, name)
-    for name, side in (("from", policy.current), ("to", policy.candidate)):
-        yield name, str(side)
-        yield f"{name}_hash", side.digest
-    for name in (
-        "requests",
-        "denied_before",
-        "denied_after",
-        "denied_range",
-        "newly_denied",
-        "newly_allowed",
-    ):
-        yield name, getattr(policy, name)
-    yield "affected_keys", policy.affected_keys
-    keys = plan.top_keys(policy, top)
-    yield "top_keys", [{**key, "first_denied_ms": optional_number(key["first_denied_ms"])} for key in keys]
+def _policy_document(plan: Plan, policy: PolicyPlan, top: int) -> dict[str, Any]:
+    document: dict[str, Any] = {
+        "name": policy.name,
+        "state": policy.state,
+        "change": policy.change,
+        "from": str(policy.current),
+        "from_hash": policy.current.digest,
+        "to": str(policy.candidate),
+        "to_hash": policy.candidate.digest,
+        "requests": policy.requests,
+        "denied_before": policy.denied_before,
+        "denied_after": policy.denied_after,
+        "denied_range": policy.denied_range,
+        "newly_denied": policy.newly_denied,
+        "newly_allowed": policy.newly_allowed,
+        "affected_keys": policy.affected_keys,
+        "top_keys": [
+            {**key, "first_denied_ms": optional_number(key["first_denied_ms"])}
+            for key in plan.top_keys(policy, top)
+        ],
+    }
     if policy.delays_before or policy.delays_after:
-        yield "delayed", policy.delays_after.count if policy.delays_after else 0
-        yield "delays_before", policy.delays_before
-        yield "delays_after", policy.delays_after
+        document["delayed"] = policy.delays_after.count if policy.delays_after else 0
+        document["delays_before"] = policy.delays_before
+        document["delays_after"] = policy.delays_after
     if policy.key_details:
-        yield "key_details", [key_detail_document(each, plan.show_key) for each in policy.key_details]
+        document["key_details"] = [key_detail_document(each, plan.show_key) for each in policy.key_details]
     if policy.refusal:
-        yield "refusal", {"reason": policy.refusal.reason.value, "message": policy.refusal.message}
+        document["refusal"] = refusal_document(policy.refusal)
+    return document

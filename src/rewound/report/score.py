@@ -4,7 +4,7 @@ from typing import Any
 
 from rewound.report import layout
 from rewound.report.plan import traffic_document
-from rewound.report.words import amount, counted, share
+from rewound.report.words import amount, counted, refusal_document, share
 from rewound.whatif.scoring import Row, Scorecard
 
 INCOMPARABLE = (
@@ -42,7 +42,7 @@ def score_cells(row: Row, names: list[str]) -> list[str]:
         return [row.name, "refused", *[""] * (len(names) + 1)]
     figures = [
         (share(value, 1) if name == "allow-rate" else amount(value))
-        + "*" * (name in row.not_comparable and value is not None)
+        + ("*" if name in row.not_comparable and value is not None else "")
         for name, value in row.columns.items()
     ]
     return [row.name, amount(row.flips.newly_denied), amount(row.flips.newly_allowed), *figures]
@@ -67,5 +67,5 @@ def _row_document(row: Row) -> dict[str, Any]:
         "newly_allowed": row.flips and row.flips.newly_allowed,
         "columns": row.columns,
         "not_comparable": row.not_comparable,
-        "refusal": row.refusal and {"reason": row.refusal.reason.value, "message": row.refusal.message},
+        "refusal": row.refusal and refusal_document(row.refusal),
     }

@@ -6,8 +6,8 @@ import msgspec
 
 from rewound.refusal import ReplayRefusedError
 from rewound.report import layout
-from rewound.report.words import counted, instant, shortened
-from rewound.trace import Trace, assert_replayable, assert_replayable_trace
+from rewound.report.words import counted, instant, refusal_document, shortened
+from rewound.trace import Step, Trace, assert_replayable, assert_replayable_trace
 
 
 def _obstacle(trace: Trace) -> ReplayRefusedError | None:
@@ -32,30 +32,22 @@ def trace_text(trace: Trace, most: int) -> str:
         f"Trace, version {trace.version}, recorded by {'throttlekit' if fingerprint.from_throttlekit else 'rewound'}",
         f"  policy: {policy}",
         f"  {counted(len(steps), 'step')} from {counted(len(steps.keys), 'key')}, {_denied(trace):,} denied"
-        + "; keys are redacted" * trace.redacted,
+        + ("; keys are redacted" if trace.redacted else ""),
     ]
     if refusal := _obstacle(trace):
         head += layout.wrapped(f"It cannot be replayed ({refusal.reason}): {refusal.message}", "  ! ")
-    rows = [
-        (
-            index,
-            instant(s.at, exact=True),
-            s.key,
-            s.cost,
-            "allowed" if s.decision.allowed else "denied",
-            s.decision.remaining,
-            s.decision.retry_after_ms,
-        )
-        for index, s in enumerate(steps[:most])
-    ]
-    table = (
-        layout.table(("step", "at", "key", "cost", "verdict", "remaining", "retry ms"), rows, "><<><>>")
-        if rows
-        else []
-    )
-    return layout.page(
-        head, table + [f"  and {len(steps) - most:,} more; raise --rows to see them"] * (len(steps) > most)
-    )
+    rows = [_step_cells(index, step) for index, step in enumerate(steps[:most])]
+    header = ("step", "at", "key", "cost", "verdict", "remaining", "retry ms")
+    table = layout.table(header, rows, "><<><>>") if rows else []
+    if len(steps) > most:
+        table.append(f"  and {len(steps) - most:,} more; raise --rows to see them")
+    return layout.page(head, table)
+
+
+def _step_cells(index: int, step: Step) -> list[object]:
+    decision, at = step.decision, instant(step.at, exact=True)
+    verdict = "allowed" if decision.allowed else "denied"
+    return [index, at, step.key, step.cost, verdict, decision.remaining, decision.retry_after_ms]
 
 
 def trace_document(trace: Trace, most: int) -> dict[str, Any]:
@@ -69,6 +61,6 @@ def trace_document(trace: Trace, most: int) -> dict[str, Any]:
         "count": len(trace.steps),
         "keys": len(trace.steps.keys),
         "denied": _denied(trace),
-        "unreplayable": refusal and {"reason": refusal.reason.value, "message": refusal.message},
+        "unreplayable": refusal and refusal_document(refusal),
         "steps": trace.steps[:most],
     }

@@ -56,27 +56,24 @@ def tune_summary(tuning: Tuning) -> str:
         return f"Tune: the budget cannot be met by varying {tuning.field}; the best value tried leaves {figures}."
     found = f"{tuning.field}={value_text(tuning, tuning.value).replace(',', '')}"
     if tuning.tightest:
-        steps = f", in steps of {value_text(tuning, tuning.step)}" * (tuning.step != 1)
+        steps = f", in steps of {value_text(tuning, tuning.step)}" if tuning.step != 1 else ""
         return f"Tune: {found} is the tightest within the budget{steps}: {figures}."
     return f"Tune: {found} is within the budget and the next step is not: {figures}. A value further on might be."
 
 
 def tune_document(tuning: Tuning, *, show_lines: bool = True) -> dict[str, Any]:
-    names = (
-        "field",
-        "value",
-        "denied",
-        "affected_keys",
-        "tightest",
-        "step",
-        "max_denied",
-        "max_affected_keys",
-    )
     return {
         "traffic": traffic_document(tuning.traffic, show_lines=show_lines),
         "met": tuning.policy is not None,
         "policy": tuning.policy and str(tuning.policy),
-        **{name: getattr(tuning, name) for name in names},
+        "field": tuning.field,
+        "value": tuning.value,
+        "denied": tuning.denied,
+        "affected_keys": tuning.affected_keys,
+        "tightest": tuning.tightest,
+        "step": tuning.step,
+        "max_denied": tuning.max_denied,
+        "max_affected_keys": tuning.max_affected_keys,
         "configuration": configuration(tuning),
         "curve": tuning.curve,
         "notes": tuning.notes,

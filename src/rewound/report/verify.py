@@ -1,5 +1,6 @@
 """The identity checks, for a trace and for a log, as text and as JSON."""
 
+from collections.abc import Callable
 from typing import Any
 
 from rewound.report import layout
@@ -25,7 +26,7 @@ def verified_trace_document(trace: Workload) -> dict[str, Any]:
     }
 
 
-def verification_text(found: Verification) -> str:
+def verification_text(found: Verification, show_key: Callable[[str], str] = str) -> str:
     impact = found.impact
     both = found.logged - impact.newly_allowed
     verdicts = [
@@ -35,7 +36,7 @@ def verification_text(found: Verification) -> str:
     ]
     keys = [
         (
-            key["key"],
+            show_key(key["key"]),
             key["requests"],
             key["newly_allowed"] + key["still_denied"],
             key["newly_denied"] + key["still_denied"],
@@ -44,7 +45,7 @@ def verification_text(found: Verification) -> str:
     ]
     gap = abs(found.modelled - found.logged)
     return layout.page(
-        layout.what_was_read(found.traffic),
+        layout.what_was_read(found.traffic, show_lines=show_key is str),
         [
             f"Model: {found.policy}",
             *layout.table(("", "model denies", "model allows", "total"), verdicts, "<>>>"),
@@ -67,9 +68,9 @@ def _agreeing(found: Verification) -> int:
     return found.impact.requests - found.impact.newly_denied - found.impact.newly_allowed
 
 
-def verification_document(found: Verification) -> dict[str, Any]:
+def verification_document(found: Verification, *, show_lines: bool = True) -> dict[str, Any]:
     return {
-        "traffic": traffic_document(found.traffic),
+        "traffic": traffic_document(found.traffic, show_lines=show_lines),
         "policy": str(found.policy),
         "reproduces": found.reproduces,
         "logged_denied": found.logged,

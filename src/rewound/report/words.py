@@ -1,6 +1,8 @@
-"""How every report writes a count, a share, an instant and a length of time."""
+"""How every report writes a count, a share, an instant, a length of time and a refusal."""
 
 from datetime import UTC, datetime, timedelta
+
+from rewound.refusal import ReplayRefusedError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _YEAR_MS = 365 * 86_400_000
@@ -45,6 +47,10 @@ def length(ms: float) -> str:
         if ms >= size and (ms % size == 0 or ms >= 2 * size or size == 1000):
             return f"{ms / size:,.1f}".removesuffix(".0") + f" {unit}"
     return f"{amount(float(ms))} ms"
+
+
+def refusal_document(refusal: ReplayRefusedError) -> dict[str, str]:
+    return {"reason": refusal.reason.value, "message": refusal.message}
 
 
 def shortened(text: str, most: int) -> str:

@@ -1,21 +1,40 @@
 """The refusals that reading can end in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from enum import StrEnum
 
 from rewound.refusal import Reason, ReplayRefusedError
 
 
-def misused(message: str) -> ReplayRefusedError:
-    return ReplayRefusedError(Reason.USAGE, message)
+class QuotingError(ReplayRefusedError):
+    """A refusal that knows which parts of its message come from the traffic, and so may hold a key."""
+
+    def __init__(self, reason: StrEnum, message: str, quotes: Sequence[str] = ()) -> None:
+        super().__init__(reason, message)
+        self.quotes = quotes
+
+    def without_quotes(self) -> ReplayRefusedError:
+        message = self.message
+        for quote in sorted(filter(None, self.quotes), key=len, reverse=True):
+            message = message.replace(quote, "(hidden)")
+        return ReplayRefusedError(self.reason, message)
 
 
-def unreadable(message: str) -> ReplayRefusedError:
-    return ReplayRefusedError(Reason.TRAFFIC_UNREADABLE, message)
+def misused(message: str, *quotes: str) -> ReplayRefusedError:
+    return QuotingError(Reason.USAGE, message, quotes)
+
+
+def unreadable(message: str, *quotes: str) -> ReplayRefusedError:
+    return QuotingError(Reason.TRAFFIC_UNREADABLE, message, quotes)
 
 
 def ambiguous(message: str) -> ReplayRefusedError:
     return ReplayRefusedError(Reason.TRAFFIC_AMBIGUOUS, message)
+
+
+def quoted(text: str, most: int = 160) -> str:
+    return repr(clipped(text, most))
 
 
 def clipped(text: str, most: int = 160) -> str:

@@ -9,7 +9,7 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from rewound.files import replacing
-from rewound.refusal import Reason, ReplayRefusedError
+from rewound.traffic.errors import misused
 
 _FORMS = (".csv", ".tsv", ".jsonl", ".parquet")
 
@@ -18,7 +18,7 @@ def table_form(path: str | os.PathLike[str]) -> str:
     form = os.path.splitext(path)[1].lower()
     if form not in _FORMS:
         message = f"{os.fspath(path)}: a table is written as {', '.join(_FORMS)}; use one of those endings"
-        raise ReplayRefusedError(Reason.USAGE, message)
+        raise misused(message)
     return form
 
 

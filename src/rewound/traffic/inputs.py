@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import polars as pl
 
-from rewound.traffic.errors import clipped, first_line, unreadable
+from rewound.traffic.errors import first_line, quoted, unreadable
 from rewound.traffic.formats import Recogniser, only_chatter
 from rewound.traffic.formats.frames import flattened, frame_layout, is_frame, polars_frame
 from rewound.traffic.formats.layout import Layout, is_chatter
@@ -153,7 +153,7 @@ class _Opener:
             head += stream.read(wanted - len(head))
         if recognised is None:
             if not only_chatter(lines) or not (lines or whole or b"\0" in head):
-                raise unreadable(self._why_unknown(found.name, lines))
+                raise self._unknown(found.name, lines)
             if not whole or any(line.strip() for line in lines):
                 self._quiet[found.name] = whole
             return found, head
@@ -166,18 +166,21 @@ class _Opener:
             sample.data += text.split(b"\n", header_lines)[-1]
         return replace(found, layout=layout, header_lines=header_lines), head
 
-    def _why_unknown(self, name: str, lines: list[str]) -> str:
+    def _unknown(self, name: str, lines: list[str]) -> Exception:
         if not lines:
-            return f"{name} has no line break in its first {MOST_HEAD_BYTES >> 20} MB; name a log or a table"
+            return unreadable(
+                f"{name} has no line break in its first {MOST_HEAD_BYTES >> 20} MB; name a log or a table"
+            )
         number, line = next((each for each in enumerate(lines, 1) if not is_chatter(each[1])), (1, ""))
-        if re.match(r'INFO: +\S+:\d+ - "', "\n".join(lines[-1:])):
-            return (
+        if re.match(r'INFO: +\S+:\d+ - "', lines[-1]):
+            return unreadable(
                 f"{name} is uvicorn's default log, which has no times; log %(asctime)s, and pass --log-format"
             )
         expected = f"{self._recogniser.name} data" if self._recogniser.name else "a known log or table"
-        return (
-            f"{name} does not look like {expected}; line {number} is {clipped(line)!r}. "
-            "Pass the server's format with --log-format, name one with --format, or leave the file out"
+        return unreadable(
+            f"{name} does not look like {expected}; line {number} is {quoted(line)}. "
+            "Pass the server's format with --log-format, name one with --format, or leave the file out",
+            quoted(line),
         )
 
     def settled(self, inputs: list[Input]) -> Iterator[Input]:
@@ -206,4 +209,5 @@ def _parquet_in_memory(name: str, data: bytes) -> pl.DataFrame:
 
 
 def damaged(name: str, error: BaseException) -> Exception:
-    return unreadable(f"{name} cannot be read ({first_line(error)}); write it again, or leave it out")
+    problem = first_line(error)
+    return unreadable(f"{name} cannot be read ({problem}); write it again, or leave it out", problem)

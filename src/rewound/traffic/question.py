@@ -7,7 +7,7 @@ from datetime import UTC
 import polars as pl
 
 from rewound.traffic.columns import Catalog, Values
-from rewound.traffic.errors import ambiguous, misused
+from rewound.traffic.errors import ambiguous, misused, quoted
 from rewound.traffic.formats.layout import Layout, date_and_time
 from rewound.traffic.inputs import Sample
 from rewound.traffic.names import plain
@@ -178,8 +178,9 @@ class Question:
             texts = present(sample[name])
             if texts.len() > 1 and numbers_of(sample[name]).null_count() == len(sample):
                 raise misused(
-                    f"--cost: the column {name} of {self.catalog.file} holds values such as {texts[0][:60]!r}, "
-                    "which are not plain numbers; choose another, or pass --cost none"
+                    f"--cost: the column {name} of {self.catalog.file} holds values such as {quoted(texts[0], 60)}, "
+                    "which are not plain numbers; choose another, or pass --cost none",
+                    quoted(texts[0], 60),
                 )
         return fields
 

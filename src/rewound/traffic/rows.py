@@ -127,7 +127,8 @@ class _Rows:
         except pl.exceptions.PolarsError as error:
             raise misused(
                 f"a condition fails on a row of {self._question.catalog.file} ({first_line(error)}); "
-                "use TRY_CAST in place of CAST"
+                "use TRY_CAST in place of CAST",
+                first_line(error),
             ) from None
         return {id(each): results[str(number)] for number, each in enumerate(conditions)}
 

@@ -11,16 +11,17 @@ from typing import Any
 
 import polars as pl
 
+from rewound.limiter.budget import Budget
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic.arrivals import Arrivals, Batch, Collector, View
 from rewound.traffic.blocks import Block, Piece, blocks_of, pieces_of
-from rewound.traffic.errors import choices, clipped, listed, misused
+from rewound.traffic.errors import QuotingError, choices, listed, misused, quoted
 from rewound.traffic.formats.layout import Layout
 from rewound.traffic.inputs import DAMAGE, Input, Sample, damaged, open_inputs
 from rewound.traffic.options import ReadOptions, Selection
 from rewound.traffic.question import Question
 from rewound.traffic.rows import batch_of
-from rewound.traffic.tally import Allowance, Reading, Tally, first_bad_lines, resolution_ms
+from rewound.traffic.tally import Reading, Tally, check_bad_lines, first_bad_lines, resolution_ms
 from rewound.traffic.text import valid_utf8
 
 Progress = Callable[[str, int, int | None], object]
@@ -69,7 +70,8 @@ class Scan:
     ) -> None:
         self._origin = (sources, options)
         self._options = options
-        self._allowance = Allowance.parse(options.max_bad_lines)
+        most_bad = options.max_bad_lines
+        self._bad_lines = None if most_bad is None else Budget.read(most_bad, "--max-bad-lines")
         self._inputs, samples = open_inputs(sources, options)
         if not samples:
             raise self._empty()
@@ -122,7 +124,7 @@ class Scan:
         tallies = list(tallies)
         files = tuple(found.name for found in self._inputs)
         bad_lines = first_bad_lines(tallies, files)
-        self._allowance.check(tallies, bad_lines)
+        check_bad_lines(tallies, bad_lines, self._bad_lines)
         remarks: Counter[str] = Counter()
         for tally in tallies:
             remarks.update(tally.remarks)
@@ -177,10 +179,10 @@ class Scan:
         message = f"there are no requests in {names}; check that this is the right traffic"
         if rows and self._options.where:
             message = f"none of the {rows:,} requests in {names} is left after --where "
-            message += f"{clipped(self._options.where)!r}; check its spelling and its values"
+            message += f"{quoted(self._options.where)}; check its spelling and its values"
         elif rows:
             message = f"none of the {rows:,} requests in {names} is left. {' '.join(remarks)} Check --cost"
-        return ReplayRefusedError(Reason.TRACE_EMPTY, message)
+        return QuotingError(Reason.TRACE_EMPTY, message, [quoted(self._options.where or "")])
 
 
 def _in_parallel(work: Callable[[Block], Batch], blocks: Iterable[Block]) -> Iterator[Batch]:

@@ -1,13 +1,12 @@
 """What was read and what was not: counted a batch at a time, and judged at the end."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from fractions import Fraction
 
-from rewound.refusal import Reason, ReplayRefusedError
-from rewound.traffic.errors import misused
+from rewound.limiter.budget import Budget
+from rewound.refusal import Reason
+from rewound.traffic.errors import QuotingError, quoted
 
 EXAMPLES = 5
 
@@ -67,37 +66,22 @@ class Tally:
     remarks: Counter[str] = field(default_factory=Counter)
 
 
-@dataclass(frozen=True)
-class Allowance:
-    """Bad lines are too many when they exceed both `count` and `share`."""
-
-    count: int = 1
-    share: Fraction = Fraction(1, 100)
-
-    @classmethod
-    def parse(cls, text: str | int | None) -> "Allowance":
-        if text is None:
-            return cls()
-        typed = re.sub(r"(?<=\d)[,_](?=\d{3}\b)|\s", "", str(text))
-        if re.fullmatch(r"[0-9]{1,18}", typed):
-            return cls(int(typed), Fraction(0))
-        if re.fullmatch(r"[0-9]{0,3}\.?[0-9]{1,9}%", typed) and Fraction(typed[:-1]) <= 100:
-            return cls(0, Fraction(typed[:-1]) / 100)
-        raise misused(f"--max-bad-lines takes a count or a share, such as 20 or 5%, not {text!r}")
-
-    def check(self, tallies: Sequence[Tally], examples: Sequence[BadLine]) -> None:
-        skipped = sum(tally.skipped for tally in tallies)
-        lines = skipped + sum(tally.rows for tally in tallies)
-        if (skipped <= self.count or skipped <= self.share * lines) and (skipped < lines or not skipped):
-            return
-        shown = "".join(f"\n  {bad.file}:{bad.line}: {bad.why}: {bad.text}" for bad in examples)
-        remedy = next(fault.remedy for tally in tallies for fault in tally.faults)
-        if skipped < lines:
-            remedy += f", or skip these lines with --max-bad-lines {skipped}"
-        raise ReplayRefusedError(
-            Reason.TOO_MANY_BAD_LINES,
-            f"{skipped:,} of {lines:,} lines ({skipped / lines:.1%}) cannot be read:{shown}\n{remedy}",
-        )
+def check_bad_lines(tallies: Sequence[Tally], examples: Sequence[BadLine], budget: Budget | None) -> None:
+    """Without a `budget`, 1% of the lines may be unreadable, or one line. All of them never may."""
+    skipped = sum(tally.skipped for tally in tallies)
+    lines = skipped + sum(tally.rows for tally in tallies)
+    most = budget.most(lines) if budget else max(1, lines // 100)
+    if not skipped or skipped <= min(most, lines - 1):
+        return
+    shown = "".join(f"\n  {bad.file}:{bad.line}: {bad.why}: {quoted(bad.text)}" for bad in examples)
+    remedy = next(fault.remedy for tally in tallies for fault in tally.faults)
+    if skipped < lines:
+        remedy += f", or skip these lines with --max-bad-lines {skipped}"
+    raise QuotingError(
+        Reason.TOO_MANY_BAD_LINES,
+        f"{skipped:,} of {lines:,} lines ({skipped / lines:.1%}) cannot be read:{shown}\n{remedy}",
+        [quoted(bad.text) for bad in examples],
+    )
 
 
 def first_bad_lines(tallies: Iterable[Tally], files: Sequence[str]) -> tuple[BadLine, ...]:

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import polars as pl
 
-from rewound.traffic.errors import ambiguous, clipped, first_line, misused, unreadable
+from rewound.traffic.errors import ambiguous, first_line, misused, quoted, unreadable
 from rewound.traffic.series import evaluated, mended, nulls, numbers_of, present, text_of
 from rewound.traffic.tally import Precision
 
@@ -202,15 +202,16 @@ def _patterns(texts: pl.Series, place: str, strict: bool) -> tuple[str, ...]:
             example = distinct.filter(dates.to_series().is_not_null())[0]
             both = [_best(distinct, each) or each[0] for each in (DAY_FIRST, MONTH_FIRST)]
             raise ambiguous(
-                f"{place} holds dates such as {clipped(example)!r}, where the day or the month could come "
+                f"{place} holds dates such as {quoted(example)}, where the day or the month could come "
                 f"first; say which with --time-format '{both[0]}' or --time-format '{both[1]}'"
             )
         family = (DAY_FIRST if day_first else MONTH_FIRST) + family
     best = _best(distinct, family)
     if best is None and distinct.len() and strict:
         raise unreadable(
-            f"{place} holds values such as {clipped(distinct[0])!r}, which do not read as a date and time; "
-            "name another column with --time, or the layout with --time-format"
+            f"{place} holds values such as {quoted(distinct[0])}, which do not read as a date and time; "
+            "name another column with --time, or the layout with --time-format",
+            quoted(distinct[0]),
         )
     return tuple(dict.fromkeys([best or family[0], *_with_offsets(family)]))
 

@@ -12,11 +12,12 @@ import polars as pl
 
 from rewound.files import replacing
 from rewound.limiter.decision import MAX_FLOAT
-from rewound.refusal import Reason, ReplayRefusedError
+from rewound.refusal import ReplayRefusedError
 from rewound.trace import Trace, parse_trace, serialize_trace
 from rewound.trace.codec import MAX_JSON_BYTES, Header, decode, malformed
 from rewound.trace.model import COLUMN_TYPES, Steps
 from rewound.traffic import open_bytes
+from rewound.traffic.errors import misused
 
 _METADATA_KEY = "rewound.trace"
 _PARQUET = b"PAR1"
@@ -63,7 +64,7 @@ def save_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
         message = (
             f"{os.fspath(path)}: a trace is saved as .json, .json.gz or .parquet; use one of those endings"
         )
-        raise ReplayRefusedError(Reason.USAGE, message)
+        raise misused(message)
     with replacing(path) as scratch:
         if name.endswith(".parquet"):
             header = msgspec.json.encode(Header.of(trace)).decode()

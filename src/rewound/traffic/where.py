@@ -70,7 +70,7 @@ def compile_condition(
     has_dates = bool(_DATE.search(sql))
     kinds = [_kinds(values[name], (name,) == time, has_dates, sql) for name in columns]
     in_log = catalog.layout.server is not None
-    problem = None
+    problem = ""
     for choice, dated in islice(product(product(*kinds), dict.fromkeys([has_dates, False])), 256):
         inputs = dict(zip(columns, choice, strict=True))
         aliases = {name: f"{inputs[column]}:{column}" for name, column in found.items()}
@@ -92,7 +92,7 @@ def compile_condition(
         if columns and not expression.meta.is_row_separable(schema=frame.schema):
             raise misused(f"{shown} looks at other rows; a condition may use only the row's own columns")
         return Condition(expression.fill_null(False), tuple(inputs.items()))
-    raise misused(f"{shown} cannot be evaluated: {problem}")
+    raise misused(f"{shown} cannot be evaluated: {problem}", problem)
 
 
 def _quoted(

@@ -11,7 +11,7 @@ from rewound.limiter.dialects.throttlekit import in_dialect
 from rewound.limiter.fields import exact, plain
 from rewound.limiter.grammar import assemble, field_name, read_fields, used_fields
 from rewound.limiter.model import Model
-from rewound.trace import Trace, assert_replayable_trace
+from rewound.trace import Trace, assert_replayable_trace, assert_well_formed_trace
 
 
 @dataclass(frozen=True)
@@ -19,17 +19,26 @@ class SetField:
     field: str
     value: Any
 
+    def __str__(self) -> str:
+        return f"{self.field}={self.value}"
+
 
 @dataclass(frozen=True)
 class Scale:
     field: str
     factor: Any
 
+    def __str__(self) -> str:
+        return f"{self.field}*{self.factor}"
+
 
 @dataclass(frozen=True)
 class Swap:
     strategy: str
     fields: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        return " ".join([self.strategy, *(f"{name}={value}" for name, value in self.fields.items())])
 
 
 Edit: TypeAlias = SetField | Scale | Swap
@@ -82,6 +91,7 @@ def as_candidate(change: Change) -> Candidate:
 
 def candidate_field(trace: Trace, field: str, value: Any) -> Spec:
     """The trace's own policy with one field changed."""
+    trace = assert_well_formed_trace(trace)
     recorded = assert_replayable_trace(trace).spec
     candidate = Candidate(field, set_field(field, value))
     return candidate.resolve(recorded, throttlekit=trace.fingerprint.from_throttlekit)
@@ -111,6 +121,10 @@ def edited(base: Spec, edits: Iterable[Edit]) -> Spec:
         for position in positions:
             known = base if name in base.limits[position] else _apply(model, base, changes)
             _record(changes[position], {name: _scaled(known.limits[position], name, scaling.factor, model)})
+        if not any(
+            base.limits[position].get(name, True) or changes[position][name] for position in positions
+        ):
+            raise PolicyError(f"{name} is 0, which no factor changes; set it to a value instead", name)
     return _apply(model, base, changes)
 
 

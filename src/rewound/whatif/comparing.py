@@ -25,6 +25,12 @@ class _Found:
     bounds: tuple[int, ...]
     seen: frozenset[str]
 
+    @property
+    def denied_range(self) -> tuple[int, int | None] | None:
+        if not self.bounds:
+            return None
+        return self.bounds[0], self.bounds[1] if len(self.bounds) > 1 else None
+
     def __add__(self, other: "_Found") -> "_Found":
         delays = tuple(a + b if a and b else a or b for a, b in zip(self.delays, other.delays, strict=True))
         bounds = tuple(map(add, self.bounds, other.bounds))
@@ -85,20 +91,20 @@ class Comparison:
         bounding = bounding_strategies(verdicts.candidate, facts) if self.brackets else []
         job = partial(_measure, verdicts, bounding, bins, frozenset(look_for))
         found = workload.fold(job, add, verdicts.strategies + bounding)
-        impact = found.impact.settled()
+        impact, (delays_before, delays_after) = found.impact.settled(), found.delays
         if before is not workload and before.facts.requests:
             job_left = partial(_left_behind, verdicts.current, workload.marks(build_strategy("none")), bins)
             impact += before.fold(job_left, add, [verdicts.current]).settled()
+            if verdicts.current.delays:
+                delays_before = before.fold(partial(_delays_under, verdicts.current), add, [verdicts.current])
         details = (key_detail(workload, verdicts.candidate, key) for key in detail)
         policy = replace(
             self.policy,
             facts=facts,
             impact=impact,
-            denied_range=(found.bounds[0], found.bounds[1] if len(bounding) > 1 else None)
-            if bounding
-            else None,
-            delays_before=_delays(found.delays[0]),
-            delays_after=_delays(found.delays[1]),
+            denied_range=found.denied_range,
+            delays_before=_delays(delays_before),
+            delays_after=_delays(delays_after),
             key_details=tuple(filter(None, details)),
         )
         return policy, found.seen
@@ -132,6 +138,10 @@ def _left_behind(current: Strategy, marks_after: Marks, bins: Bins, piece: Piece
     positions = np.flatnonzero(marks_after[piece.groups.rows] == UNSEEN)
     before = run(current, piece.groups).allowed[positions]
     return compare(piece, before, np.ones(len(positions), bool), bins, piece.groups.only(positions))
+
+
+def _delays_under(strategy: Strategy, piece: Piece) -> Distribution:
+    return run(strategy, piece.groups, distributions=True).distributions["delay_ms"]
 
 
 def _delays(delays: Distribution | None) -> Delays | None:

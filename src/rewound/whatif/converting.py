@@ -7,10 +7,10 @@ import polars as pl
 
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic import Reading, open_traffic
+from rewound.traffic.errors import misused
 from rewound.traffic.export import table_form, write_table
 from rewound.traffic.trace_files import load_trace, save_trace, steps_frame
 from rewound.whatif.loading import Loading, Traffic, find_traces, trace_reading
-
 
 _KEPT = {
     "user": pl.String,
@@ -23,12 +23,14 @@ _KEPT = {
 
 def convert(traffic: Traffic, target: Path, loading: Loading) -> tuple[str, Reading, int]:
     """Returns what was written ("trace" or "table"), what was read, and how many rows."""
+    if loading.scheduler:
+        raise misused("convert runs in this process; leave out --scheduler")
     traces = list(find_traces(traffic, loading).values())
     if not traces:
         return "table", *_convert_logs(traffic, target, loading)
     if len(traces) > 1:
         message = "each trace starts from a cold limiter, so they cannot be joined; convert one at a time"
-        raise ReplayRefusedError(Reason.USAGE, message)
+        raise misused(message)
     trace = load_trace(traces[0]) if isinstance(traces[0], Path) else traces[0]
     trace = trace.kept_prefix() if loading.kept_prefix else trace
     reading = trace_reading((), len(trace.steps), ())

@@ -31,11 +31,15 @@ class Curve:
 def dial_values(spec: Spec) -> dict[str, float]:
     """The fields that make a policy tighter or looser, as --set takes them."""
     return {
-        name + f".{position}" * (len(spec.limits) > 1): limit[name]
+        _address(spec, name, position): limit[name]
         for position, limit in enumerate(spec.limits, 1)
         for name, field in spec.model.fields.items()
         if field.loosens and name in limit
     }
+
+
+def _address(spec: Spec, name: str, position: int) -> str:
+    return f"{name}.{position}" if len(spec.limits) > 1 else name
 
 
 def swept_field(specs: Sequence[Spec]) -> str | None:
@@ -46,7 +50,7 @@ def swept_field(specs: Sequence[Spec]) -> str | None:
     # What was written comes first: a burst left to its default follows the limit, and is no second change.
     for limits in ([spec.given for spec in specs], [spec.limits for spec in specs]):
         differing = {
-            name + f".{position}" * (len(first.limits) > 1)
+            _address(first, name, position)
             for position, sides in enumerate(zip(*limits, strict=True), 1)
             for name in first.model.fields
             if len({side.get(name) for side in sides}) > 1

@@ -19,9 +19,11 @@ def write_decisions(
     """Named policies follow one another, told apart by a last column, `policy`."""
     delays = any(row.verdicts.candidate.delays for row in rows)
     facts = [row.workload.facts for row in rows if row.workload]
-    whole = ["at"] * all(each.whole_instants for each in facts) + ["cost"] * all(
-        each.whole_costs for each in facts
-    )
+    is_whole = {
+        "at": all(each.whole_instants for each in facts),
+        "cost": all(each.whole_costs for each in facts),
+    }
+    whole = [name for name in is_whole if is_whole[name]]
 
     def frames() -> Iterator[pl.DataFrame]:
         for row in rows:
@@ -42,7 +44,7 @@ def _decide(verdicts: Verdicts, delays: bool, show_key: Callable[[str], str], pi
     keys = piece.keys(numbers)
     if show_key is not str:
         keys = pl.Series(list(map(show_key, keys)), dtype=pl.String)
-    names = ["remaining", "reset_at", "retry_after_ms", *["delay_ms"] * delays]
+    names = ["remaining", "reset_at", "retry_after_ms", *(["delay_ms"] if delays else [])]
     return pl.DataFrame(
         {
             "key": keys.gather(numbers.repeat(groups.sizes)),

@@ -80,5 +80,7 @@ def slider_stops(spec: Spec, field: str) -> list[float]:
     low, high = value / _REACH, max(value, 5 * dial.step) * _REACH
     ladder = _PERIODS if dial.name == "period" else _NUMBERS
     notches = [each / dial.step for each in ladder if low <= each <= high]
-    whole = [int(notch) for notch in notches if notch.denominator == 1] + [0] * (low <= dial.step)
+    whole = [int(notch) for notch in notches if notch.denominator == 1]
+    if low <= dial.step:
+        whole.append(0)
     return sorted({plain(value), *(dial.value(notch) for notch in whole if dial.at(notch))})

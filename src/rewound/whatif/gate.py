@@ -1,41 +1,17 @@
 """Budgets for a plan. A gate never passes on what it did not see."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import TYPE_CHECKING, TypeAlias
 
 import polars as pl
 
-from rewound.refusal import Reason, ReplayRefusedError
+from rewound.limiter.budget import Budget
 
 if TYPE_CHECKING:
     from rewound.whatif.results import Plan
 
 Allowance: TypeAlias = int | str | None
-
-
-@dataclass(frozen=True)
-class Budget:
-    """A count, or a share of some total."""
-
-    text: str
-    amount: Fraction
-    is_share: bool
-
-    @staticmethod
-    def read(value: int | str, name: str) -> "Budget":
-        text = str(value).replace(" ", "")
-        if re.fullmatch(r"\d{1,18}|\d{1,3}([,_]\d{3}){1,5}", text):
-            return Budget(text, Fraction(re.sub("[,_]", "", text)), False)
-        if re.fullmatch(r"(\d{1,3}(\.\d{0,18})?|\.\d{1,18})%", text) and Fraction(text[:-1]) <= 100:
-            return Budget(text, Fraction(text[:-1]) / 100, True)
-        message = f"{name} takes a count such as 100 or a share such as 0.5%, not {text[:40]!r}"
-        raise ReplayRefusedError(Reason.USAGE, message)
-
-    def most(self, total: int) -> int:
-        return int(self.amount * total if self.is_share else self.amount)
 
 
 @dataclass(frozen=True)
@@ -71,8 +47,14 @@ def read_budgets(**allowances: Allowance) -> dict[str, Budget]:
     return {rule: Budget.read(value, f"--{rule}") for rule, value in rules.items() if value is not None}
 
 
-def judge(plan: "Plan", budgets: Mapping[str, Budget], protected: Iterable[str]) -> Gate:
-    return Gate((*_unseen(plan), *_overspent(plan, budgets), *_unprotected(plan, list(protected))))
+def key_list(keys: str | Iterable[object]) -> list[str]:
+    """One key or several. Keys are text, even where a table holds them as numbers."""
+    return [keys] if isinstance(keys, str) else list(dict.fromkeys(map(str, keys)))
+
+
+def judge(plan: "Plan", budgets: Mapping[str, Budget], protected: str | Iterable[str]) -> Gate:
+    keys = key_list(protected)
+    return Gate((*_unseen(plan), *_overspent(plan, budgets), *_unprotected(plan, keys), *_hidden(plan, keys)))
 
 
 def _unseen(plan: "Plan") -> Iterator[Breach]:
@@ -105,11 +87,17 @@ def _unprotected(plan: "Plan", keys: list[str]) -> Iterator[Breach]:
             for key, count in hit.select("key", "newly_denied").iter_rows():
                 where = f" by {policy.name}" if plan.is_named else ""
                 key = plan.show_key(key)
-                yield Breach(
-                    "protect",
-                    f"protected key {key} is newly denied {count:,} times{where}",
-                    count,
-                    0,
-                    policy.name,
-                    key,
-                )
+                message = f"protected key {key} is newly denied {count:,} times{where}"
+                yield Breach("protect", message, actual=count, allowed=0, policy=policy.name, key=key)
+
+
+def _hidden(plan: "Plan", keys: list[str]) -> Iterator[Breach]:
+    """A redacted trace stores keys under other names, so a protected one may be among those denied."""
+    for policy in plan.policies:
+        stored = policy.facts.redacted_keys if policy.facts else ()
+        if keys and stored and policy.newly_denied and (unknown := set(keys).difference(stored)):
+            message = (
+                f"policy {policy.name} newly denies keys of a redacted trace, and {len(unknown):,} of the "
+                "protected keys may be among them; protect keys by the names that the trace stores"
+            )
+            yield Breach("protect", message, policy=policy.name)

@@ -90,12 +90,22 @@ def key_detail(workload: Workload, strategy: Strategy, key: str) -> KeyDetail | 
                 at[start], at[end - 1], end - start, cost, at[first], spent[start] - spent[first], retry
             )
         )
-    denied = int((~allowed).sum())
     bins = Bins.over(replace(workload.facts, first_ms=float(at.min()), last_ms=float(at.max())))
     slots = ((at - bins.start_ms) // bins.width_ms).astype(np.int64)
     counts = (np.bincount(slots[chosen], minlength=bins.count).tolist() for chosen in (allowed, ~allowed))
-    figures = len(at), denied, gap, len(several), bursts, len(turns) // 2, tuple(runs)
-    return KeyDetail(key, strategy, *figures, bins, tuple(zip(*counts, strict=True)))
+    return KeyDetail(
+        key=key,
+        strategy=strategy,
+        requests=len(at),
+        denied=int((~allowed).sum()),
+        burst_gap_ms=gap,
+        burst_count=len(several),
+        bursts=bursts,
+        run_count=len(turns) // 2,
+        runs=tuple(runs),
+        bins=bins,
+        timeline=tuple(zip(*counts, strict=True)),
+    )
 
 
 def _largest(starts: Ints, ends: Ints) -> list[tuple[int, int]]:

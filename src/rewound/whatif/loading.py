@@ -13,7 +13,7 @@ import numpy as np
 
 from rewound.limiter import Strategy
 from rewound.refusal import Reason, ReplayRefusedError
-from rewound.trace import Trace
+from rewound.trace import Trace, assert_well_formed_trace
 from rewound.traffic import (
     Arrivals,
     Batch,
@@ -25,6 +25,7 @@ from rewound.traffic import (
     open_traffic,
 )
 from rewound.traffic.arrivals import Collector
+from rewound.traffic.errors import misused
 from rewound.traffic.trace_files import is_trace, load_trace
 from rewound.whatif import impact
 from rewound.whatif.engine import compiler, runner
@@ -47,6 +48,8 @@ from rewound.whatif.workload import (
 Traffic: TypeAlias = Any
 Progress: TypeAlias = Callable[[str, float, float | None], None]
 
+WHOLE_TRACE = "A trace is replayed whole, as recorded: `where`, `key` and `cost` apply to logs only."
+
 
 @dataclass(frozen=True, kw_only=True)
 class Loading:
@@ -62,7 +65,7 @@ class Loading:
         if self.memory is not None:
             read_size(self.memory)
         if self.scheduler is not None and not self.scheduler.strip():
-            raise _misuse("--scheduler is empty; give it an address such as tcp://10.0.0.5:8786")
+            raise misused("--scheduler is empty; give it an address such as tcp://10.0.0.5:8786")
 
     @property
     def budget(self) -> int | None:
@@ -76,26 +79,29 @@ class Loading:
 def find_traces(traffic: Traffic, loading: Loading) -> dict[str, Trace | Path]:
     """The traces in `traffic` by name, which for a file is its stem. Empty if it is a log or a table."""
     traces: dict[str, Trace | Path] = {}
-    if isinstance(traffic, Trace):
-        traces = {"default": traffic}
+    if isinstance(traffic, Trace) or (isinstance(traffic, Mapping) and {"version", "steps"} <= set(traffic)):
+        traces = {"default": assert_well_formed_trace(traffic)}
     elif isinstance(traffic, Mapping):
-        traces = dict(traffic)
+        traces = {
+            name: Path(each) if isinstance(each, str | os.PathLike) else assert_well_formed_trace(each)
+            for name, each in traffic.items()
+        }
     elif _is_paths(traffic):
         paths = expand_sources(traffic)
         found = {path: isinstance(path, Path) and is_trace(path) for path in paths}
         if any(found.values()) and not all(found.values()):
             one, other = max(found, key=found.__getitem__), min(found, key=found.__getitem__)
-            raise _misuse(f"{one} is a trace and {other} is not; replay traces and logs separately")
+            raise misused(f"{one} is a trace and {other} is not; replay traces and logs separately")
         for path in (Path(path) for path in paths if found[path]):
             name = path.name.removesuffix(".gz").removesuffix(".zst").rsplit(".", 1)[0].removesuffix(".trace")
             if traces.setdefault(name, path) != path:
-                raise _misuse(f"{traces[name]} and {path} are both traces named {name}; pass one of them")
+                raise misused(f"{traces[name]} and {path} are both traces named {name}; pass one of them")
     if traces and loading.options != ReadOptions():
-        raise _misuse(
+        raise misused(
             "a trace is replayed whole, as recorded; leave out --key, --where and the other reading options"
         )
     if traces and loading.scheduler:
-        raise _misuse("a trace is replayed in this process; leave out --scheduler")
+        raise misused("a trace is replayed in this process; leave out --scheduler")
     return traces
 
 
@@ -104,16 +110,13 @@ def _is_paths(traffic: Traffic) -> bool:
     return all(isinstance(item, str | os.PathLike) for item in items)
 
 
-def _misuse(message: str) -> ReplayRefusedError:
-    return ReplayRefusedError(Reason.USAGE, message)
-
-
-def open_trace(source: Trace | Path, loading: Loading, *, check_identity: bool = True) -> InMemory:
+def open_trace(
+    source: Trace | Path, loading: Loading, *, check_identity: bool = True, notes: tuple[str, ...] = ()
+) -> InMemory:
     loading.report("Reading the trace")
     trace = load_trace(source) if isinstance(source, Path) else source
-    notes: tuple[str, ...] = ()
     if loading.kept_prefix and (trace.truncated or trace.dropped):
-        notes = (
+        notes += (
             f"This covers only the {len(trace.steps):,} steps that were kept; {trace.dropped:,} were dropped.",
         )
         trace = trace.kept_prefix()
@@ -122,7 +125,11 @@ def open_trace(source: Trace | Path, loading: Loading, *, check_identity: bool =
         grouped.check_identity()
     groups = grouped.groups
     reading = trace_reading((str(source),) if isinstance(source, Path) else (), len(groups), notes)
-    facts = replace(facts_of(groups, reading, "key", None), whole_instants=is_whole(groups.at))
+    facts = replace(
+        facts_of(groups, reading, "key", None),
+        whole_instants=is_whole(groups.at),
+        redacted_keys=trace.steps.keys if trace.redacted else (),
+    )
     workload = InMemory(facts, Piece(groups, trace.steps.keys), len(groups))
     workload.recorded, workload.throttlekit = grouped.strategy.spec, trace.fingerprint.from_throttlekit
     return workload
@@ -144,8 +151,11 @@ def open_workload(
         yield traffic
     elif traces := find_traces(traffic, loading):
         if len(traces) > 1:
-            raise _misuse(f"this takes one trace at a time, and got {', '.join(traces)}; pass one of them")
-        yield open_trace(next(iter(traces.values())), loading, check_identity=check_identity)
+            raise misused(f"this takes one trace at a time, and got {', '.join(traces)}; pass one of them")
+        if flag:
+            raise misused("a trace holds its own decisions; verify it with no policy and no condition")
+        notes = () if selection == Selection() else (WHOLE_TRACE,)
+        yield open_trace(next(iter(traces.values())), loading, check_identity=check_identity, notes=notes)
     else:
         with open_logs(traffic, [selection], loading, strategies, flag) as logs:
             if not logs.workloads[selection].facts.requests:
@@ -166,11 +176,13 @@ def open_logs(
     """Reads the logs once for all selections. `strategies` are compiled meanwhile, if the logs are large."""
     selections, options = list(dict.fromkeys(selections)), loading.options
     if isinstance(traffic, Arrivals):
+        if options != ReadOptions():
+            raise misused("these arrivals are read already; give the reading options to read_traffic")
         if selections == [Selection()] and flag is None and not loading.scheduler:
             yield _in_memory({Selection(): traffic})
             return
         if traffic.origin is None:
-            raise _misuse(
+            raise misused(
                 "these arrivals cannot be read again for a policy's own view; pass their source instead"
             )
         traffic, options = traffic.origin

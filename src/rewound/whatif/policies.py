@@ -17,6 +17,7 @@ from rewound.limiter.catalog import is_rebuildable_strategy
 from rewound.limiter.fields import fold, suggestion
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic import Selection
+from rewound.traffic.errors import misused
 
 MAX_FILE_BYTES = 1 << 20
 MAX_POLICIES = 1000
@@ -37,12 +38,16 @@ class Side:
         return str(self.spec or self.written)
 
     @property
+    def view(self) -> list[list[str]]:
+        """The words of its `key`, `cost` and `where`, whatever the spaces between them."""
+        texts = (getattr(self.selection, name) or "" for name in _VIEW)
+        return [re.findall(r"""'[^']*'|"[^"]*"|\w+|\S""", text) for text in texts]
+
+    @property
     def digest(self) -> str:
-        view = [getattr(self.selection, name) for name in _VIEW]
-        if self.spec and not any(view):
+        if self.spec and not any(self.view):
             return self.spec.digest
-        words = [re.findall(r"""'[^']*'|"[^"]*"|\w+|\S""", text or "") for text in view]
-        return content_hash([self.spec.digest if self.spec else self.written, words])
+        return content_hash([self.spec.digest if self.spec else self.written, self.view])
 
 
 def content_hash(content: object) -> str:
@@ -68,9 +73,9 @@ def one_view(policies: Sequence[str | None], name: str | None) -> tuple[list[Any
     views = {side.selection for side in sides.values()}
     if len(views) > 1:
         message = "the policy files differ in `where`, `key` or `cost`; compare them with rewound plan"
-        raise ReplayRefusedError(Reason.USAGE, message)
+        raise misused(message)
     if name is not None and not sides:
-        raise ReplayRefusedError(Reason.USAGE, "--name picks a policy from a policy file, and none was given")
+        raise misused("--name picks a policy from a policy file, and none was given")
     return [sides[each].spec if each in sides else each for each in policies], next(iter(views), Selection())
 
 
@@ -78,9 +83,7 @@ def _pick(file: str | None, named: Mapping[str, Side], name: str | None) -> Side
     side = next(iter(named.values())) if name is None and len(named) == 1 else named.get(name or "")
     if side is None:
         choices = suggestion(name or "", named)
-        raise ReplayRefusedError(
-            Reason.USAGE, f"this takes one policy of {file}; pick it with --name: {choices}"
-        )
+        raise misused(f"this takes one policy of {file}; pick it with --name: {choices}")
     if side.refusal:
         raise side.refusal
     return side

@@ -29,6 +29,9 @@ class Delays:
     max_ms: int
 
 
+NO_DELAYS = Delays(0, 0, 0, 0, 0)
+
+
 @dataclass(frozen=True)
 class PolicyPlan:
     """Without an `impact` the policy was not replayed, and its figures are None rather than 0."""
@@ -40,9 +43,7 @@ class PolicyPlan:
     facts: Facts | None = None
     impact: Impact | None = None
     refusal: ReplayRefusedError | None = None
-    denied_range: tuple[int, int | None] | None = (
-        None  # what `denied_after` could be, given coarse timestamps
-    )
+    denied_range: tuple[int, int | None] | None = None  # of `denied_after`, given coarse timestamps
     delays_before: Delays | None = None
     delays_after: Delays | None = None
     key_details: tuple[KeyDetail, ...] = ()
@@ -126,6 +127,20 @@ class Plan:
         return any(policy.refusal and policy.change != "unchanged" for policy in self.policies)
 
     @property
+    def not_replayed(self) -> int:
+        """How many policies are empty or refused."""
+        return sum(policy.state != "ok" for policy in self.policies)
+
+    @property
+    def delays_change(self) -> bool:
+        return any((p.delays_before or NO_DELAYS) != (p.delays_after or NO_DELAYS) for p in self.policies)
+
+    @property
+    def changes_nothing(self) -> bool:
+        """Every policy was replayed, and no verdict or delay differs."""
+        return not (self.summary.flips or self.not_replayed or self.delays_change)
+
+    @property
     def is_redacted(self) -> bool:
         return self.show_key is not str
 
@@ -159,7 +174,7 @@ class Plan:
             max_flips=max_flips,
             max_affected_keys=max_affected_keys,
         )
-        return judge(self, budgets, [protect] if isinstance(protect, str) else protect)
+        return judge(self, budgets, protect)
 
     def assert_acceptable(self, **budgets: Any) -> None:
         """Takes what `gate` takes, and raises `GateError` with every breach."""

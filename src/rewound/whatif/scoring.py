@@ -8,9 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from rewound.limiter import Policy, PolicyError, Spec, Strategy, build_strategy, parse_spec
-from rewound.refusal import Reason, ReplayRefusedError
+from rewound.refusal import ReplayRefusedError
 from rewound.traffic import Selection
-from rewound.whatif.candidates import Candidate, Change, as_candidate, is_comparable
+from rewound.traffic.errors import misused
+from rewound.whatif.candidates import Candidate, Change, Edit, as_candidate, is_comparable
 from rewound.whatif.engine import Decisions, Groups, compiler, run, threads
 from rewound.whatif.loading import Loading, Traffic, open_workload
 from rewound.whatif.notes import strategy_notes
@@ -76,9 +77,11 @@ def scorecard(
     study: Callable[[Workload, Spec, list[tuple[str, Spec]]], tuple[PolicyPlan, ...]] | None = None,
 ) -> Scorecard:
     """The baseline is `current`, else a trace's own policy, else no limit. `reducers` add to the default ones."""
+    if isinstance(candidates, str | Mapping | Candidate | Edit):
+        candidates = [candidates]
     loading, wanted = loading or Loading(), [as_candidate(each) for each in candidates]
     columns = tuple({reducer.name: reducer for reducer in (*DEFAULT_REDUCERS, *reducers)}.values())
-    given = parse_spec(current or "none")
+    given = parse_spec("none" if current is None else current)
     likely = [
         build_strategy(spec)
         for spec in (given, *_resolved(wanted[:1], given, False))
@@ -155,7 +158,7 @@ def _score(workload: Workload, strategies: list[Strategy], reducers: Sequence[Re
         message = (
             "a reducer over whole columns needs the traffic in memory; allow more memory, or use quantile()"
         )
-        raise ReplayRefusedError(Reason.USAGE, message)
+        raise misused(message)
     scores = workload.fold(partial(_score_piece, strategies, None), _add_scores, strategies)
     return [score.mapped(partial(refined, workload)).reduced(reducers) for score in scores]
 

@@ -7,8 +7,8 @@ from math import prod
 
 from rewound.limiter import Policy
 from rewound.limiter.fields import duration, exact, plain, write_duration
-from rewound.refusal import Reason, ReplayRefusedError
-from rewound.whatif.candidates import Candidate, Edit, Scale, SetField
+from rewound.traffic.errors import misused
+from rewound.whatif.candidates import Candidate, Edit, SetField
 
 MAX_CANDIDATES = 10_000
 
@@ -18,27 +18,21 @@ def swept(
 ) -> list[Candidate]:
     """Each named policy, or else the baseline, with `edits` and each combination of the (field, values) sweeps."""
     if not (policies or edits or sweeps):
-        raise _misuse("there is no candidate; give --to, --sweep, --set or --scale")
+        raise misused("there is no candidate; give --to, --sweep, --set or --scale")
     axes = [[SetField(field, value) for value in _values(text)] for field, text in sweeps]
     _check_count(max(1, len(policies)) * prod(map(len, axes)))
     starts = [([name], [policy]) for name, policy in policies] or [([], [])]
     return [
-        Candidate(" ".join([*names, *map(_label, (*edits, *combination))]), *start, *edits, *combination)
+        Candidate(" ".join([*names, *map(str, (*edits, *combination))]), *start, *edits, *combination)
         for names, start in starts
         for combination in product(*axes)
     ]
 
 
-def _label(edit: Edit) -> str:
-    if isinstance(edit, Scale):
-        return f"{edit.field}*{edit.factor}"
-    return f"{edit.field}={edit.value}" if isinstance(edit, SetField) else edit.strategy
-
-
 def _values(text: str) -> list[str]:
     parts = [part.strip() for part in text.split(",")]
     if not all(parts):
-        raise _misuse(f"the sweep {text!r} has an empty value; write it as 1,2,5 or 10..100:10")
+        raise misused(f"the sweep {text!r} has an empty value; write it as 1,2,5 or 10..100:10")
     return [value for part in parts for value in (_range(part) if ".." in part else [part])]
 
 
@@ -53,17 +47,13 @@ def _range(text: str) -> list[str]:
         if step <= 0 or last < first:
             raise ValueError
     except ValueError:
-        raise _misuse(f"{text!r} is no range; write one as LOW..HIGH:STEP, such as 10..100:10") from None
+        raise misused(f"{text!r} is no range; write one as LOW..HIGH:STEP, such as 10..100:10") from None
     _check_count(count := (last - first) // step + 1)
     return [(write_duration if is_time else str)(plain(first + step * index)) for index in range(count)]
 
 
 def _check_count(count: int) -> None:
     if count > MAX_CANDIDATES:
-        raise _misuse(
+        raise misused(
             f"that makes {count:,} candidates, and the most is {MAX_CANDIDATES:,}; take larger steps"
         )
-
-
-def _misuse(message: str) -> ReplayRefusedError:
-    return ReplayRefusedError(Reason.USAGE, message)

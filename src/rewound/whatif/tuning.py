@@ -13,9 +13,10 @@ from rewound.limiter.decision import MAX
 from rewound.limiter.fields import exact, plain, suggestion
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic import Selection
+from rewound.traffic.errors import misused
 from rewound.whatif.candidates import edited, locate, set_field
 from rewound.whatif.engine import run, threads
-from rewound.whatif.gate import Allowance, read_budgets
+from rewound.whatif.gate import Allowance, key_list, read_budgets
 from rewound.whatif.loading import Loading, Traffic, open_workload
 from rewound.whatif.notes import strategy_notes
 from rewound.whatif.results import PolicyPlan
@@ -122,9 +123,9 @@ def tune(
     """The value returned was replayed and is within the budget, and one step tighter is not."""
     budgets = read_budgets(max_denied=max_denied, max_affected_keys=max_affected_keys)
     if not budgets:
-        raise ReplayRefusedError(Reason.USAGE, "there is no budget; give --max-denied or --max-affected-keys")
+        raise misused("there is no budget; give --max-denied or --max-affected-keys")
     loading, dial = loading or Loading(), Dial(parse_spec(policy), vary, step)
-    ignored = frozenset([ignore_keys] if isinstance(ignore_keys, str) else ignore_keys)
+    ignored = frozenset(key_list(ignore_keys))
     with open_workload(traffic, loading, [build_strategy(dial.spec)], selection=selection) as workload:
         facts = workload.facts
         left_out = workload.fold(partial(_sizes, ignored), _add_sizes, []) if ignored else {}
@@ -134,8 +135,10 @@ def tune(
         }
         if not totals["max-denied"]:
             raise ReplayRefusedError(Reason.TRACE_EMPTY, "every key is ignored; leave some in the budget")
-        most = [budgets[rule].most(total) if rule in budgets else None for rule, total in totals.items()]
-        search = _Search(workload, dial, ignored, most[0], most[1], loading)
+        most_denied, most_keys = (
+            budgets[rule].most(total) if rule in budgets else None for rule, total in totals.items()
+        )
+        search = _Search(workload, dial, ignored, most_denied, most_keys, loading)
         notch, tightest = search.solve()
         curve = search.curve(notch)
         spec = None if notch is None else dial.at(notch)
@@ -144,9 +147,21 @@ def tune(
     notes = strategy_notes([build_strategy(spec or dial.spec)], facts)
     if missing := len(ignored) - len(left_out):
         notes += (f"{missing:,} of the ignored keys sent no request; check the spelling and the key column.",)
-    value = None if notch is None else best.value
-    figures = best.denied, best.affected_keys, tightest, plain(dial.step)
-    return Tuning(facts, dial.name, spec, value, *figures, most[0], most[1], curve, notes, studied)
+    return Tuning(
+        traffic=facts,
+        field=dial.name,
+        policy=spec,
+        value=None if notch is None else best.value,
+        denied=best.denied,
+        affected_keys=best.affected_keys,
+        tightest=tightest,
+        step=plain(dial.step),
+        max_denied=most_denied,
+        max_affected_keys=most_keys,
+        curve=curve,
+        notes=notes,
+        studied=studied,
+    )
 
 
 class _Search:
@@ -207,7 +222,8 @@ class _Search:
 
     def curve(self, notch: int | None) -> tuple[Point, ...]:
         if notch is None:
-            return tuple(self.points[each] for each in sorted(self.points)[-8:])
+            best = sorted(self.points, key=lambda each: (self.points[each].denied, each))[:8]
+            return tuple(self.points[each] for each in sorted(best))
         near = {notch - 1, notch, notch + 1, *(round(notch * factor) for factor in _CURVE)}
         notches = sorted(
             each for each in near if self._dial.lowest <= each <= self._highest and self._dial.at(each)

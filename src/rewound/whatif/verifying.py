@@ -7,14 +7,15 @@ from operator import add
 import polars as pl
 
 from rewound.limiter import Policy, Spec, Strategy, build_strategy
+from rewound.limiter.budget import Budget
 from rewound.traffic import Selection
 from rewound.whatif.engine import run
-from rewound.whatif.gate import Budget
 from rewound.whatif.impact import Bins, Impact, compare
 from rewound.whatif.loading import Loading, Traffic, open_workload
 from rewound.whatif.notes import strategy_notes
 from rewound.whatif.workload import Facts, Piece
 
+TOLERANCE = "2%"
 # A log's clock is not the limiter's, so a denial can land on a neighbouring request, or just across a key's budget.
 _KEY_LEEWAY = 5
 
@@ -52,7 +53,7 @@ def verify_log(
     policy: Policy,
     denied_where: str,
     *,
-    tolerance: int | str = "2%",
+    tolerance: int | str = TOLERANCE,
     loading: Loading | None = None,
     selection: Selection | None = None,
 ) -> Verification:

@@ -43,6 +43,7 @@ class Facts:
     whole_costs: bool = True
     whole_instants: bool = True
     is_partitioned: bool = False  # it lay on disk or on a cluster
+    redacted_keys: Sequence[str] = field(default=(), repr=False)  # the names that a redacted trace stores
 
     @property
     def resolution_ms(self) -> int:
@@ -135,7 +136,13 @@ class InMemory(Workload):
 class Logs:
     workloads: Mapping[Selection, Workload]
     facts: Facts  # of all the selections together
-    overlaps: Mapping[tuple[Selection, Selection], int]  # how many requests two selections have in common
+    overlaps: Mapping[tuple[Selection, Selection], int]
+
+    def in_common(self, one: Selection, other: Selection) -> int:
+        """How many requests both select."""
+        if one == other:
+            return self.workloads[one].facts.requests
+        return self.overlaps.get((one, other)) or self.overlaps.get((other, one), 0)
 
 
 def count_overlaps(masks: Mapping[T, Bools | None], rows: int) -> dict[tuple[T, T], int]:

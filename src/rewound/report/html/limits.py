@@ -40,18 +40,17 @@ def limit_templates() -> Environment:
 
 
 def headline(result: Plan) -> str:
-    """Says "No changes" only where the summary line does."""
     summary = result.summary
     if not summary.requests:
         return plan.summary_line(result).removesuffix(".")
     if summary.newly_denied:
-        allowed = f", and {summary.newly_allowed:,} newly allowed" * bool(summary.newly_allowed)
+        allowed = f", and {summary.newly_allowed:,} newly allowed" if summary.newly_allowed else ""
         return f"{counted(summary.newly_denied, 'request')} would be newly denied{allowed}"
     if summary.newly_allowed:
         return f"{counted(summary.newly_allowed, 'request')} would be newly allowed"
-    if unseen := sum(policy.state != "ok" for policy in result.policies):
+    if unseen := result.not_replayed:
         return f"No full answer: {counted(unseen, 'policy was', 'policies were')} not replayed"
-    if plan.summary_line(result).startswith("No changes"):
+    if result.changes_nothing:
         return f"No changes in {counted(summary.requests, 'decision')} checked"
     return "The same requests would be denied, but delays would change"
 
