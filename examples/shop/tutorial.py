@@ -38,7 +38,7 @@ def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     with outside_world() as world:
         with running_shop(folder, world.settings) as port:
-            send(port, traffic(REQUESTS), at_once=4)
+            send(port, traffic(REQUESTS), at_once=1)
         (folder / "payments-url").write_text(world.settings["PAYMENTS_URL"])
         charges, mails = len(world.charges), len(world.mails)
         say(f"Recorded {REQUESTS} requests. They made {charges} charges and sent {mails} mails.")

@@ -77,6 +77,15 @@ def test_the_inherited_environment_and_secret_options_are_not_kept(tmp_path, mon
     assert "planted" not in text_on_disk(tmp_path)
 
 
+@pytest.mark.parametrize("switch", ["--no-password", "--password-stdin"])
+def test_what_follows_a_switch_is_still_compared(tmp_path, switch):
+    def login(host):
+        return lambda: subprocess.check_output(["true", switch, host], input=b"planted-5e")
+
+    assert findings(record(tmp_path, login("one")), login("two")) == ["answer-missing"]
+    assert ("planted" in text_on_disk(tmp_path)) == (switch == "--no-password")
+
+
 def test_a_question_about_the_machine_is_no_call(tmp_path):
     recording = record(tmp_path, lambda: platform.architecture())
     assert (recording.calls, recording.incomplete) == ([], [])

@@ -16,7 +16,13 @@ class _Relay:
     def __init__(self, queue: Any) -> None:
         self._queue = queue
 
-    def put_nowait(self, job: tuple[Any, Function]) -> None:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._queue, name)
+
+    def put_nowait(self, job: Any) -> None:
+        if type(job) is not tuple:  # Before aiosqlite 0.22, the sign to stop.
+            self._queue.put_nowait(job)
+            return
         future, function = job
         if not replaying():
             self._queue.put_nowait((future, partial(copy_context().run, function)))

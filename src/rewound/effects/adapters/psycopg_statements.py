@@ -121,23 +121,26 @@ class _Execution:
     def __exit__(self, cls: Any, error: Any, traceback: Any) -> None:
         call, cursor = self.call, self.cursor
         self.call = self.cursor = None
-        pgconn = cursor._pgconn
-        self.state = pgconn.transaction_status
-        if error is None and self.state != _LOST:
-            size = self.size
-            for result in cursor._results:
-                size += result.ntuples * result.nfields * _CELL_BYTES
-            if PORT not in (run := self.scope.run).notes:
-                run.notes[PORT] = describe_server(pgconn)
-            if run.grow(size):
-                self.results = cursor._results or (cursor._rowcount, cursor._statusmessage)
-                self.encoding = pgconn.parameter_status(b"client_encoding")
-                self.zone = pgconn.parameter_status(b"TimeZone")
-                self.date_style = pgconn.parameter_status(b"DateStyle")
-                call.answer_later(self._answer)
-        elif isinstance(error, Exception):
-            call.answer({"error": error, "transaction": _STATES[self.state]})
-            error = None
+        try:
+            pgconn = cursor._pgconn
+            self.state = pgconn.transaction_status
+            if error is None and self.state != _LOST:
+                size = self.size
+                for result in cursor._results:
+                    size += result.ntuples * result.nfields * _CELL_BYTES
+                if PORT not in (run := self.scope.run).notes:
+                    run.notes[PORT] = describe_server(pgconn)
+                if run.grow(size):
+                    self.results = cursor._results or (cursor.rowcount, cursor.statusmessage)
+                    self.encoding = pgconn.parameter_status(b"client_encoding")
+                    self.zone = pgconn.parameter_status(b"TimeZone")
+                    self.date_style = pgconn.parameter_status(b"DateStyle")
+                    call.answer_later(self._answer)
+            elif isinstance(error, Exception):
+                call.answer({"error": error, "transaction": _STATES[self.state]})
+                error = None
+        except Exception as lost:  # Such as a version of psycopg that keeps its results elsewhere.
+            self.scope.incomplete(f"a psycopg result that could not be read ({type(lost).__name__})")
         call.__exit__(cls, error, traceback)
 
     def _answer(self) -> dict[str, Any]:
@@ -146,7 +149,7 @@ class _Execution:
         answer: dict[str, Any] = {"results": [], "transaction": _STATES[self.state]}
         if type(self.results) is tuple:
             rowcount, status = self.results
-            return answer | {"rowcount": rowcount, "status": (status or b"").decode()}
+            return answer | {"rowcount": rowcount, "status": status or ""}
         if self.date_style and not self.date_style.startswith(b"ISO"):
             self.scope.incomplete("a PostgreSQL DateStyle other than ISO")
         encoding = pg2pyenc(self.encoding or b"UTF8")
@@ -185,7 +188,9 @@ class _Execution:
         if cursor._results:
             cursor._select_current_result(0)
         else:
-            cursor._rowcount, cursor._statusmessage = answer["rowcount"], answer["status"].encode()
+            cursor._rowcount = answer["rowcount"]
+            if answer["status"] and hasattr(cursor, "_statusmessage"):  # Since psycopg 3.3.
+                cursor._statusmessage = answer["status"].encode()
 
 
 class _Batch(_Execution):

@@ -35,12 +35,17 @@ def _plain(value: Any) -> Any:
     return "<python>" if value == sys.executable else value
 
 
+def _takes_secret(option: str) -> bool:
+    is_switch = option.startswith("--no-") or option.endswith(("-stdin", "-file")) or "=" in option
+    return option.startswith("-") and not is_switch and is_secret_name(option)
+
+
 def _command(args: Any) -> dict[str, Any]:
     """`--password x` and `--password=x` name their secret, in a list or in a shell's line."""
     secrets = []
 
     def lift(option: re.Match[str]) -> str:
-        if not is_secret_name(option[1]):
+        if not _takes_secret(option[1]):
             return option[0]
         secrets.append(option[3].strip("\"'"))
         return f"{option[1]}{option[2]}?"
@@ -50,12 +55,7 @@ def _command(args: Any) -> dict[str, Any]:
     previous = ""
     for word in [args] if is_line else args:
         word = _plain(os.fsdecode(word) if isinstance(word, bytes) else word)
-        if (
-            previous.startswith("-")
-            and "=" not in previous
-            and is_secret_name(previous)
-            and str(word)[:1] != "-"
-        ):
+        if _takes_secret(previous) and not str(word).startswith("-"):
             words.append(Secret(word))
         else:
             words.append(_OPTION.sub(lift, word) if isinstance(word, str) else word)
@@ -66,6 +66,8 @@ def _command(args: Any) -> dict[str, Any]:
 
 def _request(scope: Scope, args: Any, options: dict[str, Any]) -> dict[str, Any]:
     request = _command(args) | {name: _plain(options[name]) for name in _SETTINGS if options.get(name)}
+    if "input" in request and "--password-stdin" in str(request["args"]):
+        request["input"] = Secret(request["input"])
     if options.get("text") or options.get("universal_newlines"):
         request["text"] = True
     for name in ("stdin", "stdout", "stderr"):
