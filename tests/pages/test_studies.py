@@ -16,6 +16,7 @@ from rewound.whatif import Loading, plan, set_field
 from rewound.whatif.curves import dial_values, swept_field
 from rewound.whatif.exploring import Explorer, slider_stops
 from rewound.whatif.loading import open_workload
+from rewound.whatif.pairing import Pairing
 from rewound.whatif.peaks import peak_rates
 from rewound.whatif.planning import open_comparisons
 from rewound.whatif.studies import study_policy
@@ -181,7 +182,7 @@ def test_explorer_agrees_with_plan_even_where_the_two_sides_see_different_traffi
 
     current = limiters("nginx rate=30r/m burst=4", {})
     with ExitStack() as stack:
-        (row,), _, _ = open_comparisons(LOG, current, limiters("none", view), Loading(), stack)
+        (row,), _, _ = open_comparisons(LOG, Pairing(current, limiters("none", view)), Loading(), stack)
         explorer = Explorer(row)
         for candidate in ("gcra 10/1m", "nginx rate=5r/m burst=9"):
             ours = explorer.compare(parse_spec(candidate))

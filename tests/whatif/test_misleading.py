@@ -9,7 +9,7 @@ from rewound.trace import serialize_trace
 from rewound.traffic import ReadOptions, read_traffic
 from rewound.traffic.trace_files import save_trace
 from rewound.whatif import Loading, candidate_field, plan, scale, scorecard, tune, verify_log
-from tests.support import ROOT
+from tests.support import ROOT, run_cli
 from tests.trace.traces import recorded
 from tests.whatif.tables import EPOCH, table
 
@@ -144,3 +144,43 @@ def test_report_shows_no_key_when_keys_are_redacted(tmp_path, cli):
         assert "987654" in cli(*command).out
         redacted = cli(*command, "--redact-keys").out
         assert "2 requests" in redacted and "987654" not in redacted
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "status"),
+    [
+        ("vip.txt", "192.0.2.10  # Acme\n", 1),
+        ("vip.csv", '"192.0.2.10"\n', 1),
+        ("vip.csv", "key,name\n192.0.2.10,Acme\n", 2),
+        ("192.0.2.10,192.0.2.11", None, 1),
+        ("192.0.2.0/24", None, 1),
+        ("192.0.2.99", None, 0),
+        ("caf\udce9", None, 2),
+    ],
+)
+def test_gate_does_not_pass_on_a_protected_key_that_it_misread(name, text, status, tmp_path, cli):
+    if text:
+        (name := tmp_path / name).write_text(text)
+    assert cli("plan", LOG, "--to", "gcra 60/1m burst=20", "--protect", name, "--json").status == status
+
+
+def test_protected_key_must_follow_a_change_of_key():
+    before, after = limiters(a="gcra 600/1m"), limiters(a={"policy": "gcra 1/1m", "key": "path"})
+    (breach,) = plan(LOG, before, after, expect_keys=["192.0.2.10"]).gate(protect="192.0.2.10").breaches
+    assert "now counts by path" in breach.message
+
+
+def test_policy_text_says_when_it_borrows_a_key():
+    by_path = limiters(a={"policy": "gcra 1/1m", "key": "path"})
+    notes = [" ".join(plan(LOG, current, by_path).notes) for current in ("gcra 1/1m", "none")]
+    assert ["given as text" in each for each in notes] == [True, False]
+
+
+def test_any_number_of_top_keys_may_be_asked_for(cli):
+    outcome = cli("plan", LOG, "--to", "gcra 60/1m burst=20", "--top", 10**20, "--json")
+    assert len(outcome.json["policies"][0]["top_keys"]) == 5
+
+
+def test_sound_trace_in_a_pipe_is_not_called_malformed(trace_file):
+    shown = run_cli("show", "/dev/stdin", input=trace_file.read_text())
+    assert shown.returncode == 2 and "save it to a file" in shown.stderr

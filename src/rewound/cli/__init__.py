@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import re
 import signal
 import sys
 from collections import Counter
@@ -27,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         _own_the_process()
     args = list(sys.argv[1:] if argv is None else argv)
     try:
+        _check_text(args)
         status = _app(args)(args or ["--help"], prog_name="rewound", standalone_mode=False)
         sys.stdout.flush()
         return int(status or 0) if args else REFUSED
@@ -58,6 +60,13 @@ def _own_the_process() -> None:
     atexit.register(gc.freeze)
     if sys.argv[1:2] != ["replay"]:  # whose workers must give the app its environment as it is
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def _check_text(args: list[str]) -> None:
+    """Only the name of an existing file may hold bytes that are not text."""
+    for arg in args:
+        if re.search("[\ud800-\udfff]", arg) and not os.path.exists(arg):
+            raise ReplayRefusedError(Reason.USAGE, f"{arg!r} is not UTF-8 text; type it as reports show it")
 
 
 class _Command(TyperCommand):

@@ -71,14 +71,25 @@ def read_keys(values: Iterable[str] | None) -> list[str]:
                 )
             keys.append(value)
             continue
-        try:
-            lines = [line.strip() for line in Path(path).read_text("utf-8-sig").split("\n")]
-        except UnicodeDecodeError:
-            raise misuse(f"{path} is not UTF-8 text; save it as UTF-8, with a key on each line") from None
-        found = [re.sub(r'^"(.*)"$', r"\1", line) for line in lines if line and not line.startswith("#")]
-        if not found:
-            raise misuse(f"{path} lists no key; put one on each line")
-        keys += found
+        keys += _listed_keys(Path(path))
+    return keys
+
+
+def _listed_keys(path: Path) -> list[str]:
+    try:
+        lines = [line.strip() for line in path.read_text("utf-8-sig").split("\n")]
+    except UnicodeDecodeError:
+        raise misuse(f"{path} is not UTF-8 text; save it as UTF-8, with a key on each line") from None
+    keys = []
+    for number, line in enumerate(lines, 1):
+        if quoted := re.fullmatch(r'"((?:[^"]|"")*)"(?:\s+#.*)?', line):
+            keys.append(quoted[1].replace('""', '"'))
+        elif key := re.sub(r"(?:^|\s+)#.*", "", line):
+            if path.suffix.lower() in (".csv", ".tsv") and re.search(r"[,;\t]", key):
+                raise misuse(f"{path}, line {number}: there are several columns; keep only the keys")
+            keys.append(key)
+    if not keys:
+        raise misuse(f"{path} lists no key; put one on each line")
     return keys
 
 

@@ -32,7 +32,7 @@ def command(
     with loader as loading:
         kind, reading, rows = convert(sources, target, loading)
     if json:
-        written = {"file": str(target), "kind": kind, "rows": rows}
+        written = {"file": printable(str(target)), "kind": kind, "rows": rows}
         print_json({**written, "skipped_lines": reading.skipped_lines, "notes": reading.notes})
     else:
         wrote = (

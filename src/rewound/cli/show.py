@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 import typer
 
+from rewound.cli.arguments import misuse
 from rewound.cli.output import JsonFlag, print_json, print_text
 from rewound.trace.codec import MAX_JSON_BYTES
 
@@ -17,6 +18,8 @@ def command(
     json: JsonFlag = False,
 ) -> int:
     """Print a trace or a recording."""
+    if file == Path("-") or file.is_fifo():
+        raise misuse("show does not read a pipe; save it to a file, and name the file")
     if _is_recording(file):
         from rewound.effects import Recording
         from rewound.report.recording import recording_document, recording_text

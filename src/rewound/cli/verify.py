@@ -57,6 +57,8 @@ def command(
             document = report.verification_document(found, show_lines=not redact_keys)
             text = report.verification_text(found, show_key)
         else:
-            raise misuse('this is no trace; to verify a log, add --from POLICY --denied-where "status = 429"')
+            raise misuse(
+                'this is no trace file; to verify a log, add --from POLICY --denied-where "status = 429"'
+            )
     print_json(document) if json else print_text(text)
     return 0 if reproduces else 1

@@ -109,7 +109,9 @@ def edited(base: Spec, edits: Iterable[Edit]) -> Spec:
     model = find_model(swaps[0].strategy) if swaps else base.model
     edits += [SetField(*item) for each in swaps for item in each.fields.items()]
     if not model.fields and not swaps:
-        raise PolicyError("there is no limit to edit; only a trace brings its own, so give --from or --to")
+        raise PolicyError(
+            "there is no limit to edit; only a trace file brings its own, so give --from or --to"
+        )
     changes: list[dict[str, Any]] = [{} for _ in base.given]
     for edit in (each for each in edits if isinstance(each, SetField)):
         name, positions = locate(model, edit.field, len(changes), every=False)

@@ -1,5 +1,6 @@
 """Budgets for a plan. A gate never passes on what it did not see."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
@@ -9,9 +10,11 @@ import polars as pl
 from rewound.limiter.budget import Budget
 
 if TYPE_CHECKING:
-    from rewound.whatif.results import Plan
+    from rewound.whatif.results import Plan, PolicyPlan
 
 Allowance: TypeAlias = int | str | None
+
+_NETWORK = re.compile(r"(\d+(\.\d+){3}|[0-9a-fA-F]*:[0-9a-fA-F:]+)/\d+")
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,9 @@ def key_list(keys: str | Iterable[object]) -> list[str]:
 
 def judge(plan: "Plan", budgets: Mapping[str, Budget], protected: str | Iterable[str]) -> Gate:
     keys = key_list(protected)
-    return Gate((*_unseen(plan), *_overspent(plan, budgets), *_unprotected(plan, keys), *_hidden(plan, keys)))
+    return Gate(
+        (*_unseen(plan), *_overspent(plan, budgets), *_unprotected(plan, keys), *_unchecked(plan, keys))
+    )
 
 
 def _unseen(plan: "Plan") -> Iterator[Breach]:
@@ -91,13 +96,24 @@ def _unprotected(plan: "Plan", keys: list[str]) -> Iterator[Breach]:
                 yield Breach("protect", message, actual=count, allowed=0, policy=policy.name, key=key)
 
 
-def _hidden(plan: "Plan", keys: list[str]) -> Iterator[Breach]:
-    """A redacted trace stores keys under other names, so a protected one may be among those denied."""
+def _unchecked(plan: "Plan", keys: list[str]) -> Iterator[Breach]:
     for policy in plan.policies:
-        stored = policy.facts.redacted_keys if policy.facts else ()
-        if keys and stored and policy.newly_denied and (unknown := set(keys).difference(stored)):
-            message = (
-                f"policy {policy.name} newly denies keys of a redacted trace, and {len(unknown):,} of the "
-                "protected keys may be among them; protect keys by the names that the trace stores"
-            )
+        if keys and policy.newly_denied and (why := _why_unchecked(plan, policy, keys)):
+            message = f"policy {policy.name} newly denies requests that may be a protected key's: {why}"
             yield Breach("protect", message, policy=policy.name)
+
+
+def _why_unchecked(plan: "Plan", policy: "PolicyPlan", keys: list[str]) -> str | None:
+    """A protected key may simply have sent nothing. These are the signs that it goes by another name."""
+    facts = policy.facts
+    assert facts
+    if facts.redacted_keys and set(keys).difference(facts.redacted_keys):
+        return "its trace is redacted; protect keys by the names that the trace stores"
+    absent = [key for key in keys if key in plan.absent_keys]
+    if absent == keys and policy.current.selection.key != policy.candidate.selection.key:
+        return f"it now counts by {facts.key_label}; protect values of that"
+    has_composite_keys = any("," in each.facts.key_label for each in plan.policies if each.facts)
+    for key in absent:
+        if _NETWORK.fullmatch(key) or ("," in key and not has_composite_keys):
+            return f"{plan.show_key(key)} names several keys; protect each one by itself"
+    return None

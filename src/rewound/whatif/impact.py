@@ -87,6 +87,7 @@ class Impact:
         return Impact(self.bins, self.timeline, (self.keys,)) if len(self._keys) > 1 else self
 
     def top_keys(self, count: int) -> list[dict[str, Any]]:
+        count = min(count, len(self.keys))
         order = [-pl.col("newly_denied"), -pl.col("newly_allowed"), pl.col("key")]
         # Ranking takes several times a frame's memory, so millions of keys are ranked a slice at a time.
         best = [each.bottom_k(count, by=order) for each in self.keys.iter_slices(1 << 18)]

@@ -21,10 +21,10 @@ class _Given:
     def __init__(self, policy: Any) -> None:
         self.named: Mapping[str, Side] | None = named_policies(policy)
         self.is_absent = policy is None
-        self._single = None if self.is_absent or self.named is not None else Side(parse_spec(policy))
+        self.single = None if self.is_absent or self.named is not None else Side(parse_spec(policy))
 
     def side(self, name: str) -> Side | None:
-        return self._single if self.named is None else self.named.get(name)
+        return self.single if self.named is None else self.named.get(name)
 
     def lacks(self, name: str) -> bool:
         return self.named is not None and name not in self.named
@@ -48,6 +48,13 @@ class Pairing:
         self.names = list({**(self._before.named or {}), **(self._after.named or {})})
         if self.is_named and not self.names:
             raise PolicyError("the policy files name no policy; add one under `limiters`")
+
+    @property
+    def borrows_key_or_cost(self) -> bool:
+        """A limit given as text stands against a policy file that counts in a way of its own."""
+        text = self._before.single or self._after.single
+        views = [side.selection for side in (self._before.named or self._after.named or {}).values()]
+        return bool(text and text.spec != _NO_LIMIT and any(view.key or view.cost for view in views))
 
     def pair(self, name: str, trace: Workload | None = None) -> PolicyPlan:
         """The policy's two sides, with no figures yet."""

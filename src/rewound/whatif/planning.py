@@ -78,7 +78,7 @@ def plan(
         some = listed(map(show_key, sorted(absent)), 5)
         notes.append(f"No request came from {some}; check the spelling and the key column.")
     notes = [*facts.reading.notes, *notes, *policy_notes(policies, is_named)]
-    return Plan(facts, tuple(policies), tuple(dict.fromkeys(notes)), is_named, show_key)
+    return Plan(facts, tuple(policies), tuple(dict.fromkeys(notes)), is_named, show_key, frozenset(absent))
 
 
 def open_comparisons(traffic: Traffic, pairing: Pairing, loading: Loading, stack: ExitStack) -> Comparisons:
@@ -111,7 +111,13 @@ def _over_logs(pairing: Pairing, traffic: Traffic, loading: Loading, stack: Exit
         )
         for policy in policies
     ]
-    return Comparisons(rows, logs.facts, _overlap_notes([p for p in policies if p.change != "removed"], logs))
+    notes = _overlap_notes([policy for policy in policies if policy.change != "removed"], logs)
+    if pairing.borrows_key_or_cost:
+        notes.append(
+            "The policy given as text counts by the `key` and `cost` of each policy in the file. "
+            "To plan a change of those, give a file on both sides."
+        )
+    return Comparisons(rows, logs.facts, notes)
 
 
 def _overlap_notes(policies: Sequence[PolicyPlan], logs: Logs) -> list[str]:

@@ -97,6 +97,7 @@ class Plan:
     notes: tuple[str, ...]
     is_named: bool  # the policies came from a file, or from several traces
     show_key: Callable[[str], str] = field(default=str, repr=False)  # how reports write a key
+    absent_keys: frozenset[str] = field(default=frozenset(), repr=False)  # were expected, and sent nothing
 
     @cached_property
     def summary(self) -> Summary:
