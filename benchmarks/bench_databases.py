@@ -15,7 +15,7 @@ from rewound.effects import Recorder, Recording, ReplayRunner, ShadowHarness, re
 from tests.effects.servers import postgres_server
 from tests.support import redis_server
 
-ROUNDS, REPLAYS = 40, 10
+ROUNDS, REPLAYS = 40, 25
 PLAIN_EXECUTE = psycopg.Cursor.execute  # The reference runs without the adapter.
 TABLE = """CREATE TABLE orders AS SELECT n AS id, 'customer ' || n AS customer, (n * 1.07)::numeric(10, 2) AS total,
     n % 2 = 0 AS paid, timestamptz '2024-01-01' + n * interval '1 minute' AS created_at
