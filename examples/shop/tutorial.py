@@ -1,9 +1,10 @@
-"""Records the shop, then replays three changes against the recordings while the payment server keeps count.
+"""Records the shop, then replays four changes against the recordings while the payment server keeps count.
 
 python tutorial.py [FOLDER]     FOLDER takes the database, the recordings and the changed copies (default: .run)
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -28,9 +29,13 @@ def replay(change, folder, settings):
     (folder / change).mkdir(exist_ok=True)
     patch = ["patch", "--silent", "-o", folder / change / "shop.py", HERE / "shop.py"]
     subprocess.run([*patch, HERE / "changes" / f"{change}.patch"], check=True)
-    command = ["rewound", "replay", "../recordings", "--app", "shop:app"]
-    print("$", *command, flush=True)
-    return subprocess.run([sys.executable, "-m", *command], cwd=folder / change, env=os.environ | settings)
+    return rewound_replay(folder / change, settings)
+
+
+def rewound_replay(code, settings, *options):
+    command = ["rewound", "replay", "../recordings", "--app", "shop:app", *options]
+    print("$", shlex.join(command), flush=True)
+    return subprocess.run([sys.executable, "-m", *command], cwd=code, env=os.environ | settings)
 
 
 def main(folder):
@@ -47,6 +52,9 @@ def main(folder):
             say(f"{story} (changes/{change}.patch)")
             if replay(change, folder, world.settings).returncode != expected:
                 surprises.append(change)
+        say("A change of limit, with the refactored code: one order an hour for each customer.")
+        if rewound_replay(folder / "refactor", world.settings, "--policy", "api=gcra 1/1h").returncode != 1:
+            surprises.append("the change of limit")
         charges, mails = len(world.charges) - charges, len(world.mails) - mails
         say(f"The servers were up all along. The replays made {charges} charges and sent {mails} mails.")
     if surprises or charges or mails:

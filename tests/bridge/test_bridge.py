@@ -155,5 +155,9 @@ def test_our_middleware_replays_with_its_headers(tmp_path):
     assert replay_cli(tmp_path, "recordings", "--app", "app:app")[1]["summary"]["matched"] == 3
     document = replay_cli(tmp_path, "recordings", "--app", "app:app", "--policy", "api=gcra 1/1h")[1]
     assert document["policy"]["responses"][0] == {
-        "entry": "GET /items/{id}", "before": "200", "after": "429", "count": 2, "unrecorded_call": None
+        "entry": "GET /items/{id}",
+        "before": "200",
+        "after": "429",
+        "count": 2,
+        "unrecorded_call": None,
     }
