@@ -37,4 +37,6 @@ with Path(__file__).with_name("access.log").open("w", newline="\n") as log:
     for second, client, line, agent in sorted(requests):
         time = (START + timedelta(seconds=second)).strftime("%d/%b/%Y:%H:%M:%S %z")
         status = 401 if client == "203.0.113.66" else 200
-        log.write(f'{client} - - [{time}] "{line} HTTP/1.1" {status} {rng.randint(200, 9000)} "-" "{agent}"\n')
+        log.write(
+            f'{client} - - [{time}] "{line} HTTP/1.1" {status} {rng.randint(200, 9000)} "-" "{agent}"\n'
+        )

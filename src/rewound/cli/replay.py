@@ -1,11 +1,10 @@
 """`rewound replay`."""
 
-import re
-from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import typer
 
+from rewound.budget import Budget
 from rewound.cli.arguments import Html, assignment, check_outputs
 from rewound.cli.output import JsonFlag, print_json, print_text, progress_bar
 from rewound.refusal import Reason, ReplayRefusedError
@@ -66,7 +65,7 @@ def command(
     options: dict[str, Any] = {
         "rules": rules,
         "baseline": baseline,
-        "max_unstable": _allowance(max_unstable),
+        "max_unstable": Budget.read(max_unstable, "--max-unstable").most,
         "ignore": ignore or (),
         "accept": accept,
         "workers": workers,
@@ -114,11 +113,3 @@ def _module(app: str) -> str:
     """`shop/main.py:app` is what a shell completes to."""
     module, colon, name = app.partition(":")
     return module.removeprefix("./").removesuffix(".py").replace("/", ".") + colon + name
-
-
-def _allowance(text: str) -> Callable[[int], float]:
-    if not re.fullmatch(r"\d{1,15}|\d{1,3}(\.\d+)? ?%", text):
-        raise ReplayRefusedError(
-            Reason.USAGE, f"--max-unstable takes a count or a share, such as 3 or 1%, not {text!r}"
-        )
-    return lambda total: total * float(text[:-1]) / 100 if text.endswith("%") else int(text)

@@ -11,7 +11,7 @@ from typing import Any
 
 import polars as pl
 
-from rewound.limiter.budget import Budget
+from rewound.budget import Budget
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic.arrivals import Arrivals, Batch, Collector, View
 from rewound.traffic.blocks import Block, Piece, blocks_of, pieces_of

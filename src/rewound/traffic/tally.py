@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from rewound.limiter.budget import Budget
+from rewound.budget import Budget
 from rewound.refusal import Reason
 from rewound.traffic.errors import QuotingError, quoted
 

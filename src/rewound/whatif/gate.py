@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import polars as pl
 
-from rewound.limiter.budget import Budget
+from rewound.budget import Budget
 
 if TYPE_CHECKING:
     from rewound.whatif.results import Plan, PolicyPlan

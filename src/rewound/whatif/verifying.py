@@ -6,8 +6,8 @@ from operator import add
 
 import polars as pl
 
+from rewound.budget import Budget
 from rewound.limiter import Policy, Spec, Strategy, build_strategy
-from rewound.limiter.budget import Budget
 from rewound.traffic import Selection
 from rewound.whatif.engine import run
 from rewound.whatif.impact import Bins, Impact, compare

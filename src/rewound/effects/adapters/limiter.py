@@ -177,14 +177,15 @@ def install() -> None:
         else:
             reset(self, key)
 
-    for ported in (
+    ports: list[Callable[..., Any]] = [
         ported_check,
         ported_check_many,
         ported_acheck,
         ported_acheck_many,
         ported_peek,
         ported_reset,
-    ):
+    ]
+    for ported in ports:
         name = ported.__name__.removeprefix("ported_")
         setattr(Limiter, name, wraps(getattr(Limiter, name))(ported))
     if hasattr(os, "register_at_fork"):
