@@ -1,6 +1,7 @@
 """httpx calls: replay against vcrpy and cassetter, and what recording adds to a loopback call.
 
-vcrpy's time grows with the square of the calls, so it runs once. SKIP_VCRPY=1 leaves it out.
+vcrpy's time grows with the square of the calls, so it runs once, and only up to VCRPY_CALLS calls: 1000 unless set.
+VCRPY_CALLS=5000 takes a quarter of an hour, and VCRPY_CALLS=0 leaves it out.
 """
 
 import asyncio
@@ -24,6 +25,7 @@ import vcr
 from benchmarks.harness import costs, faster, heading, race
 from rewound.effects import Recorder, Recording, ReplayRunner, ShadowHarness, compare, recorded
 
+VCRPY_CALLS = int(os.environ.get("VCRPY_CALLS", 1_000))
 LARGE_ROWS = 100_000
 HEADERS = {"Authorization": "Bearer benchmark-0123456789"}
 
@@ -108,13 +110,13 @@ def with_cassette(library, path, mode, body):
         return body()
 
 
-def against_peers(name, folder, body, targets=(None, None)):
+def against_peers(name, folder, body, count=1, targets=(None, None)):
     ours = partial(replay, record(folder, body), body)
     cassette = Path(tempfile.mkdtemp(dir=folder), "cassetter.toml")  # Its quicker format.
     with_cassette(cassetter, cassette, "all", body)
     our_time, their_time = race(ours, partial(with_cassette, cassetter, cassette, "none", body))
     faster(f"{name}, against cassetter", our_time, their_time, targets[0])
-    if not os.environ.get("SKIP_VCRPY"):
+    if count <= VCRPY_CALLS:
         cassette = cassette.with_name("vcrpy.yaml")
         with_cassette(vcr, cassette, "all", body)
         (their_time,) = race(partial(with_cassette, vcr, cassette, "none", body), rounds=1)
@@ -156,7 +158,7 @@ def main():
         overhead(f"httpx, {large}", folder, download, 1, rounds=3)
         heading("Replaying one recording, with loading, the kernel guard and the comparison")
         for count in (1_000, 5_000):
-            against_peers(f"{count:,} httpx calls", folder, calls(client, base, count), (1, 40))
+            against_peers(f"{count:,} httpx calls", folder, calls(client, base, count), count, (1, 40))
         against_peers(large, folder, download)
 
 

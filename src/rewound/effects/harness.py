@@ -115,12 +115,18 @@ class ReplayRunner:
                     if error:
                         return stopped(rules.guard, EffectReason.APP_UNLOADABLE, f"start-up raised {error!r}")
                 body = body_for(recording.invocation, entry_point)
-                return perform(body, RecordedResponder(recording), rules)
+                result = perform(body, RecordedResponder(recording), rules)
+                # This side has the answers already, and they are most of a recording's bytes.
+                return replace(result, calls=tuple(replace(call, answer=None) for call in result.calls))
             except ReplayRefusedError as refused:
                 return stopped(rules.guard, EffectReason(refused.reason), refused.message)
 
         result = preflight(recording, rules.guard) or self.harness._confined(work)
-        return result if result.ran else replace(result, unserved=tuple(recording.calls))
+        if not result.ran:
+            return replace(result, unserved=tuple(recording.calls))
+        served = zip(result.calls, result.served, strict=False)  # A stray thread may be in mid-call.
+        calls = tuple(replace(call, answer=recording.calls[index].answer) for call, index in served)
+        return replace(result, calls=calls)
 
     @staticmethod
     def replayable(result: ShadowRunResult) -> bool:
