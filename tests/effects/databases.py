@@ -53,6 +53,19 @@ class TransactionSuite:
         recording = record(tmp_path, self.script(connect, self.WRITE, second, "commit"))
         assert findings(recording, self.script(connect, self.WRITE, "commit", second)) == ["reordered"]
 
+    def test_a_write_moved_to_a_connection_that_never_commits_is_caught(self, connect, tmp_path):
+        def body(moved=False):
+            first, second = connect(), connect()
+            first.execute("BEGIN" if self.mark == "?" else self.READ)
+            (second if moved else first).execute(self.WRITE[0].replace("?", self.mark), ["a"])
+            second.close()
+            first.commit()
+            first.close()
+
+        recording = record(tmp_path, lambda: body())
+        assert_matches(recording, lambda: body())
+        assert findings(recording, lambda: body(moved=True)) == ["answer-missing"]
+
     def test_ending_no_transaction_and_reformatting_are_no_difference(self, connect, tmp_path):
         recording = record(tmp_path, self.script(connect, self.WRITE, "commit"))
         tidy = ("INSERT INTO notes (body)\n    VALUES (?) -- one row", "a")

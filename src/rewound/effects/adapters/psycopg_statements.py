@@ -16,7 +16,7 @@ from psycopg.adapt import PyFormat, Transformer
 from psycopg.types.json import Json, Jsonb
 
 from rewound.effects import codec
-from rewound.effects.adapters import psycopg_offline, sql
+from rewound.effects.adapters import psycopg_offline, sql, uncommitted
 from rewound.effects.adapters.connections import is_tidying_up, listener, remembered
 from rewound.effects.adapters.patching import Function, around, uncovered
 from rewound.effects.adapters.psycopg_offline import PORT, describe_server, offline
@@ -82,6 +82,7 @@ class _Execution:
             self.begin = connection._begin_statement or connection._get_tx_start_command()
             if not self.statement.reads:
                 connection._rewound_wrote = True
+                uncommitted.note(scope, connection, self.statement.text)
 
     def _hold(self, params: Any) -> tuple[Any, int]:
         """A copy that the app cannot change, and its size."""
@@ -288,8 +289,12 @@ def _transaction_command(scope: Scope, connection: Any, text: str, steps: Any) -
     connection._check_connection_ok()
     pgconn = connection.pgconn
     operation = text.partition(" ")[0].lower()
-    request = {"database": _database(scope, pgconn.db)} | ({"sql": text} if " " in text else {})
+    request: dict[str, Any] = {"database": _database(scope, pgconn.db)} | (
+        {"sql": text} if " " in text else {}
+    )
     ends = operation in ("commit", "rollback", "prepare") and not text.startswith("ROLLBACK TO")
+    if ends:
+        request |= uncommitted.ended(scope, connection, operation)
     # The end of a transaction that only read may swap with other reads.
     reads = ends and " " not in text and not vars(connection).pop("_rewound_wrote", False)
     if scope.replaying:

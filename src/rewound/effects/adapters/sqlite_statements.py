@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from rewound.effects.adapters import sql
+from rewound.effects.adapters import sql, uncommitted
 from rewound.effects.adapters.connections import is_tidying_up, listener, opening, remembered
 from rewound.effects.adapters.patching import Function, around, uncovered
 from rewound.effects.adapters.sqlite_rows import LiveRows, RecordedRows, Rows
@@ -29,7 +29,7 @@ _live_cursor = sqlite3.Connection.cursor
 _OPERATIONS = ("execute", "executemany", "executescript")
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class _Database:
     name: str
     in_memory_for_replay: bool = False
@@ -93,6 +93,8 @@ def _request(scope: Scope, connection: Any, operation: str, text: Any, params: A
         # With no transaction around it a write is kept. Inside one it needs a commit.
         if not statement.reads and _autocommits(connection) and not connection.in_transaction:
             request["autocommit"] = True
+        elif not statement.reads and operation != "executescript":
+            uncommitted.note(scope, _database(connection), statement.text)
         return request, statement.reads
     except Exception as error:  # sqlite3 is about to raise its own error.
         return {"sql": "", "unsendable": type(error).__name__}, False
@@ -187,7 +189,11 @@ def _end(operation: str, live: Function, connection: Any, *args: Any) -> None:
         if not Process.replaying:
             live(connection, *args)
         return
-    request = {"database": scope.recorded_host(_database(connection).name)}
+    database = _database(connection)
+    request = {
+        "database": scope.recorded_host(database.name),
+        **uncommitted.ended(scope, database, operation),
+    }
     if scope.replaying:
         answer = {"transaction": "open" if getattr(connection, "autocommit", None) is False else "idle"}
         if not is_tidying_up(scope, operation):
