@@ -13,7 +13,7 @@ from rewound.traffic.inputs import Input
 from rewound.traffic.sources import open_both
 from rewound.traffic.text import recoded
 
-BLOCK_BYTES = 1 << 23
+BLOCK_BYTES = 1 << 24
 PIECE_BYTES = 1 << 26
 BLOCK_ROWS = 1 << 19
 TABLE_BLOCK_BYTES = 1 << 25
