@@ -2,12 +2,12 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bytecode
 
 demo: $(VENV)/.base
 	$(BIN)/rewound plan examples/access.log --to "gcra 60/1m burst=20"
 
-test: $(VENV)/.test
+test: $(VENV)/.test bytecode
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.lint
@@ -16,8 +16,12 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench bytecode
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# As an ordinary install has it. Tests and benchmarks start many processes.
+bytecode: | $(BIN)/python
+	$(BIN)/python -m compileall -q src
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
