@@ -16,7 +16,9 @@ def test_wheel_and_git_url_run_in_a_clean_environment(tmp_path, cli):
         return done.stdout
 
     def check():
-        assert run(bin_folder / "rewound", "plan", "access.log", "--to", POLICY, "--html", "p.html").endswith(summary)
+        assert run(bin_folder / "rewound", "plan", "access.log", "--to", POLICY, "--html", "p.html").endswith(
+            summary
+        )
         run(bin_folder / "python", "-c", f"from rewound.trace import *; record_limiter('{POLICY}').trace()")
 
     if not (ROOT / ".git").exists():

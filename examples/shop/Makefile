@@ -10,7 +10,7 @@ tutorial: $(VENV)/.shop
 
 # Replays shop.py as it is now against the tutorial's recordings.
 replay: $(VENV)/.shop | $(RUN)/payments-url
-	PAYMENTS_URL=$$(cat $(RUN)/payments-url) $(BIN)/python -m rewound replay $(RUN)/recordings --app shop:app $(ARGS)
+	PAYMENTS_URL=$$(cat $(RUN)/payments-url) $(BIN)/python -m rewound replay $(RUN)/recordings --app shop:app $(REPLAY_OPTIONS)
 
 clean:
 	rm -rf .run .venv __pycache__
