@@ -106,7 +106,7 @@ def test_a_large_csv_file_is_cut_only_between_records(cli, tmp_path, address, mo
     monkeypatch.setattr(distributing, "PIECE_BYTES", 1000)
     tasks = []
     with open_workload(path, on_cluster(address, progress=lambda *now: tasks.append(now))) as workload:
-        assert ("Reading", 3, 3) in tasks
+        assert ("Reading", 2, 2) in tasks
         alone = plan(path, candidate=SWEEP, loading=Loading(options=ReadOptions(key="client")))
         assert plan(workload, candidate=SWEEP).summary == alone.summary
         assert (workload.facts.keys, workload.facts.reading.bad_lines) == (3, alone.traffic.reading.bad_lines)
