@@ -1,16 +1,18 @@
 import base64
 import json
+import secrets
 from dataclasses import dataclass
 from urllib.parse import quote_plus
 
+import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rewound.effects import compare, port
+from rewound.effects import Recorder, compare, port, recorded
 from rewound.effects.codec import Secret, decode
 from rewound.effects.secret_rules import is_card, is_secret_name, stand_in
-from tests.effects.support import assert_matches, findings, record, replay, text_on_disk
+from tests.effects.support import assert_matches, findings, record, recordings_in, replay, text_on_disk
 
 VISA, MASTERCARD = "4111111111111111", "5555555555554444"
 PLANTED = "Zq7w/K2+m9 X&4é"
@@ -172,3 +174,49 @@ def test_a_stand_in_is_plain_text_of_the_secrets_length_where_there_is_room(secr
 def test_a_cards_stand_in_is_a_valid_card_of_the_same_issuer(card, number):
     other = stand_in(card, number)
     assert is_card(other) and (len(other), other[:4], other[-4:]) == (len(card), card[:4], card[-4:])
+
+
+def test_a_bare_answer_is_known_by_its_ports_name(tmp_path):
+    get_token = port("auth", shadow="stub", operation="get_token")(lambda: "Zq7w-Ab12Cd34")
+    verify_token = port("auth", shadow="stub", operation="verify_token")(lambda: "administrator")
+    recording = record(tmp_path, lambda: send([get_token(), verify_token()]))
+    assert "Zq7w" not in text_on_disk(tmp_path) and "administrator" in text_on_disk(tmp_path)
+    assert_matches(recording, lambda: send([get_token(), verify_token()]))
+
+
+def test_a_secret_that_arrived_at_start_up_is_known_in_every_invocation(tmp_path):
+    with Recorder(tmp_path):
+        key = port("vault", shadow="stub")(lambda: {"secret": "Zq7w-Ab12Cd34"})()["secret"]
+        recorded(lambda: send(key))()
+    (startup,), (recording,) = recordings_in(tmp_path / "startup"), recordings_in(tmp_path)
+    assert "Zq7w" not in text_on_disk(tmp_path)
+    assert recording.calls[0].request["what"] == startup.calls[0].answer["secret"]
+
+
+def test_a_validation_error_does_not_keep_half_a_password(tmp_path):
+    class Form(pydantic.BaseModel):
+        user: str
+        password: str
+
+    def body(form):
+        return Form(**form)
+
+    recording = record(tmp_path, body, {"note": "x" * 40, "password": "Ab12Cd34" * 4}, raises=ValueError)
+    assert "Cd34" not in text_on_disk(tmp_path)
+    assert_matches(recording, body)
+
+
+def test_draws_that_spell_part_of_a_secret_are_not_kept(tmp_path):
+    recording = record(tmp_path, lambda: {"token": "v1_" + "".join(secrets.choice("abc") for _ in range(20))})
+    assert recording.readings == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"set-cookie": " sid=a1b2c3d4; Secure"}, {"set-cookie": " sid=a1b2c3d4"}),
+        ({"password_strength": "weak"}, {"password_strength": "strong"}),
+    ],
+)
+def test_what_only_stands_beside_a_secret_is_compared(tmp_path, before, after):
+    assert findings(record(tmp_path, lambda: before), lambda: after) == ["outcome"]

@@ -2,7 +2,8 @@
 
 from rewound.effects.comparison import Comparison, compare
 from rewound.effects.harness import ReplayRunner, ShadowHarness
-from rewound.effects.ports import opaque, port, recorded
+from rewound.effects.invocations import recorded
+from rewound.effects.ports import opaque, port
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recorder import Recorder
 from rewound.effects.recording import RECORDING_FORMAT_VERSION, Recording

@@ -16,7 +16,7 @@ import msgspec
 from rewound.effects.codec import Tree, UnencodableError, encode
 from rewound.effects.gateway import Run, Scope, scope_var
 from rewound.effects.recording import Call, Environment, Invocation, Kind, Outcome, Reading, Recording
-from rewound.effects.redaction import redact
+from rewound.effects.redaction import Redactor
 from rewound.effects.sites import call_site
 
 MAX_CALLS = 100_000
@@ -136,6 +136,7 @@ class Capture(Run):
         self.outcome = Outcome()
         self.startup: Capture | None = None
         self.file_name: str | None = None
+        self._handed_on: dict[str, str] = {}
         # Runs off the request's path, before redaction, for entry points that put off their own encoding.
         self.complete: Callable[[], None] | None = None
         self._calls: list[OpenCall] = []
@@ -228,4 +229,8 @@ class Capture(Run):
             opaque=list(self._opaque),
             incomplete=list(self._incomplete),
         )
-        return redact(recording)
+        redactor = Redactor(self.startup._handed_on if self.startup else {})
+        recording = redactor.redact(recording)
+        if self.starting_up:
+            self._handed_on = redactor.handed_on()
+        return recording

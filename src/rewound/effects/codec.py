@@ -4,16 +4,16 @@ What JSON cannot say is an object whose first key begins with `$`. Bytes are kep
 readable and redaction reaches into them. Decoding builds only the kinds listed here, from classes already loaded.
 """
 
-import dataclasses
 import math
 import re
-import sys
+import threading
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 from typing import Any
@@ -21,8 +21,10 @@ from uuid import UUID
 
 import msgspec
 
+from rewound.effects import objects
 from rewound.effects.loaded_types import find_type, type_name
 from rewound.effects.reasons import EffectReason
+from rewound.effects.secret_rules import is_secret_name
 from rewound.refusal import ReplayRefusedError
 
 Tree = Any
@@ -48,6 +50,29 @@ def encode(value: object) -> Tree:
         return _encode(value)
     except RecursionError:
         raise UnencodableError("a value that contains itself or is nested too deeply") from None
+
+
+def encodable(value: object) -> bool:
+    try:
+        encode(value)
+    except Exception:
+        return False
+    return True
+
+
+def identity(tree: Tree) -> bytes:
+    """Equal for equal values. A dict keeps its order in a tree, and the order does not count."""
+    text = canonical(tree)
+    return canonical(_with_maps_sorted(tree)) if b'"$map"' in text else text
+
+
+def _with_maps_sorted(node: Tree) -> Tree:
+    if type(node) is list:
+        return list(map(_with_maps_sorted, node))
+    if type(node) is not dict:
+        return node
+    node = {key: _with_maps_sorted(item) for key, item in node.items()}
+    return node | {"$map": sorted(node["$map"], key=canonical)} if type(node.get("$map")) is list else node
 
 
 def decode(tree: Tree) -> Any:
@@ -138,16 +163,12 @@ def _load_datetime(node: Tree) -> datetime:
     return value
 
 
-def _is_pydantic(cls: type, base: str = "BaseModel", module: str = "pydantic.main") -> bool:
-    return module in sys.modules and issubclass(cls, getattr(sys.modules[module], base))
-
-
-def _field_names(cls: type) -> tuple[str, ...] | None:
-    if dataclasses.is_dataclass(cls):
-        return tuple(field.name for field in dataclasses.fields(cls))
-    if issubclass(cls, msgspec.Struct):
-        return cls.__struct_fields__
-    return getattr(cls, "_fields", None) if issubclass(cls, tuple) else None
+def _wrapped_by(cls: type) -> tuple[str, Callable[[Any], object]] | None:
+    """Pydantic's types that stand for one value: its name in the tree, and how to get it."""
+    if objects.derives_from(cls, "pydantic.types", "_SecretBase"):
+        return "secret", lambda value: value.get_secret_value()
+    urls = ("_BaseUrl", "_BaseMultiHostUrl")
+    return ("url", str) if any(objects.derives_from(cls, "pydantic.networks", url) for url in urls) else None
 
 
 def _encoder_for(cls: type) -> Callable[[Any], Tree]:
@@ -157,51 +178,68 @@ def _encoder_for(cls: type) -> Callable[[Any], Tree]:
         encoder = lambda value: {"$enum": name, "value": _encode(value.value)}  # noqa: E731
     elif issubclass(cls, BaseException):
         encoder = _error
-    elif (names := _field_names(cls)) is not None:
+    elif (names := objects.field_names(cls)) is not None:
         encoder = lambda value: {"$object": name, "fields": _fields(value, names)}  # noqa: E731
-    elif _is_pydantic(cls):
+    elif objects.is_model(cls):
         encoder = _model
-    elif _is_pydantic(cls, "_SecretBase", "pydantic.types"):
-        encoder = lambda value: {"$object": name, "secret": _encode(value.get_secret_value())}  # noqa: E731
+    elif wrapped := _wrapped_by(cls):
+        encoder = lambda value: {"$object": name, wrapped[0]: _encode(wrapped[1](value))}  # noqa: E731
     else:
         raise UnencodableError(f"a value of type {name.replace(':', '.')}")
     _ENCODERS[cls] = encoder
     return encoder
 
 
+class _Enclosing(threading.local):
+    """What is being encoded on this thread. Parts that lead back to their owner would multiply without end."""
+
+    def __init__(self) -> None:
+        self.owners: set[object] = set()
+
+
+_enclosing = _Enclosing()
+_ANY_OBJECT = object()
+
+
+def _optional(parts: Mapping[Any, object], owner: object = _ANY_OBJECT) -> dict[Any, Tree]:
+    """Those of `parts` that can be encoded without coming back to `owner`."""
+    if owner in _enclosing.owners:
+        raise UnencodableError("a value that contains itself")
+    trees = {}
+    _enclosing.owners.add(owner)
+    try:
+        for name, part in parts.items():
+            with suppress(UnencodableError, RecursionError):
+                trees[name] = _encode(part)
+    finally:
+        _enclosing.owners.discard(owner)
+    return trees
+
+
 def _fields(value: object, names: tuple[str, ...]) -> Tree:
-    return {name: _encode(getattr(value, name)) for name in names if hasattr(value, name)}
+    fields = {name: _encode(getattr(value, name)) for name in names if hasattr(value, name)}
+    if len(getattr(value, "__dict__", ())) > len(fields) and (extras := objects.extras(value, fields)):
+        fields |= _optional(extras)
+    return fields
 
 
 def _model(value: Any) -> Tree:
-    fields = dict(value)
+    fields = objects.model_fields(value)
+    unset = sorted(fields.keys() - value.model_fields_set)
     tree = {"$object": type_name(type(value)), "fields": _mapping(fields)}
-    if unset := sorted(fields.keys() - value.model_fields_set):
-        tree["unset"] = unset
-    return tree
+    if private := getattr(value, "__pydantic_private__", None):
+        tree["private"] = _optional(private)
+    return tree | {"unset": unset} if unset else tree
 
 
 def _load_object(node: Tree) -> object:
     cls: Any = find_type(node["$object"])
-    if _is_pydantic(cls, "_SecretBase", "pydantic.types"):
-        return cls(_decode(node["secret"]))
+    if wrapped := _wrapped_by(cls):
+        return cls(_decode(node[wrapped[0]]))
     fields = _decode(node["fields"])
-    if _is_pydantic(cls):
-        return cls.model_construct(fields.keys() - node.get("unset", ()), **fields)
-    if _field_names(cls) is None:
-        raise TypeError(f"{node['$object']} is no dataclass, named tuple or model")
-    if not dataclasses.is_dataclass(cls):
-        return cls(**fields)
-    # The fields were saved after __post_init__, which must not run on them a second time.
-    value = object.__new__(cls)  # type: ignore[arg-type]
-    for field in dataclasses.fields(cls):
-        if field.name in fields:
-            object.__setattr__(value, field.name, fields[field.name])
-        elif field.default is not dataclasses.MISSING:
-            object.__setattr__(value, field.name, field.default)
-        elif field.default_factory is not dataclasses.MISSING:
-            object.__setattr__(value, field.name, field.default_factory())
-    return value
+    if objects.is_model(cls):
+        return objects.build_model(cls, fields | _decode(node.get("private", {})), node.get("unset", []))
+    return objects.build(cls, fields)
 
 
 def _load_enum(node: Tree) -> Enum:
@@ -217,42 +255,34 @@ def _without_addresses(value: object) -> Tree:
 
 def _error(error: BaseException) -> Tree:
     """An argument that cannot be encoded is kept as its text; such an attribute is left out."""
-    args = []
-    for arg in error.args:
-        try:
-            args.append(_encode(arg))
-        except (UnencodableError, RecursionError):
-            args.append(_without_addresses(arg))
-    tree: Tree = {"$error": type_name(type(error)), "args": args}
-    named = dict(vars(error))
-    if isinstance(error, OSError) and error.filename is not None:
-        named["filename"] = error.filename
-    for name, value in named.items():
-        with suppress(UnencodableError, RecursionError):
-            encoded = _encode(value)
-            tree.setdefault("fields", {})[name] = encoded
-    if not args:  # Some exceptions, such as Pydantic's, keep their story elsewhere.
+    tree: Tree = {"$error": type_name(type(error))}
+    if objects.is_validation_error(type(error)):
+        return tree | {"args": [], "fields": _validation_details(error)}
+    args = _optional(dict(enumerate(error.args)), id(error))
+    tree["args"] = [args[at] if at in args else _without_addresses(arg) for at, arg in enumerate(error.args)]
+    if fields := _optional(objects.error_attributes(error), id(error)):
+        tree["fields"] = fields
+    if not args:  # Some exceptions keep their story elsewhere.
         with suppress(Exception):
             tree["text"] = _without_addresses(error)
     return tree
+
+
+def _validation_details(error: Any) -> Tree:
+    """Not its text, which quotes a piece of the input: redaction would not know half a password."""
+    lines = []
+    for line in error.errors(include_url=False):
+        if any(is_secret_name(str(part)) for part in line["loc"]) and line["type"] != "missing":
+            line["input"] = Secret(line["input"])
+        lines.append({"input": None} | _optional(line, id(error)))
+    return {"title": error.title, "errors": lines}
 
 
 def _load_error(node: Tree) -> BaseException:
     cls = find_type(node["$error"])
     if not issubclass(cls, BaseException):
         raise TypeError(f"{node['$error']} is no exception")
-    args = _decode(node["args"])
-    builtin: Any = next(
-        base for base in cls.__mro__ if base.__module__ == "builtins" and issubclass(base, BaseException)
-    )
-    error: BaseException = builtin.__new__(cls, *args)
-    builtin.__init__(error, *args)
-    for name, value in _decode(node.get("fields", {})).items():
-        if name == "filename" and isinstance(error, OSError):
-            error.filename = value
-        else:
-            vars(error)[name] = value
-    return error
+    return objects.build_error(cls, _decode(node["args"]), _decode(node.get("fields", {})))
 
 
 _ENCODERS: dict[type, Callable[[Any], Tree]] = {
@@ -265,6 +295,7 @@ _ENCODERS: dict[type, Callable[[Any], Tree]] = {
     set: lambda value: {"$set": sorted(_items(value), key=canonical)},
     frozenset: lambda value: {"$frozenset": sorted(_items(value), key=canonical)},
     datetime: _datetime,
+    OrderedDict: lambda value: {"$ordereddict": _mapping(value), "order": _items(value)},
     Secret: lambda value: {"$secret": _encode(value.value)},
 }
 _DECODERS: dict[str, Callable[[Tree], Any]] = {
@@ -277,6 +308,7 @@ _DECODERS: dict[str, Callable[[Tree], Any]] = {
     "$set": lambda node: set(_decode(node["$set"])),
     "$frozenset": lambda node: frozenset(_decode(node["$frozenset"])),
     "$datetime": _load_datetime,
+    "$ordereddict": lambda node: OrderedDict(_decode(node["$ordereddict"])),
     "$secret": lambda node: _decode(node["$secret"]),
     "$enum": _load_enum,
     "$object": _load_object,
@@ -296,6 +328,8 @@ register(UUID, "uuid", str, UUID)
 register(date, "date", date.isoformat, date.fromisoformat)
 register(time, "time", time.isoformat, time.fromisoformat)
 register(timedelta, "timedelta", lambda d: [d.days, d.seconds, d.microseconds], lambda d: timedelta(*d))
+for _cls in (IPv4Address, IPv6Address, IPv4Network, IPv6Network):
+    register(_cls, _cls.__name__.lower(), str, _cls)
 register(complex, "complex", str, complex)
 register(range, "range", lambda r: [r.start, r.stop, r.step], lambda r: range(*r))
 register(bytearray, "bytearray", bytes, lambda data: bytearray(memoryview(data)))
@@ -303,7 +337,6 @@ register(memoryview, "memoryview", bytes, memoryview)
 register(type(Path()), "path", str, Path)
 register(PurePosixPath, "purepath", str, PurePosixPath)
 register(deque, "deque", lambda d: [list(d), d.maxlen], lambda d: deque(*d))
-register(OrderedDict, "ordereddict", dict, OrderedDict)
 register(Counter, "counter", dict, Counter)
 register(defaultdict, "defaultdict", _save_defaultdict, lambda d: defaultdict(_DEFAULT_FACTORIES[d[0]], d[1]))
 register(SimpleNamespace, "namespace", vars, lambda fields: SimpleNamespace(**fields))

@@ -1,18 +1,22 @@
 """From a recording to the body that replays it. The app is always named by the user, never by the recording."""
 
 import inspect
+import sys
 from collections.abc import Callable, Collection
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
 from rewound.effects.codec import decode
+from rewound.effects.invocations import entry_points
 from rewound.effects.ledger import Rules
 from rewound.effects.performance import complete, open_ledger
-from rewound.effects.ports import entry_points
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Invocation, Outcome, Recording
 from rewound.effects.responders import RecordedResponder
 from rewound.effects.result import Refusal
+from rewound.effects.signatures import positional_names, receiver_name, short_name
+from rewound.effects.sites import app_file
 from rewound.refusal import ReplayRefusedError
 
 T = TypeVar("T")
@@ -32,8 +36,38 @@ def body_for(invocation: Invocation, app: Any) -> Callable[[], Any]:
         body: Callable[[], Any] = _checked(lambda: import_module(SERVED_BY[invocation.kind]).body(app, given))
         return body
     function = app or _recorded_function(invocation.entry)
-    args, kwargs = _checked(lambda: (list(given["args"].values()), dict(given["kwargs"])))
-    return lambda: function(*args, **kwargs)
+    args, kwargs = _checked(lambda: (dict(given["args"].items()), dict(given["kwargs"])))
+    method = getattr(function, "__func__", function)
+    if inspect.isfunction(method) and (receiver := receiver_name(positional_names(method))):
+        if receiver in args:
+            function = method
+        elif function is method:
+            function = partial(method, _receiver(method, receiver))
+    return lambda: function(*args.values(), **kwargs)
+
+
+def _receiver(method: Callable[..., Any], receiver: str) -> object:
+    """The method's class, or the one instance of it that the app's modules hold."""
+    name = short_name(method)
+    owner: Any = sys.modules.get(method.__module__)
+    for part in name.split(".")[:-1]:
+        owner = getattr(owner, part, None)
+    found = {id(owner): owner} if isinstance(owner, type) else {}
+    if found and receiver == "self":
+        modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+        found = {
+            id(value): value
+            for names in modules
+            if names.get("__name__") == method.__module__ or app_file(names.get("__file__") or "<none>")
+            for value in names.values()
+            if issubclass(type(value), owner)
+        }
+    if len(found) != 1:
+        raise _missing(
+            f"{name} needs an object to be called on, and the app's modules hold {len(found)}; "
+            f"name one, as in --app MODULE:OBJECT.{name.rpartition('.')[2]}"
+        )
+    return found.popitem()[1]
 
 
 def _checked(unpack: Callable[[], T]) -> T:

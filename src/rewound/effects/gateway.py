@@ -26,9 +26,8 @@ scope_var: ContextVar["Scope | None"] = ContextVar("rewound_scope")
 class Process:
     """What holds for every thread."""
 
-    ambient: "Scope | None" = (
-        None  # For code with no scope of its own: start-up, or a harness's stray thread.
-    )
+    # For code with no scope of its own: start-up, or a harness's stray thread.
+    ambient: "Scope | None" = None
     replaying = False
 
 
@@ -110,6 +109,15 @@ class Scope:
     def end(self, _: object = None) -> None:
         self.ended = self.run.tick()
 
+    def perform(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Does this task's work on a pool's thread."""
+        token = scope_var.set(self)
+        try:
+            return work(*args, **kwargs)
+        finally:
+            scope_var.reset(token)
+            self.end()
+
     @property
     def notes(self) -> dict[str, Any]:
         """Facts that the recording carries beside its calls. A replay reads them back, and never compares them."""
@@ -187,6 +195,12 @@ class Scope:
 def current() -> Scope | None:
     scope = scope_var.get(Process.ambient)
     return None if scope is None or scope.run.over else scope
+
+
+def spawning_scope() -> Scope | None:
+    """The parent of work that is handed to another thread now. A live start-up reaches every thread anyway."""
+    scope = current()
+    return None if scope is None or (scope.run.starting_up and not scope.replaying) else scope
 
 
 def replaying() -> bool:

@@ -46,7 +46,7 @@ class Ledger(Run):
         self._lock = RLock()
         if recording := responder.recording:
             self.has_recording = True
-            self.notes = decode(recording.notes)
+            self.notes = {name: decode(note) for name, note in recording.notes.items()}
             if rules.map_hosts:
                 self._hosts = _towards_recorded(rules.map_hosts, recording.calls)
 

@@ -1,9 +1,11 @@
 """Runs a body inside a confined process. Shadow runs, replays and start-ups all take this one path."""
 
+import inspect
 import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -11,6 +13,7 @@ from rewound.effects import adapters, warp
 from rewound.effects.adapters.taps import replace_function
 from rewound.effects.codec import UnencodableError, encode
 from rewound.effects.gateway import Interrupted, Process, Scope, scope_var
+from rewound.effects.generators import Yields
 from rewound.effects.ledger import Ledger, Rules, opaque_message
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Outcome, Recording
@@ -63,7 +66,7 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
     ledger = open_ledger(responder, rules)
     ending = None
     try:
-        ending = Outcome(_snapshot(complete(body()), ledger))
+        ending = _outcome(complete(body()), ledger)
     except BaseException as error:
         if isinstance(error, Interrupted) and not ledger.refusals:
             message = "a call that was cancelled in production is now waited for; record again"
@@ -71,6 +74,8 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
         elif not isinstance(error, Interrupted):
             ending = Outcome(raised=_snapshot(error, ledger))
     stragglers = _settle(ledger.spawned)
+    if responder.recording and not ledger.refusals:
+        ledger.refusals += _lost_background_work(responder.recording, ledger)
     redacted = None
     if ending is not None:
         returned, raised = responder.masker.mask([ending.returned, ending.raised])
@@ -90,6 +95,31 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
     ).with_attempts(stragglers)
 
 
+def _outcome(value: Any, ledger: Ledger) -> Outcome:
+    if not (inspect.isgenerator(value) or inspect.isasyncgen(value)):
+        return Outcome(_snapshot(value, ledger))
+    yields = Yields(partial(_snapshot, ledger=ledger))
+    try:
+        complete(yields.drain(value))
+    except (Exception, SystemExit) as error:
+        yields.fail(error)
+    return yields.outcome()
+
+
+def _lost_background_work(recording: Recording, ledger: Ledger) -> list[Refusal]:
+    """Nobody knows what a task did once its invocation had ended, so nobody can say that dropping it is harmless."""
+    started = {scope.task for scope in ledger.spawned}
+    if all(ended is not None or task in started for task, (_, ended) in recording.tasks.items()):
+        return []
+    message = (
+        "background work that outlived the recorded invocation is no longer started, and what it did was not "
+        "recorded; wait for that work, or make it a @recorded entry point of its own"
+    )
+    return (
+        [Refusal(EffectReason.RECORDING_INCOMPLETE, message)] if len(started) < len(recording.tasks) else []
+    )
+
+
 def _snapshot(value: object, ledger: Ledger) -> Any:
     try:
         return encode(value)
@@ -103,7 +133,7 @@ def _snapshot(value: object, ledger: Ledger) -> Any:
 def _settle(spawned: list[Scope]) -> list[str]:
     """Work that outlives the body runs on under the guard. Names the threads that would not end."""
     if event_loop := sys.modules.get("rewound.effects.event_loop"):
-        event_loop.finish([scope.worker for scope in spawned if scope.ended is None])
+        event_loop.finish(lambda: [scope.worker for scope in spawned if scope.ended is None])
     deadline = warp.live_monotonic() + _THREAD_SECONDS
     # Turns are counted, not timed, so that a daemon gets its moment on a busy machine too.
     for turn in count():

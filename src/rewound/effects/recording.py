@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from rewound.effects.codec import Tree, canonical, decode
+from rewound.effects.codec import Tree, decode, identity
 from rewound.effects.reasons import EffectReason
 from rewound.refusal import ReplayRefusedError
 
@@ -30,7 +30,7 @@ _T = TypeVar("_T")
 
 
 def digest(request: Tree) -> str:
-    return sha256(canonical(request)).hexdigest()[:32]
+    return sha256(identity(request)).hexdigest()[:32]
 
 
 class Call(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -89,7 +89,11 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
 
 class Environment(Struct, frozen=True, omit_defaults=True):
     tz: _Variable | None = None
-    hash_seed: Annotated[str, msgspec.Meta(pattern=r"^(\d{1,10}|random)\Z")] | None = None
+    hash_seed: Annotated[str, msgspec.Meta(pattern=r"^([0-9]{1,10}|random)\Z")] | None = None
+
+    def __post_init__(self) -> None:
+        if (seed := self.hash_seed or "").isdigit() and int(seed) >> 32:
+            raise ValueError("Python takes no such hash seed")
 
 
 class _Version(Struct):

@@ -8,8 +8,9 @@ it becomes `CONFIGURED`, in the recording and in the replay alike.
 import json
 from base64 import b64encode, urlsafe_b64encode
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import shake_128
+from itertools import islice
 from urllib.parse import quote, quote_plus
 from uuid import UUID
 
@@ -17,13 +18,15 @@ from msgspec.structs import replace
 
 from rewound.effects.codec import Tree, canonical
 from rewound.effects.recording import Call, Outcome, Reading, Recording
-from rewound.effects.secret_rules import is_card, is_secret_name, is_uuid, stand_in
+from rewound.effects.secret_rules import answers_with_a_secret, is_card, is_secret_name, is_uuid, stand_in
 from rewound.effects.secret_search import Search
 
 CONFIGURED = "<configured-secret>"
 SECRET_BYTES, SECRET_DRAW, UUID_SOURCE = "secret-bytes", "secret-draw", "uuid"
 _TAIL = 6  # Shorter secrets are replaced only where they are a whole value.
 _FEW = 32
+_MAX_HANDED_ON = 256
+_TELLING_DRAWS = 8
 _FIRST_STARTUP_NUMBER = 901  # A start-up's stand-ins must not be taken for an invocation's.
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     quote_plus,
@@ -107,6 +110,9 @@ class Masker:
         if not (secret.isascii() and secret.isalnum()):
             for spell in _SPELLINGS:
                 spellings.setdefault(spell(secret), other if other.startswith(CONFIGURED) else spell(other))
+        self._replace_everywhere(spellings)
+
+    def _replace_everywhere(self, spellings: Mapping[str, str]) -> None:
         for spelling, replacement in spellings.items():
             self._elsewhere[spelling] = replacement
             self._as_json.append(canonical(spelling).decode()[1:-1])
@@ -126,17 +132,22 @@ class Masker:
         return text
 
 
-class _Redactor(Masker):
+class Redactor(Masker):
     """Reads a whole recording in order to learn where each secret came from, and then rewrites it."""
 
-    def __init__(self, first_number: int) -> None:
+    def __init__(self, from_startup: Mapping[str, str]) -> None:
+        """`from_startup` is what the start-up's redactor handed on. A replayed app holds those stand-ins."""
         super().__init__()
-        self._number = first_number
+        self._from_startup = from_startup
+        self._number = 1
         self._arriving = False
         self._given = b""
         self._recent_answers: deque[bytes] = deque(maxlen=64)
 
     def redact(self, recording: Recording) -> Recording:
+        if recording.invocation.kind == "startup":
+            self._number = _FIRST_STARTUP_NUMBER
+        self._inherit(recording)
         readings = [self._secret_bytes(reading) for reading in recording.readings]
         generated = [str(reading.value) for reading in readings if reading.source == UUID_SOURCE]
         self._given = self._read(recording.invocation.input, arriving=True)[0]
@@ -144,7 +155,7 @@ class _Redactor(Masker):
         drafts = [(len(self._known), self._read_call(call)) for call in recording.calls]
         outcome = recording.outcome
         self._read([outcome.returned, outcome.raised, recording.notes], arriving=False)
-        if not self._known:
+        if not self._known and not self._elsewhere:
             return recording
         mask = self.mask
         return replace(
@@ -170,6 +181,22 @@ class _Redactor(Masker):
             stand_ins=list(self.stand_ins),
         )
 
+    def handed_on(self) -> dict[str, str]:
+        """The secrets that arrived, to their stand-ins. Short ones would be found where they are not."""
+        arrived = (
+            (secret, other)
+            for secret, other in self._elsewhere.items()
+            if len(secret) >= 12 and not other.startswith(CONFIGURED)
+        )
+        return dict(islice(arrived, _MAX_HANDED_ON))
+
+    def _inherit(self, recording: Recording) -> None:
+        if inherited := self._from_startup:
+            text = canonical([recording.invocation.input, recording.calls, recording.outcome])
+            self._replace_everywhere(
+                {s: other for s, other in inherited.items() if canonical(s)[1:-1] in text}
+            )
+
     def _read(self, tree: Tree, *, arriving: bool) -> tuple[bytes, Tree]:
         """The tree as JSON, and masked by what is known so far."""
         self._arriving = arriving
@@ -178,6 +205,8 @@ class _Redactor(Masker):
 
     def _read_call(self, call: Call) -> Call:
         _, request = self._read(call.request, arriving=False)
+        if answers_with_a_secret(call.operation, call.answer):
+            self._read({"$secret": call.answer}, arriving=True)
         text, (answer, error) = self._read([call.answer, call.error], arriving=True)
         self._recent_answers.append(text)
         return replace(call, request=request, answer=answer, error=error)
@@ -220,16 +249,16 @@ class _Redactor(Masker):
 
     def _readings(self, readings: list[Reading]) -> Iterator[Reading]:
         # Draws that went into a masked secret, as `secrets.choice` makes a password, would give it away.
-        masked = any(other.startswith(CONFIGURED) for other in self._known.values())
         drawn = "".join(str(reading.value) for reading in readings if reading.source == SECRET_DRAW)
-        telling = masked and drawn and any(secret.lstrip("0") in drawn for secret in self._known)
+        runs = {drawn[at : at + _TELLING_DRAWS] for at in range(len(drawn) - _TELLING_DRAWS + 1)}
+        telling = drawn and any(
+            secret.lstrip("0") in drawn
+            or any(secret[at : at + _TELLING_DRAWS] in runs for at in range(len(secret)))
+            for secret in self._known
+        )
         for reading in readings:
             if reading.source == UUID_SOURCE:
                 other = self._spread(str(reading.value))
                 yield replace(reading, value=other if is_uuid(other) else str(UUID(int=0)))
             elif not (telling and reading.source == SECRET_DRAW):
                 yield reading
-
-
-def redact(recording: Recording) -> Recording:
-    return _Redactor(_FIRST_STARTUP_NUMBER if recording.invocation.kind == "startup" else 1).redact(recording)

@@ -92,11 +92,12 @@ def replay_recordings(
         raise ReplayRefusedError(
             EffectReason.NO_RECORDINGS, "these are only start-up recordings; name their folder's parent"
         )
+    app, script_folders = _as_script(app, headers.values())
     run = partial(
         _run,
         app=app,
         rules=rules,
-        import_paths=tuple(import_paths),
+        import_paths=(*script_folders, *import_paths),
         ignore=tuple(ignore),
         workers=workers,
         progress=progress,
@@ -126,6 +127,16 @@ def replay_recordings(
     return ReplayResult(
         rules.guard, ordered, candidate.startup, rules.allow_write, max_unstable(len(ordered)), tuple(notes)
     )
+
+
+def _as_script(app: str, headers: Iterable[Header]) -> tuple[str, list[str]]:
+    """`python jobs/nightly.py` knew itself as `nightly`, and imported from `jobs/`. So does its replay."""
+    module, colon, name = app.partition(":")
+    package, _, stem = module.rpartition(".")
+    recorded = {header.invocation.entry.partition(":")[0] for header in headers}
+    if package and stem in recorded and module not in recorded:
+        return stem + colon + name, [package.replace(".", os.sep)]
+    return app, []
 
 
 def _run(
@@ -205,7 +216,8 @@ def _start_failure(group: Group, app: str) -> Refusal:
         return Refusal(
             started.refusals[0].reason,
             f"{app} did not start: {started.refusals[0].message}. Start-up calls are answered from the startup/ "
-            "folder beside the recordings, which holds those made after recording began",
+            "folder beside the recordings, which holds those made after recording began. A script that calls its "
+            'own entry point needs that call under `if __name__ == "__main__":`',
         )
     advice = "run this where the app can be imported, with the settings that it needs"
     return Refusal(EffectReason.APP_UNLOADABLE, f"{app} did not load: {started.failure}; {advice}")

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rewound.effects.codec import Tree, canonical, decode, encode
+from rewound.effects.codec import Tree, decode, encode, identity
 from rewound.effects.diff import Change, changes, clip, show
 from rewound.effects.gateway import NeverAnswered, Scope, Stub
 from rewound.effects.reasons import EffectReason
@@ -72,7 +72,7 @@ class RecordedResponder(HashResponder):
         self._calls = list(recording.calls)
         for index, answer in (substitutes or {}).items():
             self._calls[index] = replace(self._calls[index], answer=answer, error=None)
-        self._keys = [(call.port, call.operation, canonical(call.request)) for call in self._calls]
+        self._keys = [(call.port, call.operation, identity(call.request)) for call in self._calls]
         self._served = [False] * len(self._calls)
         self._queues: dict[_Key, deque[int]] = defaultdict(deque)
         for index, key in enumerate(self._keys):
@@ -87,11 +87,11 @@ class RecordedResponder(HashResponder):
     def respond(
         self, port: str, operation: str, request: Tree, scope: Scope | None, stub: Stub | None
     ) -> tuple[Call, int]:
-        text = canonical(request)
+        text = identity(request)
         # Recorded requests are redacted already, so a request that equals one has nothing left to redact.
         if (port, operation, text) not in self._queues:
             request = self.masker.mask(request, text)
-            text = canonical(request)
+            text = identity(request)
         key = port, operation, text
         index = self._next(self._queues.get(key))
         if index is None:
@@ -120,7 +120,7 @@ class RecordedResponder(HashResponder):
         below = self._calls[oldest].task.removeprefix(f"{scope.task}.")
         if below != self._calls[oldest].task:
             branch = below.partition(".")[0]
-            if branch.isdigit() and int(branch) > scope.children:
+            if branch.isdecimal() and len(branch) < 10 and int(branch) > scope.children:
                 return oldest  # That work is no longer spawned: this task does it itself.
         if not self._by_task:
             for index, call in enumerate(self._calls):

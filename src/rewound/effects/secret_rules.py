@@ -15,7 +15,10 @@ _ABOUT_A_SECRET = re.compile(
     r"(?:page|next|prev|previous|continuation|pagination|cursor|sync|idempotency|request|stop|eos|bos|pad)token$"
     r"|allowcredentials$"
     r"|(?:password|secret)s?[a-z]*?(?:id|name|type|ur[li]|arn|length|count|policy|at|required|version)$"
+    r"|password(?:strength|score|status)$"
 )
+_GIVES = re.compile(r"_*(?:a?get|fetch|load|read|create|new|issue|mint|generate|refresh|obtain|request)_")
+_OPAQUE_WORD = re.compile(r"(?!.*://)[^\s{\[]\S{7,}")
 _SESSION_COOKIE = re.compile(r"sess|sid|auth|csrf|xsrf|remember|login", re.IGNORECASE)
 
 # Text in which none of this occurs, in lower case, holds no secret that the rules below would find.
@@ -55,6 +58,19 @@ def is_secret_name(name: str) -> bool:
         return False
     letters = "".join(_WORD.findall(_NUMBERING.sub("", name))).lower()
     return bool(_SECRET_NAME.search(letters)) and not _ABOUT_A_SECRET.search(letters)
+
+
+def answers_with_a_secret(operation: str, answer: object) -> bool:
+    """A bare answer has no name but its port's: `get_token`, but not `verify_token` or `get_user_by_token`."""
+    return type(answer) is str and _gives_a_secret(operation) and bool(_OPAQUE_WORD.fullmatch(answer))
+
+
+@lru_cache(maxsize=1024)
+def _gives_a_secret(operation: str) -> bool:
+    name = operation.rpartition(".")[2]
+    if re.search("_(?:by|for|from|with)_", name) or not is_secret_name(name):
+        return False
+    return bool(_GIVES.match(name)) or name in ("token", "access_token", "api_key", "password", "secret")
 
 
 def is_secret_cookie(name: str, value: str) -> bool:

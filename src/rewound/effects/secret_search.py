@@ -123,7 +123,7 @@ class Search:
         if role is _Role.AUTHORIZATION and (match := _SCHEME.fullmatch(text)):
             scheme, credential = match.groups()
             return scheme + (self._basic if scheme.lower() == "basic " else self._swap)(credential)
-        if role in (_Role.COOKIE, _Role.SET_COOKIE) and _COOKIE.match(text):
+        if role in (_Role.COOKIE, _Role.SET_COOKIE) and _COOKIE.match(text.lstrip()):
             return _COOKIE.sub(self._cookie, text, count=1 if role is _Role.SET_COOKIE else 0)
         if text[:7].lower() == "bearer ":
             return text[:7] + self._swap(text[7:])

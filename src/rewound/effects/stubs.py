@@ -28,6 +28,9 @@ _SCALARS: dict[Any, Callable[[str, int], object]] = {
 }
 _COLLECTIONS: dict[Any, Any] = {
     **dict.fromkeys((list, abc.Sequence, abc.Iterable, abc.Collection), list),
+    **dict.fromkeys(
+        (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator), list
+    ),
     **{cls: cls for cls in (set, frozenset, tuple)},
 }
 

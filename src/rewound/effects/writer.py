@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import threading
 import weakref
 from collections import deque
@@ -53,6 +54,8 @@ class Writer:
         self._counted_at = float("-inf")
 
     def submit(self, capture: Capture) -> None:
+        if sys.is_finalizing():  # No thread would ever start, and the modules that write are being torn down.
+            return
         with self._lock:
             if len(self._queue) >= self._max_queue or self._queued_bytes > _MAX_QUEUED_BYTES:
                 self._lose("dropped", "the queue is full; lower sample, or raise max_queue")

@@ -9,7 +9,7 @@ from typing import Any
 from rewound.effects.capture import Capture
 from rewound.effects.gateway import scope_var
 from rewound.effects.recorder import watch_startup
-from rewound.effects.web import Exchange, Middleware
+from rewound.effects.web import Exchange, Middleware, header_map
 
 Environ = dict[str, Any]
 # The request's fields, and their keys in the environ.
@@ -68,6 +68,7 @@ class _WatchedResponse:
         try:
             self._response = self._in_scope(call_app)
         except BaseException:
+            self._kept = True
             self._keep(self._capture)
             raise
         return self
@@ -86,16 +87,23 @@ class _WatchedResponse:
             return
         self._kept = True
         try:
-            if not self._finished and self._exchange.error is None:
-                self._capture.incomplete("the client disconnected before the response was sent")
+            self._note_if_cut_short()
             if hasattr(self._response, "close"):
                 self._in_scope(self._response.close)
         finally:
             self._keep(self._capture)
 
     def __del__(self) -> None:
-        if self._finished and not self._kept:  # Test clients read a response, and seldom close it.
+        if not self._kept:  # Test clients seldom close a response.
+            self._note_if_cut_short()
             self._keep(self._capture)
+
+    def _note_if_cut_short(self) -> None:
+        exchange = self._exchange
+        if self._finished or exchange.error is not None:
+            return
+        if header_map(exchange.headers).get("content-length") != str(sum(map(len, exchange.sent))):
+            self._capture.incomplete("the client disconnected before the response was sent")
 
     def _in_scope(self, step: Callable[..., Any], *args: Any) -> Any:
         token = scope_var.set(self._capture.root)

@@ -14,6 +14,7 @@ from importlib import import_module
 ADAPTERS: tuple[tuple[str, str], ...] = (
     ("threading", "threads"),
     ("concurrent.futures.thread", "executors"),
+    ("multiprocessing.pool", "thread_pools"),
     ("asyncio", "asyncio_tasks"),
     ("uvloop", "uvloop_tasks"),
     ("httpx", "http.httpx_transports"),
@@ -26,6 +27,7 @@ ADAPTERS: tuple[tuple[str, str], ...] = (
     ("psycopg", "psycopg_statements"),
     ("psycopg_pool", "psycopg_pools"),
     ("sqlalchemy", "sqlalchemy_pools"),
+    ("django.db.backends.base.base", "django_connections"),
     ("redis", "redis_commands"),
     ("smtplib", "mail"),
     ("subprocess", "subprocesses"),
@@ -34,6 +36,7 @@ ADAPTERS: tuple[tuple[str, str], ...] = (
     ("random", "randomness"),
     ("jwt", "pyjwt"),
     ("itsdangerous", "itsdangerous"),
+    ("django", "django_credentials"),
 )
 
 _installed = False

@@ -8,7 +8,7 @@ from functools import partial, wraps
 from queue import SimpleQueue
 from typing import Any
 
-from rewound.effects.gateway import Scope, current, scope_var
+from rewound.effects.gateway import scope_var, spawning_scope
 
 
 def install() -> None:
@@ -16,8 +16,7 @@ def install() -> None:
 
     @wraps(submit)
     def submit_in_scope(pool: Any, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        parent = current()
-        if parent is None or (parent.run.starting_up and not parent.replaying):
+        if (parent := spawning_scope()) is None:
             return submit(pool, work, *args, **kwargs)
         if parent.replaying and not all(thread.is_alive() for thread in pool._threads):
             # The pool was warm when the harness forked, and its threads stayed behind.
@@ -31,18 +30,9 @@ def install() -> None:
         context = getattr(work.func, "__self__", None) if isinstance(work, partial) else None
         if isinstance(context, contextvars.Context):
             context.run(scope_var.set, child)
-        future = submit(pool, _run_in_scope, child, partial(work, *args, **kwargs))
+        future = submit(pool, child.perform, work, *args, **kwargs)
         if child.replaying:
             child.worker = future
         return future
 
     ThreadPoolExecutor.submit = submit_in_scope  # type: ignore[method-assign]
-
-
-def _run_in_scope(scope: Scope, work: Callable[[], Any]) -> Any:
-    token = scope_var.set(scope)
-    try:
-        return work()
-    finally:
-        scope_var.reset(token)
-        scope.end()

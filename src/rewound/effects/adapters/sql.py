@@ -48,6 +48,8 @@ _PURE = frozenset(
 )
 # Words that stand between a column and the value that it is given or compared with.
 _LINKS = frozenset({"in", "is", "not", "like", "ilike", "by", "x"})
+# Django names a savepoint after its thread, and after how many that thread has made.
+_DJANGO_SAVEPOINT = re.compile(r'(?<=SAVEPOINT )"s\d+_x\d+"$')
 Token = tuple[str, str]
 
 
@@ -88,7 +90,7 @@ def _tokens(text: str, dialect: Dialect) -> list[Token]:
 
 @lru_cache(maxsize=1024)
 def _parse(text: str, dialect: Dialect) -> Statement:
-    spaced = _tokens(text, dialect)
+    spaced = _tokens(_DJANGO_SAVEPOINT.sub('"s_x"', text), dialect)
     pieces = [" " if kind == "gap" else token for kind, token in spaced]
     places = [place for place, (kind, _) in enumerate(spaced) if kind not in ("gap", "cast")]
     tokens = [spaced[place] for place in places]

@@ -4,6 +4,7 @@ import linecache
 import logging
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from functools import lru_cache, update_wrapper
 from types import FrameType, ModuleType
@@ -65,14 +66,12 @@ def app_modules() -> dict[str, dict[str, Any]]:
 
 
 def warn_if_late(*clocks: object) -> None:
-    """A finished module may have stored a clock's function, as in `default=datetime.utcnow`. No tap reaches that."""
+    """A module may have stored a clock's function, as in `default=datetime.utcnow`. No tap reaches that."""
     late = [
-        name
+        module_name(name)
         for name, names in app_modules().items()
-        if name not in ("__main__", "__mp_main__")
-        and not getattr(names.get("__spec__"), "_initializing", False)
-        and any(value is clock for value in names.values() for clock in clocks)
-        and _stores_a_clock("".join(linecache.getlines(names["__file__"])))
+        if any(value is clock for value in names.values() for clock in clocks)
+        and _stores_a_clock("".join(_lines_run(names)))
     ]
     if late:
         logging.getLogger("rewound").warning(
@@ -80,6 +79,14 @@ def warn_if_late(*clocks: object) -> None:
             "Start the Recorder, or import the middleware, before the app's own modules.",
             ", ".join(late[:5]),
         )
+
+
+def _lines_run(module: dict[str, Any]) -> list[str]:
+    lines = linecache.getlines(module["__file__"])
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals is module and frame.f_code.co_name == "<module>":
+            return lines[:line]
+    return lines
 
 
 def _stores_a_clock(source: str) -> bool:

@@ -1,0 +1,51 @@
+"""A decorated function's name, and its arguments by name."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from rewound.effects.codec import encodable
+
+Function = Callable[..., Any]
+Binder = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+def short_name(function: Function) -> str:
+    return str(getattr(function, "__qualname__", type(function).__name__)).rpartition("<locals>.")[2]
+
+
+def positional_names(function: Function) -> list[str]:
+    return [name for name, p in inspect.signature(function).parameters.items() if p.kind in _POSITIONAL]
+
+
+def receiver_name(positional: list[str]) -> str | None:
+    return positional[0] if positional[:1] in (["self"], ["cls"]) else None
+
+
+def binder(function: Function) -> Binder:
+    """Arguments by name, defaults included, so that every way of writing one call gives one request."""
+    positional = positional_names(function)
+    parameters = inspect.signature(function).parameters
+    defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    sentinels = {name: default for name, default in defaults.items() if not encodable(default)}
+    receiver = receiver_name(positional)
+    owner = short_name(function).rpartition(".")[0].rpartition(".")[2]
+
+    def bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        request = dict(zip(positional, args, strict=False))
+        if len(args) > len(positional):
+            request["*"] = list(args[len(positional) :])
+        if kwargs or defaults:
+            request = {**defaults, **request, **kwargs}
+            for name, sentinel in sentinels.items():
+                if request[name] is sentinel:
+                    del request[name]
+        if receiver in request and not encodable(request[receiver]):
+            # A client object is how the call is made. Only its class tells `Users.drop()` from `Orders.drop()`.
+            client = request.pop(receiver)
+            if (cls := client if isinstance(client, type) else type(client)).__name__ != owner:
+                request[receiver] = cls.__name__
+        return request
+
+    return bind
