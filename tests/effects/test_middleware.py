@@ -170,3 +170,16 @@ def test_periodic_work_sleeps_on_but_work_handed_to_a_start_up_task_is_not_overl
         [],
         ["recording-incomplete"],
     )
+
+
+def test_a_failed_start_up_is_reported_without_its_secrets(tmp_path):
+    from rewound.effects.asgi import RecordMiddleware
+
+    async def broken(scope, receive, send):
+        await send({"type": "lifespan.startup.failed", "message": "no postgresql://app:Zq7w-local@db/shop"})
+
+    app = RecordMiddleware(Starlette(), tmp_path)
+    TestClient(app).get("/")
+    app.recorder.stop()
+    message = replay(*recordings_in(tmp_path), broken).refusal.message
+    assert "postgresql://app:" in message and "Zq7w" not in message

@@ -2,6 +2,7 @@ import asyncio
 import json
 import multiprocessing
 import queue
+import shutil
 import stat
 import subprocess
 import sys
@@ -184,3 +185,15 @@ def test_a_bad_file_is_refused_by_name(tmp_path, change, reason):
     with pytest.raises(ReplayRefusedError, match=r"bad\.json") as refused:
         Recording.load(tmp_path / "bad.json")
     assert refused.value.reason == reason
+
+
+def test_the_start_up_is_written_again_after_the_folder_is_cleared(tmp_path):
+    folder = tmp_path / "recordings"
+    with Recorder(folder) as recorder:
+        note("at start-up")
+        job(1)
+        recorder.flush()
+        shutil.rmtree(folder)
+        job(2)
+    (recording,) = recordings_in(folder)
+    assert Recording.load(folder / "startup" / recording.startup).calls[0].answer == "at start-up"

@@ -191,6 +191,7 @@ def test_a_secret_that_arrived_at_start_up_is_known_in_every_invocation(tmp_path
     (startup,), (recording,) = recordings_in(tmp_path / "startup"), recordings_in(tmp_path)
     assert "Zq7w" not in text_on_disk(tmp_path)
     assert recording.calls[0].request["what"] == startup.calls[0].answer["secret"]
+    assert_matches(recording, lambda: send(key))
 
 
 def test_a_validation_error_does_not_keep_half_a_password(tmp_path):

@@ -16,7 +16,6 @@ import msgspec
 from rewound.effects.codec import Tree, UnencodableError, encode
 from rewound.effects.gateway import Run, Scope, scope_var
 from rewound.effects.recording import Call, Environment, Invocation, Kind, Outcome, Reading, Recording
-from rewound.effects.redaction import Redactor
 from rewound.effects.sites import call_site
 
 MAX_CALLS = 100_000
@@ -135,8 +134,7 @@ class Capture(Run):
         self.input: Tree = None
         self.outcome = Outcome()
         self.startup: Capture | None = None
-        self.file_name: str | None = None
-        self._handed_on: dict[str, str] = {}
+        self.file: tuple[str, bytes] | None = None  # A start-up's name and content, once it is finished.
         # Runs off the request's path, before redaction, for entry points that put off their own encoding.
         self.complete: Callable[[], None] | None = None
         self._calls: list[OpenCall] = []
@@ -199,6 +197,7 @@ class Capture(Run):
         return not (self._calls or self._readings or self._opaque or self._incomplete or self.notes)
 
     def finish(self, startup: str | None = None) -> Recording:
+        """Its secrets are still in it."""
         if self.complete is not None:
             self.complete()
         calls = []
@@ -213,7 +212,7 @@ class Capture(Run):
         }
         at = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="microseconds")
         notes = self.snapshot(self.notes, ("recording", "notes")) if self.notes else None
-        recording = Recording(
+        return Recording(
             format="rewound-recording",
             version=1,
             startup=startup,
@@ -229,8 +228,3 @@ class Capture(Run):
             opaque=list(self._opaque),
             incomplete=list(self._incomplete),
         )
-        redactor = Redactor(self.startup._handed_on if self.startup else {})
-        recording = redactor.redact(recording)
-        if self.starting_up:
-            self._handed_on = redactor.handed_on()
-        return recording

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import traceback
 from collections.abc import Callable, Collection
 from functools import partial
 from importlib import import_module
@@ -13,6 +14,7 @@ from rewound.effects.ledger import Rules
 from rewound.effects.performance import complete, open_ledger
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Invocation, Outcome, Recording
+from rewound.effects.redaction import Masker
 from rewound.effects.responders import RecordedResponder
 from rewound.effects.result import Refusal
 from rewound.effects.signatures import positional_names, receiver_name, short_name
@@ -125,3 +127,10 @@ def start_up(
     except BaseException as error:
         return None, ledger.refusals, error
     return app, ledger.refusals, None
+
+
+def describe_failure(error: BaseException) -> str:
+    """With the app's line, and without the secrets of this machine's settings."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if app_file(frame.filename)]
+    place = f" at {app_file(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
+    return str(Masker().mask(f"{type(error).__name__}{place}: {error}".encode(errors="replace").decode()))

@@ -96,7 +96,7 @@ class ReplayRunner:
 
     def replay(self, recording: Recording, entry_point: Callable[..., Any]) -> ShadowRunResult:
         """Calls `entry_point`, a function or a web app, with the recorded input."""
-        from rewound.effects.entries import SERVED_BY, body_for, start_up
+        from rewound.effects.entries import SERVED_BY, body_for, describe_failure, start_up
         from rewound.effects.performance import perform, preflight
 
         rules = self.harness.rules
@@ -113,7 +113,11 @@ class ReplayRunner:
                     if refusals:
                         return ShadowRunResult(rules.guard, refusals=tuple(refusals))
                     if error:
-                        return stopped(rules.guard, EffectReason.APP_UNLOADABLE, f"start-up raised {error!r}")
+                        return stopped(
+                            rules.guard,
+                            EffectReason.APP_UNLOADABLE,
+                            f"start-up raised {describe_failure(error)}",
+                        )
                 body = body_for(recording.invocation, entry_point)
                 result = perform(body, RecordedResponder(recording), rules)
                 # This side has the answers already, and they are most of a recording's bytes.

@@ -43,6 +43,9 @@ _BYTE_SPELLINGS: tuple[Callable[[bytes], str], ...] = (
     lambda data: data.decode("latin-1"),
 )
 
+# For each start-up that this process recorded, by its file's name: the secrets that arrived, to their stand-ins.
+startup_secrets: dict[str, dict[str, str]] = {}
+
 
 class _Needles:
     """Texts to look for, in time that does not grow with their number."""
@@ -66,7 +69,7 @@ class _Needles:
 class Masker:
     """Redacts what leaves a replay, so that it equals what left the recorded invocation."""
 
-    def __init__(self, stand_ins: Iterable[str] = ()) -> None:
+    def __init__(self, stand_ins: Iterable[str] = (), startup: str | None = None) -> None:
         self.stand_ins: dict[str, None] = {}
         self._stand_in_needles = _Needles()
         self._known: dict[str, str] = {}
@@ -76,6 +79,10 @@ class Masker:
         self._search = Search(self._swap, self._spread)
         for value in stand_ins:
             self._add_stand_in(value)
+        if (
+            startup in startup_secrets
+        ):  # A harness forks the app that was recorded, and that holds the real ones.
+            self._replace_everywhere(startup_secrets[startup])
 
     def mask(self, tree: Tree, text: bytes | None = None) -> Tree:
         """`text` is the tree as JSON, if the caller has it. A tree with no secret comes back as the same object."""
@@ -135,10 +142,8 @@ class Masker:
 class Redactor(Masker):
     """Reads a whole recording in order to learn where each secret came from, and then rewrites it."""
 
-    def __init__(self, from_startup: Mapping[str, str]) -> None:
-        """`from_startup` is what the start-up's redactor handed on. A replayed app holds those stand-ins."""
+    def __init__(self) -> None:
         super().__init__()
-        self._from_startup = from_startup
         self._number = 1
         self._arriving = False
         self._given = b""
@@ -191,7 +196,8 @@ class Redactor(Masker):
         return dict(islice(arrived, _MAX_HANDED_ON))
 
     def _inherit(self, recording: Recording) -> None:
-        if inherited := self._from_startup:
+        """A replayed app gets stand-ins at start-up, and passes them on."""
+        if inherited := startup_secrets.get(recording.startup or ""):
             text = canonical([recording.invocation.input, recording.calls, recording.outcome])
             self._replace_everywhere(
                 {s: other for s, other in inherited.items() if canonical(s)[1:-1] in text}

@@ -68,7 +68,7 @@ class RecordedResponder(HashResponder):
 
     def __init__(self, recording: Recording, substitutes: Mapping[int, Tree] | None = None) -> None:
         self.recording = recording
-        self.masker = Masker(recording.stand_ins)
+        self.masker = Masker(recording.stand_ins, recording.startup)
         self._calls = list(recording.calls)
         for index, answer in (substitutes or {}).items():
             self._calls[index] = replace(self._calls[index], answer=answer, error=None)

@@ -17,6 +17,7 @@ import msgspec
 from rewound.effects.capture import Capture
 from rewound.effects.gateway import scope_var, unrecorded
 from rewound.effects.recording import STARTUP_FOLDER, write_private
+from rewound.effects.redaction import Redactor, startup_secrets
 
 log = logging.getLogger("rewound")
 _MAX_QUEUED_BYTES = 256 << 20
@@ -110,7 +111,7 @@ class Writer:
         startup = self._write_startup(capture.startup) if capture.startup else None
         if not self._has_room(0):
             return
-        recording = capture.finish(startup)
+        recording = Redactor().redact(capture.finish(startup))
         data = recording.to_json()
         if not self._has_room(len(data)):
             return
@@ -125,13 +126,20 @@ class Writer:
 
     def _write_startup(self, capture: Capture) -> str | None:
         """Named by its content, so that workers which started alike share one file, and one replay worker."""
-        if capture.file_name is None and not capture.empty:
-            recording = capture.finish()
+        if capture.file is None:
+            if capture.empty:
+                return None
+            redactor = Redactor()
+            recording = redactor.redact(capture.finish())
             content = msgspec.json.encode([recording.calls, recording.readings, recording.notes])
             name = f"{sha256(content).hexdigest()[:16]}.json"
-            self._save(os.path.join(STARTUP_FOLDER, name), recording.to_json())
-            capture.file_name = name
-        return capture.file_name
+            startup_secrets[name] = redactor.handed_on()
+            capture.file = name, recording.to_json()
+        name, data = capture.file
+        # People clear the folder while the app runs, and no later recording replays without this file.
+        if not os.path.exists(os.path.join(self._folder, STARTUP_FOLDER, name)):
+            self._save(os.path.join(STARTUP_FOLDER, name), data)
+        return name
 
     def _save(self, name: str, data: bytes) -> None:
         path = os.path.join(self._folder, name)

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rewound.effects.adapters.http.request import describe
-from rewound.effects.codec import canonical, encode
+from rewound.effects.codec import encode, identity
 from tests.effects.http.clients import Aiohttp, AsyncHttpx, Httpx, Requests
 from tests.effects.support import assert_matches, findings, record, replay, run
 from tests.support import free_port
@@ -26,7 +26,7 @@ FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 def key(target="/", body=b"", headers=None):
-    return canonical(encode(describe("https://api.test", target, (headers or {}).items(), body)))
+    return identity(encode(describe("https://api.test", target, (headers or {}).items(), body)))
 
 
 def multipart(boundary, *parts):

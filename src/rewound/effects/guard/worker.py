@@ -6,7 +6,6 @@ import signal
 import socket
 import sys
 import threading
-import traceback
 from functools import partial
 from importlib.machinery import SourceFileLoader
 from importlib.util import cache_from_source
@@ -17,7 +16,7 @@ from msgspec import Struct
 
 from rewound.effects import warp
 from rewound.effects.codec import Tree
-from rewound.effects.entries import load_app, start_up
+from rewound.effects.entries import describe_failure, load_app, start_up
 from rewound.effects.examine import Examined, examine
 from rewound.effects.guard import audit, channel, confine
 from rewound.effects.guard.confine import Confinement
@@ -26,7 +25,6 @@ from rewound.effects.guard.writable import is_under
 from rewound.effects.ledger import Rules
 from rewound.effects.performance import enter_harness
 from rewound.effects.reasons import EffectReason
-from rewound.effects.redaction import Masker
 from rewound.effects.result import Refusal, stopped
 from rewound.effects.sites import app_file
 from rewound.refusal import ReplayRefusedError
@@ -101,7 +99,7 @@ def _start(setup: Setup) -> tuple[Any, Started]:
         app, refusals, error = start_up(partial(load_app, setup.app), setup.kinds, setup.startup, setup.rules)
     except ReplayRefusedError as refused:
         app, refusals, error = None, [Refusal(EffectReason(refused.reason), refused.message)], refused
-    failure = None if error is None else _describe(error)
+    failure = None if error is None else describe_failure(error)
     if failure is None and setup.must_be_under:
         found = getattr(sys.modules[setup.app.partition(":")[0]], "__file__", None) or ""
         if not is_under(os.path.realpath(found), [setup.must_be_under]):
@@ -110,12 +108,6 @@ def _start(setup: Setup) -> tuple[Any, Started]:
     started = Started(refusals, list(audit.attempts), failure, threads)
     audit.attempts.clear()
     return app, started
-
-
-def _describe(error: BaseException) -> str:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if app_file(frame.filename)]
-    place = f" at {app_file(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
-    return str(Masker().mask(f"{type(error).__name__}{place}: {error}".encode(errors="replace").decode()))
 
 
 def _fork(job: bytes, app: Any, setup: Setup, parent: socket.socket, warming: Warming) -> tuple[bytes, bytes]:

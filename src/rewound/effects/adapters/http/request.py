@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
-from operator import itemgetter
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -96,12 +95,7 @@ def _fields(encoded: str) -> Form:
         return unquote_plus(part, errors="surrogateescape") if "%" in part or "+" in part else part
 
     fields = (field.partition("=") for field in encoded.split("&") if field)
-    return _by_name([(plain(name), plain(value) if equals else None) for name, equals, value in fields])
-
-
-def _by_name(fields: list[tuple[str, Any]]) -> Form:
-    """Sorted, because a name such as OData's `$top` makes the codec keep a mapping's order."""
-    return grouped(sorted(fields, key=itemgetter(0)))
+    return grouped([(plain(name), plain(value) if equals else None) for name, equals, value in fields])
 
 
 def _number(literal: str) -> float | Decimal:
@@ -111,12 +105,6 @@ def _number(literal: str) -> float | Decimal:
 
 
 _parse_json = msgspec.json.Decoder(float_hook=_number).decode
-_sorted_json = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
-
-
-def _json(body: bytes) -> object:
-    value = _parse_json(body)
-    return _parse_json(_sorted_json(value)) if b'"$' in body else value  # As in `_by_name`.
 
 
 def _content(headers: Form, body: bytes) -> Form:
@@ -129,7 +117,7 @@ def _content(headers: Form, body: bytes) -> Form:
         return _multipart(body, boundary, by_name=kind.startswith("multipart/form-data"))
     if body[:1] in b"{[" or "json" in kind:  # `data=json.dumps(...)` often goes out under another type.
         with suppress(ValueError, ArithmeticError, RecursionError):
-            return {"json": _json(body)}
+            return {"json": _parse_json(body)}
     content = readable(body)
     if "x-www-form-urlencoded" in kind and isinstance(content, str) and not _NO_FORM.search(body):
         return {"form": _fields(content)}
@@ -172,7 +160,7 @@ def _multipart(body: bytes, boundary: bytes, *, by_name: bool) -> Form:
     if not sections or sections.pop().strip() != b"--" or not all(b"\r\n\r\n" in part for part in sections):
         return {"body": readable(body.replace(boundary, b"boundary"))}
     parts = [_part(section) for section in sections]
-    return {"form": _by_name([_named(part) for part in parts])} if by_name else {"parts": parts}
+    return {"form": grouped([_named(part) for part in parts])} if by_name else {"parts": parts}
 
 
 def _part(section: bytes) -> Form:
