@@ -5,8 +5,10 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
@@ -14,6 +16,7 @@ from multiprocessing.pool import ThreadPool
 import msgspec
 import pydantic
 import pytest
+from sqlalchemy import orm
 
 from rewound.effects import Recorder, ShadowHarness, compare, port, recorded
 from tests.effects.support import (
@@ -222,6 +225,41 @@ def test_work_in_a_multiprocessing_thread_pool_is_recorded(tmp_path):
     recording = record(tmp_path, body)
     assert sorted(call.request["what"] for call in recording.calls) == [1, 2, 3, 4, 5, 6]
     assert_matches(recording, body)
+
+
+def test_a_pools_callbacks_are_recorded(tmp_path):
+    def body():
+        added = threading.Event()
+        with ThreadPoolExecutor(1) as executor:
+            executor.submit(added.wait).add_done_callback(lambda _: send("done"))
+            added.set()
+        with ThreadPool(1) as pool:
+            pool.apply_async(int, callback=send).get()
+            pool.map_async(int, ["1"], callback=send).get()
+
+    recording = record(tmp_path, body)
+    assert [call.request["what"] for call in recording.calls] == ["done", 0, [1]]
+    assert_matches(recording, body)
+
+
+def test_a_new_call_left_to_a_thread_pool_is_seen(tmp_path):
+    pools = []
+
+    def body():
+        pools.append(ThreadPool(1))
+        pools[0].apply_async(lambda: time.sleep(0.002) or send("late"))
+
+    assert findings(record(tmp_path, lambda: None), body) == ["answer-missing"]
+
+
+def test_an_object_whose_fields_may_run_queries_is_not_read(tmp_path):
+    class Base(orm.MappedAsDataclass, orm.DeclarativeBase): ...
+
+    class User(Base):
+        __tablename__ = "users"
+        id: orm.Mapped[int] = orm.mapped_column(primary_key=True)
+
+    assert record(tmp_path, lambda: User(id=1)).incomplete
 
 
 def test_dropping_work_that_outlived_the_invocation_is_no_match(tmp_path):

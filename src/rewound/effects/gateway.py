@@ -85,6 +85,12 @@ class NeverAnswered(Interrupted):
     """The recorded call was cancelled while it waited."""
 
 
+class PoolWork:
+    """The worker of a task that has no thread or future of its own. A replay gives it a daemon's moment."""
+
+    daemon = True
+
+
 class Scope:
     """One task of a run."""
 
@@ -104,6 +110,11 @@ class Scope:
         child.housekeeping = self.housekeeping
         child.began = self.run.tick()
         self.run.spawned.append(child)
+        return child
+
+    def spawn_in_pool(self) -> "Scope":
+        child = self.spawn()
+        child.worker = PoolWork
         return child
 
     def end(self, _: object = None) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 from rewound.effects import adapters, warp
 from rewound.effects.adapters.taps import replace_function
 from rewound.effects.codec import UnencodableError, encode
-from rewound.effects.gateway import Interrupted, Process, Scope, scope_var
+from rewound.effects.gateway import Interrupted, PoolWork, Process, Scope, scope_var
 from rewound.effects.generators import Yields
 from rewound.effects.ledger import Ledger, Rules, opaque_message
 from rewound.effects.reasons import EffectReason
@@ -146,6 +146,8 @@ def _settle(spawned: list[Scope]) -> list[str]:
 
 
 def _is_busy(worker: Any, turn: int) -> bool:
+    if worker is PoolWork:
+        return turn < _DAEMON_TURNS
     if not isinstance(worker, threading.Thread):
         return hasattr(worker, "running") and not worker.done()  # A pool's future.
     if not worker.daemon or not worker.is_alive():

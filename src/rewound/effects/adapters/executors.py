@@ -3,15 +3,25 @@
 import contextvars
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from concurrent.futures.thread import ThreadPoolExecutor
 from functools import partial, wraps
 from queue import SimpleQueue
 from typing import Any
 
+from rewound.effects.adapters.patching import Function, around
 from rewound.effects.gateway import scope_var, spawning_scope
 
 
+def _add_done_callback(live: Function, future: Any, fn: Function) -> None:
+    """It runs on whichever thread finishes the future. asyncio's own callback only wakes the loop."""
+    if (parent := spawning_scope()) and getattr(fn, "__module__", None) != "asyncio.futures":
+        fn = partial(parent.spawn_in_pool().perform, fn)
+    live(future, fn)
+
+
 def install() -> None:
+    around(Future, "add_done_callback", _add_done_callback)
     submit: Any = ThreadPoolExecutor.submit
 
     @wraps(submit)
