@@ -151,6 +151,20 @@ def test_subclasses_that_share_a_port_are_told_apart(tmp_path):
     assert (findings(recording, Users.drop), findings(recording, Orders.drop)) == ([], ["answer-missing"])
 
 
+def test_objects_that_share_a_port_are_told_apart_by_their_target_and_not_their_counters(tmp_path):
+    class Queue:
+        def __init__(self, name):
+            self._queue_name, self.sent = name, 0
+
+        @port("queue", shadow="stub")
+        def push(self):
+            self.sent += 1
+
+    sms, mail = Queue("sms"), Queue("mail")
+    recording = record(tmp_path, lambda: sms.push())
+    assert (findings(recording, sms.push), findings(recording, mail.push)) == ([], ["answer-missing"])
+
+
 @port("api", shadow="stub")
 def pages(count) -> Iterator[int]:
     for page in range(count):

@@ -73,8 +73,9 @@ def test_the_first_reason_that_applies_wins():
 
 def test_malformed_message_names_the_place():
     document = copy.deepcopy(VALID[0])
-    document["steps"][5]["cost"] = 0
-    with pytest.raises(ReplayRefusedError, match=r"steps\[5\]\.cost"):
+    document["steps"] = json.loads(json.dumps(document["steps"] * 100))
+    document["steps"][705]["cost"] = 0
+    with pytest.raises(ReplayRefusedError, match=r"steps\[705\]\.cost"):
         assert_well_formed_trace(document)
 
 

@@ -1,7 +1,8 @@
 """A decorated function's name, and its arguments by name."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from threading import Thread
 from typing import Any
 
 from rewound.effects.codec import encodable
@@ -9,6 +10,10 @@ from rewound.effects.codec import encodable
 Function = Callable[..., Any]
 Binder = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_TARGETS = ("name", "kind", "queue", "topic", "channel", "table", "collection", "bucket")
+_TARGET_OF = {
+    f"{lead}{target}{tail}": target for target in _TARGETS for lead in ("", "_") for tail in ("", "_name")
+}
 
 
 def short_name(function: Function) -> str:
@@ -21,6 +26,14 @@ def positional_names(function: Function) -> list[str]:
 
 def receiver_name(positional: list[str]) -> str | None:
     return positional[0] if positional[:1] in (["self"], ["cls"]) else None
+
+
+def _targets(client: object) -> Iterator[tuple[str, str]]:
+    """What `Queue("sms")` is for. Its other attributes are counters, keys and addresses, which vary by run."""
+    attributes = {} if isinstance(client, type | Thread) else getattr(client, "__dict__", {})
+    for name in sorted(attributes.keys() & _TARGET_OF.keys()):
+        if isinstance(target := attributes[name], str) and "/" not in target:
+            yield _TARGET_OF[name], target
 
 
 def binder(function: Function) -> Binder:
@@ -42,10 +55,11 @@ def binder(function: Function) -> Binder:
                 if request[name] is sentinel:
                     del request[name]
         if receiver in request and not encodable(request[receiver]):
-            # A client object is how the call is made. Only its class tells `Users.drop()` from `Orders.drop()`.
+            # A client object is how the call is made. Only its class and its target tell two of them apart.
             client = request.pop(receiver)
             if (cls := client if isinstance(client, type) else type(client)).__name__ != owner:
                 request[receiver] = cls.__name__
+            request |= {f"{receiver}.{name}": target for name, target in _targets(client)}
         return request
 
     return bind

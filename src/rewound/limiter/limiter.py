@@ -5,9 +5,9 @@ from copy import copy
 from typing import Protocol
 
 from rewound.clock import Clock
-from rewound.limiter.decision import MAX, Decision, valid_cost, valid_key
+from rewound.limiter.decision import Decision, valid_cost, valid_key
 from rewound.limiter.grammar import Policy, build_strategy
-from rewound.limiter.stores import Stamp, Store, peek
+from rewound.limiter.stores import Stamp, Store, StoreError, peek
 from rewound.limiter.stores.memory import MemoryStore
 
 
@@ -35,17 +35,24 @@ class Limiter:
         self.name = name
         self.shadow = shadow
         # The digest is there under any prefix: one policy's state is nonsense to another.
-        namespace = f"{prefix or name or 'rewound'}:{self.spec.digest}"
-        self.prefix = prefix or namespace
-        self._keys = self.store.open(self.strategy, namespace, clock)
+        self._namespace = f"{prefix or name or 'rewound'}:{self.spec.digest}"
+        self.prefix = prefix or self._namespace
+        self._keys = self.store.open(self.strategy, self._namespace, clock)
         self._check = self._keys.check
 
     def check(self, key: str, cost: float = 1) -> Decision:
         """Decides, and charges the key if it is allowed."""
-        # An invalid check is about to raise, and is no arrival.
-        if self.shadow is not None and isinstance(key, str) and 0 < cost <= MAX:
-            self.shadow.observe(key, cost, self.clock.now() if self.clock else None)
-        return self._check(key, cost)
+        if self.shadow is None:
+            return self._check(key, cost)
+        # The live check comes first, so that an invalid one, which is no arrival, never reaches the shadow.
+        at = None if self.clock is None else self.clock.now()
+        try:
+            decision = self._check(key, cost)
+        except StoreError:
+            self.shadow.observe(key, cost, at)
+            raise
+        self.shadow.observe(key, cost, at)
+        return decision
 
     def check_many(self, keys: Iterable[str], cost: float = 1) -> list[Decision]:
         """One independent check for each key, in order, in one round trip."""

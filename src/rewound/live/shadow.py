@@ -4,14 +4,13 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from threading import Lock
-from time import time
 from typing import TYPE_CHECKING, Literal
 
 from rewound.clock import Clock
 from rewound.limiter import Policy, parse_spec
 from rewound.redaction import key_hasher
 from rewound.refusal import ReplayRefusedError
-from rewound.trace import Trace, record_limiter
+from rewound.trace import Trace, TraceRecorder, record_limiter
 
 if TYPE_CHECKING:
     from rewound.whatif.candidates import Change
@@ -32,6 +31,27 @@ class WhatIf:
     dropped: int
     flips: "Flips | None" = None
     refusal: ReplayRefusedError | None = None
+
+
+class _Watch:
+    """Everything since the last restart."""
+
+    def __init__(self, recorder: TraceRecorder) -> None:
+        self.recorder = recorder
+        self.journal = recorder.limiter.journal
+        self.check_now = recorder.limiter.on_wall_clock()
+        self.missed = 0
+        self.poisoned = False
+
+    @property
+    def dropped(self) -> int:
+        """Checks that were under way when the journal filled up are dropped by the journal itself."""
+        return self.missed + self.poisoned + max(0, -self.journal.room)
+
+    def trace(self) -> Trace:
+        dropped = self.dropped
+        trace = self.recorder.trace()
+        return replace(trace, truncated=trace.truncated or dropped > 0, dropped=max(dropped, trace.dropped))
 
 
 class LiveShadow:
@@ -62,60 +82,52 @@ class LiveShadow:
             None if self._redact_key is str else self._redact_key or (lambda key: key and hashed(key))
         )
         recorder = record_limiter(self.spec, max_steps=self.max_steps, redact_key=redact_key)
-        with self._lock:
-            self._recorder, self._set_clock, self._check = (
-                recorder,
-                recorder.clock.set,
-                recorder.limiter.check,
-            )
-            self._room, self._dropped, self._poisoned = self.max_steps, 0, False
+        self._watch = _Watch(recorder)
 
     def observe(self, key: str, cost: float = 1, at: float | None = None) -> None:
         """One arrival, at `at` or else now."""
-        with self._lock:
-            if not self._room:
-                self._dropped += 1
-                return
-            try:
-                if at is None:
-                    at = time() * 1000.0 // 1.0 if self._clock is None else self._clock.now()
-                if type(key) is not str or len(key) > _LONGEST_KEY:
-                    key = str(key) if isinstance(key, int) else self._bounded(key)
-                self._set_clock(at)
-                self._check(key, cost)
-                self._room -= 1
-            except Exception as error:
-                # With an arrival missing, every later answer could be wrong.
-                self._room, self._dropped, self._poisoned = 0, 1, True
-                _log.error(
-                    "the shadow of %s stopped after a %s; restart() it", self.spec, type(error).__name__
-                )
+        watch = self._watch
+        if watch.journal.room <= 0 or watch.poisoned:
+            with self._lock:
+                watch.missed += 1
+            return
+        try:
+            if type(key) is not str or len(key) > _LONGEST_KEY:
+                key = str(key) if isinstance(key, int) else self._bounded(key)
+            if at is None:
+                if self._clock is None:
+                    watch.check_now(key, cost)
+                    return
+                at = self._clock.now()
+            with self._lock:
+                watch.recorder.clock.set(at)
+                watch.recorder.limiter.check(key, cost)
+        except Exception as error:
+            # With an arrival missing, every later answer could be wrong.
+            watch.poisoned = True
+            _log.error("the shadow of %s stopped after a %s; restart() it", self.spec, type(error).__name__)
 
     def _bounded(self, key: str) -> str:
         return key if len(key) <= _LONGEST_KEY else key[:_LONGEST_KEY] + self._shorten(key)
 
     @property
     def state(self) -> State:
-        if self._poisoned:
+        watch = self._watch
+        if watch.poisoned:
             return "poisoned"
-        return "truncated" if self._dropped else "empty" if self._room == self.max_steps else "ok"
+        return "truncated" if watch.dropped else "empty" if watch.journal.room == self.max_steps else "ok"
 
     def trace(self) -> Trace:
         """What it has seen. If it missed anything, the trace is marked as truncated."""
-        return self._snapshot()[0]
-
-    def _snapshot(self) -> tuple[Trace, bool]:
-        with self._lock:
-            recorder, dropped, poisoned = self._recorder, self._dropped, self._poisoned
-        # Outside the lock, so that no request waits for the copy.
-        return replace(recorder.trace(), truncated=dropped > 0, dropped=dropped), poisoned
+        return self._watch.trace()
 
     def what_if(self, candidate: "Change") -> WhatIf:
         """`candidate` is a policy, an edit or a Candidate. The first call loads the engine."""
         from rewound.whatif import replay
         from rewound.whatif.scoring import Flips
 
-        trace, poisoned = self._snapshot()
+        watch = self._watch
+        trace, poisoned = watch.trace(), watch.poisoned
         size = len(trace.steps), trace.dropped
         if poisoned or not trace.steps:
             return WhatIf("poisoned" if poisoned else "empty", *size)

@@ -1,9 +1,11 @@
 """The version 1 trace as JSON."""
 
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import count, repeat
+from struct import pack
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -23,6 +25,7 @@ from rewound.trace.model import (
 )
 
 MAX_JSON_BYTES = 1 << 30
+_BLOCK = 512
 
 
 class _Decision(msgspec.Struct, rename="camel", gc=False, omit_defaults=True):
@@ -72,7 +75,10 @@ class Header(msgspec.Struct, kw_only=True):
 
 
 class _Document(Header, kw_only=True):
-    steps: list[_Step]
+    steps: list[msgspec.Raw]
+
+
+_decode_block = msgspec.json.Decoder(list[_Step]).decode
 
 
 Decoded = TypeVar("Decoded", bound=Header)
@@ -120,22 +126,36 @@ def parse_trace(text: str | bytes | Mapping[str, Any]) -> Trace:
     document = decode(text, _Document)
     ids: defaultdict[str, int] = defaultdict(count().__next__)
     columns: dict[str, array[Any]] = {name: array(code) for name, code in COLUMN_TYPES.items()}
-    # Column by column within a block that fits the processor's cache.
-    for start in range(0, len(document.steps), 2048):
-        steps = document.steps[start : start + 2048]
+    # Only a block of steps exists as objects at a time, which keeps them in the processor's cache.
+    for start in range(0, len(document.steps), _BLOCK):
+        steps = _steps_from(document, start)
         decisions = [step.decision for step in steps]
-        columns["key"].fromlist([ids[step.key] for step in steps])
-        columns["cost"].fromlist([step.cost for step in steps])
-        columns["at"].fromlist([step.at for step in steps])
-        columns["allowed"].frombytes(bytes([decision.allowed for decision in decisions]))
-        columns["limit"].fromlist([decision.limit for decision in decisions])
-        columns["remaining"].fromlist([decision.remaining for decision in decisions])
-        columns["reset_at"].fromlist([decision.reset_at for decision in decisions])
-        columns["retry_after_ms"].fromlist([decision.retry_after_ms for decision in decisions])
-        columns["delay_ms"].fromlist([decision.delay_ms for decision in decisions])
+        block: dict[str, list[Any]] = {
+            "key": [ids[step.key] for step in steps],
+            "cost": [step.cost for step in steps],
+            "at": [step.at for step in steps],
+            "allowed": [decision.allowed for decision in decisions],
+            "limit": [decision.limit for decision in decisions],
+            "remaining": [decision.remaining for decision in decisions],
+            "reset_at": [decision.reset_at for decision in decisions],
+            "retry_after_ms": [decision.retry_after_ms for decision in decisions],
+            "delay_ms": [decision.delay_ms for decision in decisions],
+        }
+        for name, column in columns.items():  # `pack` is three times as fast as `fromlist`
+            column.frombytes(pack(f"{len(steps)}{column.typecode}", *block[name]))
     if columns["delay_ms"].tobytes() == bytes(8 * len(document.steps)):
         del columns["delay_ms"]
     return document.with_steps(Steps(tuple(ids), columns))
+
+
+def _steps_from(document: _Document, start: int) -> list[_Step]:
+    try:
+        return _decode_block(b"[%b]" % b",".join(document.steps[start : start + _BLOCK]))
+    except (msgspec.DecodeError, UnicodeError) as error:
+        problem = re.sub(r"`\$\[(\d+)\]", lambda found: f"`$.steps[{start + int(found[1])}]", str(error))
+        raise malformed(problem[:300]) from None
+    except RecursionError:
+        raise malformed("it is nested too deeply") from None
 
 
 def serialize_trace(trace: Trace) -> str:
@@ -145,7 +165,7 @@ def serialize_trace(trace: Trace) -> str:
     decisions = map(_Decision, map(bool, columns["allowed"]), *numeric, delays)
     names = map(keys.__getitem__, columns["key"])
     steps = list(map(_Step, names, _numbers(columns["cost"]), _numbers(columns["at"]), decisions))
-    encoded = msgspec.json.encode(_Document(**msgspec.structs.asdict(Header.of(trace)), steps=steps))
+    encoded = msgspec.json.encode({**msgspec.structs.asdict(Header.of(trace)), "steps": steps})
     _check_size(len(encoded))
     return encoded.decode()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from rewound.clock import ManualClock
-from rewound.limiter import Limiter, MemoryStore, Policy
+from rewound.limiter import Decision, Limiter, MemoryStore, Policy
 from rewound.limiter.decision import valid_key
 from rewound.limiter.stores.journal import Journal, unpack_rows
 from rewound.refusal import Reason, ReplayRefusedError
@@ -22,16 +22,15 @@ class RecordingLimiter(Limiter):
         max_steps: int,
         redact_key: Callable[[str], str] | None,
     ) -> None:
-        self._journal = Journal(max_steps, self._store_key)
+        self.journal = Journal(max_steps, self._store_key)
         self._stored_keys: dict[str, None] = {}
         self._redact_key = redact_key
-        super().__init__(policy, MemoryStore(forget=False, journal=self._journal), clock, prefix=prefix)
+        super().__init__(policy, MemoryStore(forget=False, journal=self.journal), clock, prefix=prefix)
         self.check = self._check  # type: ignore[method-assign, assignment]
 
-    @property
-    def room(self) -> int:
-        """How many more steps will be kept. Below zero, how many were dropped."""
-        return self._journal.room
+    def on_wall_clock(self) -> Callable[[str, float], Decision]:
+        """A check that records the time now, with no clock to set first."""
+        return self.store.open(self.strategy, self._namespace, None).check
 
     def acheck(self, key: str, cost: float = 1) -> NoReturn:
         _unrecordable("an async check has no fixed place in the order of decisions; call check()")
@@ -61,8 +60,8 @@ class RecordingLimiter(Limiter):
     def snapshot(self) -> tuple[Steps, int]:
         """The steps kept, and how many were dropped."""
         # In this order no lock is needed: rows stop before drops start, and a key is stored before its row.
-        dropped = max(0, -self.room)
-        columns = unpack_rows(bytes(self._journal.rows))
+        dropped = max(0, -self.journal.room)
+        columns = unpack_rows(bytes(self.journal.rows))
         if not self.strategy.delays:
             del columns["delay_ms"]
         columns["limit"] = array("d", [self.strategy.limit]) * len(columns["at"])
