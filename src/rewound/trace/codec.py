@@ -5,7 +5,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import count, repeat
-from struct import pack
+from struct import pack_into
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -124,28 +124,38 @@ def parse_trace(text: str | bytes | Mapping[str, Any]) -> Trace:
     _check_size(len(text))
     text = text.removeprefix("\ufeff") if isinstance(text, str) else text.removeprefix(b"\xef\xbb\xbf")
     document = decode(text, _Document)
+    size = len(document.steps)
     ids: defaultdict[str, int] = defaultdict(count().__next__)
-    columns: dict[str, array[Any]] = {name: array(code) for name, code in COLUMN_TYPES.items()}
+    columns: dict[str, array[Any]] = {"key": array(COLUMN_TYPES["key"])}
+    keys: list[str] = []
     # Only a block of steps exists as objects at a time, which keeps them in the processor's cache.
-    for start in range(0, len(document.steps), _BLOCK):
+    for start in range(0, size, _BLOCK):
         steps = _steps_from(document, start)
-        decisions = [step.decision for step in steps]
-        block: dict[str, list[Any]] = {
-            "key": [ids[step.key] for step in steps],
-            "cost": [step.cost for step in steps],
-            "at": [step.at for step in steps],
-            "allowed": [decision.allowed for decision in decisions],
-            "limit": [decision.limit for decision in decisions],
-            "remaining": [decision.remaining for decision in decisions],
-            "reset_at": [decision.reset_at for decision in decisions],
-            "retry_after_ms": [decision.retry_after_ms for decision in decisions],
-            "delay_ms": [decision.delay_ms for decision in decisions],
-        }
-        for name, column in columns.items():  # `pack` is three times as fast as `fromlist`
-            column.frombytes(pack(f"{len(steps)}{column.typecode}", *block[name]))
-    if columns["delay_ms"].tobytes() == bytes(8 * len(document.steps)):
-        del columns["delay_ms"]
+        keys += [step.key for step in steps]
+        if len(keys) >= 64 * _BLOCK or start + _BLOCK >= size:  # seldom, so that `ids` stays there too
+            columns["key"].fromlist(list(map(ids.__getitem__, keys)))
+            keys.clear()
+        for name, values in _columns_of(steps).items():
+            if any(values):
+                column = columns.get(name) or columns.setdefault(name, array(COLUMN_TYPES[name], [0]) * size)
+                pack_into(f"{len(values)}{column.typecode}", column, start * column.itemsize, *values)
+    for name in COLUMN_TYPES.keys() - {*columns, "delay_ms"}:
+        columns[name] = array(COLUMN_TYPES[name], [0]) * size
     return document.with_steps(Steps(tuple(ids), columns))
+
+
+def _columns_of(steps: list[_Step]) -> dict[str, list[Any]]:
+    decisions = [step.decision for step in steps]
+    return {
+        "cost": [step.cost for step in steps],
+        "at": [step.at for step in steps],
+        "allowed": [decision.allowed for decision in decisions],
+        "limit": [decision.limit for decision in decisions],
+        "remaining": [decision.remaining for decision in decisions],
+        "reset_at": [decision.reset_at for decision in decisions],
+        "retry_after_ms": [decision.retry_after_ms for decision in decisions],
+        "delay_ms": [decision.delay_ms for decision in decisions],
+    }
 
 
 def _steps_from(document: _Document, start: int) -> list[_Step]:
