@@ -1,6 +1,5 @@
-"""psycopg 3, sync and async: each statement is a call, and so is each command that ends or marks a transaction."""
+"""psycopg 3, sync and async: each statement is a call."""
 
-from collections.abc import Generator
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial, wraps
@@ -9,23 +8,26 @@ from uuid import UUID
 
 import msgspec
 import psycopg
-from psycopg import errors, pq
-from psycopg._connection_base import BaseConnection
 from psycopg._encodings import pg2pyenc
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.types.json import Json, Jsonb
 
-from rewound.effects import codec
-from rewound.effects.adapters import psycopg_offline, sql, uncommitted
-from rewound.effects.adapters.connections import is_tidying_up, listener, remembered
+from rewound.effects.adapters import psycopg_errors, psycopg_offline, psycopg_transactions, sql, uncommitted
+from rewound.effects.adapters.connections import listener, remembered
 from rewound.effects.adapters.patching import Function, around, uncovered
 from rewound.effects.adapters.psycopg_offline import PORT, describe_server, offline
 from rewound.effects.adapters.psycopg_results import Result, RowLoader, save
+from rewound.effects.adapters.psycopg_transactions import (
+    IDLE,
+    LOST,
+    STATES,
+    database_name,
+    query_text,
+    settle,
+)
 from rewound.effects.gateway import Scope, current
 
 _AS_IS = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta})
-_STATES = ("idle", "active", "open", "failed", "lost")  # By libpq's transaction status.
-_IDLE, _OPEN, _LOST = 0, 2, 4
 _CONTAINERS = frozenset({tuple, list, dict})
 _CELL_BYTES, _UNKNOWN_SIZE = 8, -1
 _UNSENDABLE = sql.Statement("", reads=False)
@@ -52,10 +54,6 @@ def _adapt(cursor: Any, value: Any) -> object:
     return bytes(data) if dumper.format else str(data, "utf-8", "surrogateescape")
 
 
-def _database(scope: Scope, name: bytes) -> str:
-    return scope.recorded_host(name.decode())
-
-
 class _Execution:
     """One `execute` or `executemany`, on its way to the server or to the recording.
 
@@ -70,14 +68,16 @@ class _Execution:
         connection = cursor._conn
         pgconn = offline(connection) if scope.replaying else connection.pgconn
         state = pgconn.transaction_status
-        self.database = b"" if state == _LOST else pgconn.db
+        self.database = b"" if state == LOST else pgconn.db
         try:
-            self.statement = sql.parse(query if type(query) is str else _text(query, cursor), "postgresql")
+            self.statement = sql.parse(
+                query if type(query) is str else query_text(query, cursor), "postgresql"
+            )
             self.params, self.size = self._hold(params) if params else (None, 0)
         except Exception:  # psycopg is about to raise its own error.
             self.statement, self.params, self.size = _UNSENDABLE, None, 0
         # The same statement is kept or lost, and sees other rows, by the kind of transaction around it.
-        self.autocommit = connection._autocommit and state == _IDLE
+        self.autocommit = connection._autocommit and state == IDLE
         if not self.autocommit:
             self.begin = connection._begin_statement or connection._get_tx_start_command()
             if not self.statement.reads:
@@ -100,7 +100,7 @@ class _Execution:
 
     def request(self) -> dict[str, Any]:
         statement, params = self.statement, self.params
-        request = statement.request(_database(self.scope, self.database))
+        request = statement.request(database_name(self.scope, self.database))
         if params is not None:
             request["params"] = (
                 params.binds if type(params) is _Adapted else statement.binds(params, _AS_IS, str)
@@ -125,7 +125,7 @@ class _Execution:
         try:
             pgconn = cursor._pgconn
             self.state = pgconn.transaction_status
-            if error is None and self.state != _LOST:
+            if error is None and self.state != LOST:
                 size = self.size
                 for result in cursor._results:
                     size += result.ntuples * result.nfields * _CELL_BYTES
@@ -138,7 +138,7 @@ class _Execution:
                     self.date_style = pgconn.parameter_status(b"DateStyle")
                     call.answer_later(self._answer)
             elif isinstance(error, Exception):
-                call.answer({"error": error, "transaction": _STATES[self.state]})
+                call.answer({"error": error, "transaction": STATES[self.state]})
                 error = None
         except Exception as lost:  # Such as a version of psycopg that keeps its results elsewhere.
             self.scope.incomplete(f"a psycopg result that could not be read ({type(lost).__name__})")
@@ -147,7 +147,7 @@ class _Execution:
     def _answer(self) -> dict[str, Any]:
         if self.statement is _UNSENDABLE:
             self.scope.incomplete("a psycopg parameter that only a live connection can adapt")
-        answer: dict[str, Any] = {"results": [], "transaction": _STATES[self.state]}
+        answer: dict[str, Any] = {"results": [], "transaction": STATES[self.state]}
         if type(self.results) is tuple:
             rowcount, status = self.results
             return answer | {"rowcount": rowcount, "status": status or ""}
@@ -158,7 +158,7 @@ class _Execution:
 
     def stub(self, digest: str) -> dict[str, Any]:
         connection = self.cursor._conn
-        begins = not connection._autocommit or connection.pgconn.transaction_status != _IDLE
+        begins = not connection._autocommit or connection.pgconn.transaction_status != IDLE
         result = sql.stub_result(self.statement.text, "postgresql", digest)
         return {"results": [result], "transaction": "open" if begins else "idle"}
 
@@ -183,7 +183,7 @@ class _Execution:
     def deliver(self, answer: dict[str, Any]) -> None:
         cursor = self.cursor
         cursor._reset()
-        _settle(cursor._conn.pgconn, answer)
+        settle(cursor._conn.pgconn, answer)
         cursor._tx = RowLoader(cursor._adapters)
         cursor._results = [Result(saved) for saved in answer["results"]]
         if cursor._results:
@@ -210,22 +210,6 @@ class _Batch(_Execution):
         request = super().request()
         request["rows"] = request.pop("params", [])
         return request | {"returning": True} if self.returning else request
-
-
-def _text(query: Any, cursor: Any) -> str:
-    if isinstance(query, bytes):
-        return query.decode(errors="surrogateescape")
-    if isinstance(query, psycopg.sql.Composable):
-        return query.as_string(cursor.adapters)
-    return str(query) if isinstance(query, str) else psycopg.sql.as_string(query, cursor.adapters)
-
-
-def _settle(pgconn: Any, answer: dict[str, Any]) -> None:
-    pgconn.transaction_status = _STATES.index(answer["transaction"])
-    if pgconn.transaction_status == _LOST:
-        pgconn.finish()
-    if "error" in answer:
-        raise answer["error"]
 
 
 def _executing(live: Function) -> Function:
@@ -274,74 +258,14 @@ async def _async_executemany(live: Function, cursor: Any, query: Any, params_seq
         return await live(cursor, query, batch.rows, **options)
 
 
-def _command(live: Function, connection: Any, command: Any, *args: Any, **options: Any) -> Any:
-    """psycopg's own commands: COMMIT, ROLLBACK, savepoints, and the BEGIN of a `transaction()` block."""
-    steps = live(connection, command, *args, **options)
-    if (scope := current()) is None:
-        return steps
-    text = _text(command, connection)
-    if text.startswith("DEALLOCATE"):  # It depends on what earlier requests have prepared.
-        return iter(()) if scope.replaying else steps
-    return _transaction_command(scope, connection, text, steps)
-
-
-def _transaction_command(scope: Scope, connection: Any, text: str, steps: Any) -> Generator[Any, Any, Any]:
-    connection._check_connection_ok()
-    pgconn = connection.pgconn
-    operation = text.partition(" ")[0].lower()
-    request: dict[str, Any] = {"database": _database(scope, pgconn.db)} | (
-        {"sql": text} if " " in text else {}
-    )
-    ends = operation in ("commit", "rollback", "prepare") and not text.startswith("ROLLBACK TO")
-    if ends:
-        request |= uncommitted.ended(scope, connection, operation)
-    # The end of a transaction that only read may swap with other reads.
-    reads = ends and " " not in text and not vars(connection).pop("_rewound_wrote", False)
-    if scope.replaying:
-        usual = {"transaction": _STATES[_IDLE if ends else _OPEN]}
-        if not is_tidying_up(scope, operation):
-            usual = scope.serve(PORT, operation, request, reads=reads, stub=lambda _: usual)
-        return _settle(pgconn, usual)
-    # The call is not entered around the wait: a cancelled task abandons this generator and would stay muted.
-    call = scope.record(PORT, operation, request, reads=reads)
-    answer: dict[str, Any] = {}
-    try:
-        result = yield from steps
-    except Exception as error:
-        answer["error"] = error
-        raise
-    finally:
-        with call:
-            call.answer(answer | {"transaction": _STATES[pgconn.transaction_status]})
-    return result
-
-
-class _Diagnostics(dict[int, bytes]):
-    """An error's fields, in the form that psycopg takes in place of a result."""
-
-
-def _diagnostics(field: Function) -> dict[str, Any]:
-    return {name.name.lower(): value for name in pq.DiagnosticField if (value := field(name)) is not None}
-
-
-def _load_diagnostics(fields: dict[str, bytes]) -> _Diagnostics:
-    return _Diagnostics({pq.DiagnosticField[name.upper()]: value for name, value in fields.items()})
-
-
 def install() -> None:
     psycopg_offline.install()
-    codec.register(
-        pq.PGresult, "diagnostics", lambda result: _diagnostics(result.error_field), _load_diagnostics
-    )
-    codec.register(_Diagnostics, "diagnostics", lambda fields: _diagnostics(fields.get), _load_diagnostics)
-    # The error of a failed connection carries its password.
-    for carrier in (errors.FinishedPGconn, pq.PGconn):
-        codec.register(carrier, "pgconn", lambda _: None, lambda _: errors.FinishedPGconn())
+    psycopg_errors.install()
+    psycopg_transactions.install()
     psycopg.Cursor.execute = _executing(psycopg.Cursor.execute)  # type: ignore[method-assign]
     around(psycopg.Cursor, "executemany", _executemany)
     around(psycopg.AsyncCursor, "execute", _async_execute)
     around(psycopg.AsyncCursor, "executemany", _async_executemany)
-    around(BaseConnection, "_exec_command", _command)
     for cursor in (psycopg.Cursor, psycopg.AsyncCursor):
         uncovered(cursor, "copy", "psycopg's COPY")
         uncovered(cursor, "stream", "psycopg's Cursor.stream")
