@@ -378,3 +378,17 @@ def test_a_django_site_replays_signed_in_with_another_key_and_keeps_no_secret(tm
     assert "secret-draw" not in on_disk
     status, document = replay_cli(tmp_path, "recordings", "--app", "app", "--workers", "1")
     assert (status, document["summary"]["matched"]) == (0, 4), document
+
+
+@pytest.mark.parametrize("spell", [str, str.encode])
+def test_a_configured_secret_sent_before_it_is_named_diverges_without_being_shown(tmp_path, spell):
+    @port("api", shadow="stub")
+    def call(path=None, api_key=None): ...
+
+    def job(key):
+        return lambda: [call(spell(f"/v1/{key}/items")), call(api_key=key)]
+
+    result = replay(record(tmp_path, job("prod9f8e7d6c5b4a")), job("local1a2b3c4d5e6f"))
+    assert result.refusal.reason == "answer-missing"
+    assert "withheld" in result.refusal.message
+    assert "local1a2b" not in repr(result)

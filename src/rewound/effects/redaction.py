@@ -22,8 +22,10 @@ from rewound.effects.secret_rules import answers_with_a_secret, is_card, is_secr
 from rewound.effects.secret_search import Search
 
 CONFIGURED = "<configured-secret>"
+WITHHELD = "<withheld: it has no secret's name yet>"
 SECRET_BYTES, SECRET_DRAW, UUID_SOURCE = "secret-bytes", "secret-draw", "uuid"
 _TAIL = 6  # Shorter secrets are replaced only where they are a whole value.
+_SHORTEST_CONFIGURED = 8
 _FEW = 32
 _MAX_HANDED_ON = 256
 _TELLING_DRAWS = 8
@@ -93,6 +95,21 @@ class Masker:
         masked = self._search.tree(tree)
         return masked if len(self._known) == known else self._search.tree(tree)
 
+    def withhold(self, recorded: Tree, replayed: Tree) -> bool:
+        """Hides what a replay has where the recording has a configured secret. It still differs: it may be none."""
+        if isinstance(recorded, dict) and isinstance(replayed, dict) and len(recorded) == len(replayed) == 1:
+            (recorded,), (replayed,) = recorded.values(), replayed.values()  # Tagged text, such as bytes.
+        if not (isinstance(recorded, str) and isinstance(replayed, str)):
+            return False
+        if recorded.count(CONFIGURED) <= replayed.count(CONFIGURED):
+            return False
+        before, *_, after = recorded.split(CONFIGURED)
+        value = replayed.removeprefix(before).removesuffix(after)
+        if len(value) < _SHORTEST_CONFIGURED:
+            return False
+        self._replace_everywhere({value: WITHHELD})
+        return True
+
     def _mentions_one(self, written: str) -> bool:
         """Whether JSON may hold a secret known from elsewhere. Past a few, walking its tree is quicker."""
         return len(self._as_json) > _FEW or any(secret in written for secret in self._as_json)
@@ -107,7 +124,7 @@ class Masker:
     def _meet(self, secret: str) -> None:
         carried = self._stand_in_needles.within(self._spread(secret))
         # A development key such as "test" must not be replaced wherever that word occurs.
-        self._learn(secret, "+".join([CONFIGURED, *carried]), everywhere=len(secret) >= 8)
+        self._learn(secret, "+".join([CONFIGURED, *carried]), everywhere=len(secret) >= _SHORTEST_CONFIGURED)
 
     def _learn(self, secret: str, other: str, *, everywhere: bool) -> None:
         self._known[secret] = other

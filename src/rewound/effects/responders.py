@@ -129,8 +129,11 @@ class RecordedResponder(HashResponder):
         return oldest if own is None else own
 
     def _unanswered(self, key: _Key, request: Tree, task: str) -> UnansweredError:
-        name, shown = f"{key[0]}.{key[1]}", clip(show(request))
         nearest = self._nearest(key, request)
+        if [change for change in nearest if self.masker.withhold(change.recorded, change.replayed)]:
+            request = self.masker.mask(request)
+            nearest = self._nearest(key, request)
+        name, shown = f"{key[0]}.{key[1]}", clip(show(request))
         if key in self._queues:
             times = self._keys.count(key)
             reason, nearest = EffectReason.ANSWERS_EXHAUSTED, ()
