@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from rewound.effects.verdicts import Replayed, ReplayResult
+    from rewound.effects.replay.verdicts import BatchResult, Replayed
 
 # The name, whether it may be repeated, and its help. Each is a flag (--rewound-app) and a setting (rewound_app).
 _OPTIONS = (
@@ -49,8 +49,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 class _Replays:
     def __init__(self, config: pytest.Config, folders: list[Path]) -> None:
-        from rewound.effects.harness import host_pairs, make_rules
-        from rewound.effects.replay import find_recordings
+        from rewound.effects.replay.batch import find_recordings
+        from rewound.effects.serve.rules import host_pairs, make_rules
         from rewound.refusal import ReplayRefusedError
 
         named = [Path(arg).resolve() for arg in config.args if config.args_source is config.ArgsSource.ARGS]
@@ -70,7 +70,7 @@ class _Replays:
         if config.getoption("rewound_recordings") or not named:
             config.args += [str(folder) for folder in folders if folder not in named]
         self._config = config
-        self._result: ReplayResult | ReplayRefusedError | None = None
+        self._result: BatchResult | ReplayRefusedError | None = None
         self._verdicts: dict[str, Replayed] = {}
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
@@ -80,10 +80,10 @@ class _Replays:
 
     def failure(self, item: "RecordingItem") -> str:
         """The selected recordings are replayed together, when the first is asked for: the app starts only once."""
-        from rewound.effects.replay import replay_recordings
+        from rewound.effects.replay.batch import replay_recordings
         from rewound.refusal import ReplayRefusedError
         from rewound.report.escape import printable_lines
-        from rewound.report.replay import failure_text
+        from rewound.report.replay.verdicts import failure_text
 
         if self._result is None:
             config = self._config

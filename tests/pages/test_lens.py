@@ -9,13 +9,13 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient
 
+from rewound.key_hashing import key_hasher
 from rewound.lens import lens_app
 from rewound.lens.app import build_app
 from rewound.lens.server import access_for
 from rewound.lens.subjects import FIRST_GUESS, recorded_subjects
 from rewound.lens.views import Views
 from rewound.live import LiveShadow
-from rewound.redaction import key_hasher
 from rewound.whatif import Loading
 from tests.pages.support import LOG, words
 

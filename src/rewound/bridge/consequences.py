@@ -15,8 +15,8 @@ from rewound.bridge.history import Use, assert_unbroken, read_uses
 from rewound.bridge.settling import Settled, settle
 from rewound.effects.adapters.limiter import PORT
 from rewound.effects.recording import Call, Outcome, Recording
-from rewound.effects.replay import find_recordings, replay_recordings
-from rewound.effects.verdicts import Replayed, ReplayResult, Verdict
+from rewound.effects.replay.batch import find_recordings, replay_recordings
+from rewound.effects.replay.verdicts import BatchResult, Replayed, Verdict
 from rewound.limiter import Policy, PolicyError, Spec, parse_spec
 from rewound.limiter.fields import suggestion
 from rewound.refusal import Reason, ReplayRefusedError
@@ -46,7 +46,7 @@ class ResponseChange:
 
 @dataclass(frozen=True)
 class BridgeResult:
-    replay: ReplayResult
+    replay: BatchResult
     policies: tuple[PolicyChange, ...]
     responses: tuple[ResponseChange, ...]
     effects_not_made: Mapping[str, int]
@@ -72,7 +72,7 @@ def replay_with_policies(
         raise PolicyError(f"no recording holds a decision of a limiter named {name!r}; {advice}")
     assert_unbroken(use for use in uses if use.name in candidates)
 
-    def replay(files: list[str], **changes: Any) -> ReplayResult:
+    def replay(files: list[str], **changes: Any) -> BatchResult:
         return replay_recordings(files, app, **(options | changes))
 
     plain = replay(files)

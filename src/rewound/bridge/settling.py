@@ -11,7 +11,7 @@ from rewound.bridge.history import BridgeReason, KeyState, Place, Use, assert_un
 from rewound.effects.adapters.limiter import PORT, Answer
 from rewound.effects.codec import Tree, encode
 from rewound.effects.recording import Recording
-from rewound.effects.verdicts import Replayed, ReplayResult
+from rewound.effects.replay.verdicts import BatchResult, Replayed
 from rewound.limiter import Decision, Spec
 from rewound.refusal import ReplayRefusedError
 
@@ -29,7 +29,7 @@ class Settled:
 
 
 def settle(
-    uses: list[Use], candidates: Mapping[str, Spec], matched: set[str], replay: Callable[..., ReplayResult]
+    uses: list[Use], candidates: Mapping[str, Spec], matched: set[str], replay: Callable[..., BatchResult]
 ) -> Settled:
     """A request that is newly denied skips its later checks, which changes later answers: so go round until none do.
 

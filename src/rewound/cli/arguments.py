@@ -120,7 +120,7 @@ def key_display(redact: bool) -> Iterator[Callable[[str], str]]:
     if not redact:
         yield str
         return
-    from rewound.redaction import key_hasher
+    from rewound.key_hashing import key_hasher
     from rewound.traffic.errors import QuotingError
 
     try:

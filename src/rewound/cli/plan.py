@@ -46,7 +46,7 @@ def command(
     json: JsonFlag = False,
 ) -> int:
     """Which requests, and whose, would another rate limit have denied?"""
-    from rewound.report.plan import plan_document, plan_text
+    from rewound.report.limits.plan import plan_document, plan_text
     from rewound.traffic.export import table_form
     from rewound.whatif import plan
     from rewound.whatif.gate import judge, read_budgets
@@ -85,7 +85,7 @@ def command(
     if json:
         print_json(plan_document(result, gate, top))
     elif markdown:
-        from rewound.report.markdown import plan_markdown
+        from rewound.report.limits.markdown import plan_markdown
 
         print_text(plan_markdown(result, gate, top))
     else:

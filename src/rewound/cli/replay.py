@@ -53,9 +53,9 @@ def command(
     json: JsonFlag = False,
 ) -> int:
     """Replay recorded invocations against the current code, with no side effects."""
-    from rewound.effects.harness import host_pairs, make_rules
-    from rewound.effects.replay import find_recordings, replay_recordings
-    from rewound.report.replay import replay_document, replay_text
+    from rewound.effects.replay.batch import find_recordings, replay_recordings
+    from rewound.effects.serve.rules import host_pairs, make_rules
+    from rewound.report.replay.verdicts import replay_document, replay_text
 
     try:
         hosts = host_pairs(map_host or ())
@@ -75,7 +75,7 @@ def command(
     with progress_bar() as progress:
         if policy:
             from rewound.bridge import replay_with_policies
-            from rewound.report.bridge import bridge_document, bridge_text
+            from rewound.report.replay.bridge import bridge_document, bridge_text
 
             bridged = replay_with_policies(
                 recordings, _module(app), _policies(policy), **options, progress=progress

@@ -31,7 +31,7 @@ def command(
     json: JsonFlag = False,
 ) -> int:
     """Compare many candidate policies on the same traffic."""
-    from rewound.report.score import score_document, score_text
+    from rewound.report.limits.score import score_document, score_text
     from rewound.whatif import scorecard
     from rewound.whatif.policies import one_view
     from rewound.whatif.studies import study_candidates

@@ -22,12 +22,12 @@ def command(
         raise misuse("show does not read a pipe; save it to a file, and name the file")
     if _is_recording(file):
         from rewound.effects import Recording
-        from rewound.report.recording import recording_document, recording_text
+        from rewound.report.replay.recording import recording_document, recording_text
 
         recording = Recording.load(file)
         print_json(recording_document(recording)) if json else print_text(recording_text(recording))
     else:
-        from rewound.report.trace import trace_document, trace_text
+        from rewound.report.limits.trace import trace_document, trace_text
         from rewound.traffic.trace_files import load_trace
 
         trace = load_trace(file)

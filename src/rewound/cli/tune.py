@@ -34,7 +34,7 @@ def command(
     json: JsonFlag = False,
 ) -> int:
     """Find the tightest value of a field that stays within a budget."""
-    from rewound.report.tune import tune_document, tune_text
+    from rewound.report.limits.tune import tune_document, tune_text
     from rewound.whatif import tune
     from rewound.whatif.policies import one_view
     from rewound.whatif.studies import study_tuned

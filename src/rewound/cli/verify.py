@@ -29,7 +29,7 @@ def command(
     json: JsonFlag = False,
 ) -> int:
     """Check that a trace reproduces, or that a model of today's limiter reproduces a log's denials."""
-    from rewound.report import verify as report
+    from rewound.report.limits import verify as report
     from rewound.whatif import verify_log
     from rewound.whatif.loading import find_traces, open_trace
     from rewound.whatif.policies import one_view

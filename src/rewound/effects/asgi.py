@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import quote
 
 from rewound.effects.gateway import current, scope_var, unrecorded
-from rewound.effects.recorder import watch_startup
-from rewound.effects.web import Exchange, Middleware, header_map
+from rewound.effects.record.recorder import watch_startup
+from rewound.effects.record.web import Middleware, ServedRequest, header_map
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -25,7 +25,7 @@ class RecordMiddleware(Middleware):
         elif self.recorder.sampled():
             await self._record(scope, receive, send)
         elif OBSERVED in scope:
-            scope[OBSERVED].append(Exchange())
+            scope[OBSERVED].append(ServedRequest())
             await observe(self.app, scope, receive, send, scope[OBSERVED][-1])
         else:
             await self.app(scope, receive, send)
@@ -43,12 +43,12 @@ class RecordMiddleware(Middleware):
 
     async def _record(self, scope: Message, receive: Receive, send: Send) -> None:
         capture = self.recorder.begin("asgi", f"{scope['method']} {scope['path']}")
-        exchange = Exchange(capture)
+        served = ServedRequest(capture)
         arrived = {**scope, "headers": list(scope["headers"])}
-        capture.complete = lambda: exchange.store(_request(arrived))
+        capture.complete = lambda: served.store(_request(arrived))
         token = scope_var.set(capture.root)
         try:
-            await observe(self.app, scope, receive, send, exchange)
+            await observe(self.app, scope, receive, send, served)
         except BaseException as error:
             if not isinstance(error, Exception):
                 capture.incomplete(f"it was interrupted by {type(error).__name__}")
@@ -59,16 +59,16 @@ class RecordMiddleware(Middleware):
                 scope_var.reset(token)
 
 
-async def observe(app: Any, scope: Message, receive: Receive, send: Send, exchange: Exchange) -> None:
-    """Runs `app`, and notes what passes in `exchange`."""
+async def observe(app: Any, scope: Message, receive: Receive, send: Send, served: ServedRequest) -> None:
+    """Runs `app`, and notes what passes in `served`."""
     responded = False
 
     async def watched_receive() -> Message:
         with unrecorded():
             message = await receive()
         if message["type"] == "http.request":
-            exchange.keep(exchange.received, message.get("body", b""))
-            exchange.received_all = not message.get("more_body")
+            served.keep(served.received, message.get("body", b""))
+            served.received_all = not message.get("more_body")
         elif not responded and (run := current()):
             run.incomplete("the client disconnected before the response was sent")
         return message
@@ -77,9 +77,9 @@ async def observe(app: Any, scope: Message, receive: Receive, send: Send, exchan
         nonlocal responded
         if message["type"] == "http.response.start":
             message["headers"] = headers = list(message.get("headers", ()))
-            exchange.status, exchange.headers = int(message["status"]), _decoded(headers)
+            served.status, served.headers = int(message["status"]), _decoded(headers)
         elif message["type"] == "http.response.body":
-            exchange.keep(exchange.sent, message.get("body", b""))
+            served.keep(served.sent, message.get("body", b""))
             responded = not message.get("more_body")
         elif message["type"].endswith("send") and (run := current()):
             run.incomplete(f"the response was sent by {message['type']}")
@@ -89,7 +89,7 @@ async def observe(app: Any, scope: Message, receive: Receive, send: Send, exchan
     try:
         await app(scope, watched_receive, watched_send)
     except Exception as error:
-        exchange.error = error
+        served.error = error
         raise
 
 

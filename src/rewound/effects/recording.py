@@ -19,6 +19,8 @@ RECORDING_FORMAT_VERSION = 1
 MAX_FILE_BYTES = 1 << 30
 STARTUP_FOLDER = "startup"
 ROOT_TASK = "0"
+# The sources of readings that redaction treats apart.
+SECRET_BYTES, SECRET_DRAW, UUID_SOURCE = "secret-bytes", "secret-draw", "uuid"
 _INDENT_UP_TO_BYTES = 1 << 18
 
 Key = tuple[str, str, str]
@@ -62,7 +64,7 @@ class Call(Struct, frozen=True, omit_defaults=True, gc=False):
         return decode(self.answer if self.error is None else self.error)
 
 
-class Reading(Struct, frozen=True, array_like=True, gc=False):
+class TapedValue(Struct, frozen=True, array_like=True, gc=False):
     """One look at a clock or a source of randomness. `line` is a digest of the text of the caller's line."""
 
     source: str
@@ -119,7 +121,7 @@ class Recording(Header, frozen=True, omit_defaults=True, kw_only=True):
     outcome: Outcome
     calls: list[Call]
     tasks: Tasks = field(default_factory=dict)
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[TapedValue] = field(default_factory=list)
     notes: dict[str, Tree] = field(default_factory=dict)
     stand_ins: list[str] = field(default_factory=list)
     opaque: list[str] = field(default_factory=list)

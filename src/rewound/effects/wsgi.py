@@ -6,10 +6,10 @@ Importing this module begins the start-up recording, so import it before the app
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from rewound.effects.capture import Capture
 from rewound.effects.gateway import scope_var
-from rewound.effects.recorder import watch_startup
-from rewound.effects.web import Exchange, Middleware, header_map
+from rewound.effects.record.capture import Capture
+from rewound.effects.record.recorder import watch_startup
+from rewound.effects.record.web import Middleware, ServedRequest, header_map
 
 Environ = dict[str, Any]
 # The request's fields, and their keys in the environ.
@@ -36,20 +36,20 @@ class RecordMiddleware(Middleware):
         if not self.recorder.sampled():
             return self.app(environ, start_response)  # type: ignore[no-any-return]
         capture = self.recorder.begin("wsgi", f"{environ['REQUEST_METHOD']} {environ.get('PATH_INFO', '')}")
-        exchange, arrived = Exchange(capture), dict(environ)
-        capture.complete = lambda: exchange.store(_request(arrived))
-        environ["wsgi.input"] = _WatchedInput(environ["wsgi.input"], exchange)
-        response = _WatchedResponse(capture, exchange, self.recorder.keep)
-        return response.begin(lambda: self.app(environ, watched_start(start_response, exchange)))
+        served, arrived = ServedRequest(capture), dict(environ)
+        capture.complete = lambda: served.store(_request(arrived))
+        environ["wsgi.input"] = _WatchedInput(environ["wsgi.input"], served)
+        response = _WatchedResponse(capture, served, self.recorder.keep)
+        return response.begin(lambda: self.app(environ, watched_start(start_response, served)))
 
 
-def watched_start(start_response: Callable[..., Any], exchange: Exchange) -> Callable[..., Any]:
+def watched_start(start_response: Callable[..., Any], served: ServedRequest) -> Callable[..., Any]:
     def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Callable[[bytes], Any]:
-        exchange.status, exchange.headers = int(status[:3]), list(headers)
+        served.status, served.headers = int(status[:3]), list(headers)
         write = start_response(status, headers, *error)
 
         def watched_write(chunk: bytes) -> Any:
-            exchange.keep(exchange.sent, chunk)
+            served.keep(served.sent, chunk)
             return write(chunk)
 
         return watched_write
@@ -60,8 +60,8 @@ def watched_start(start_response: Callable[..., Any], exchange: Exchange) -> Cal
 class _WatchedResponse:
     """The app runs on while its response is iterated and closed, so the invocation lasts until then."""
 
-    def __init__(self, capture: Capture, exchange: Exchange, keep: Callable[[Capture], None]) -> None:
-        self._capture, self._exchange, self._keep = capture, exchange, keep
+    def __init__(self, capture: Capture, served: ServedRequest, keep: Callable[[Capture], None]) -> None:
+        self._capture, self._served, self._keep = capture, served, keep
         self._finished = self._kept = False
 
     def begin(self, call_app: Callable[[], Iterable[bytes]]) -> Iterable[bytes]:
@@ -76,7 +76,7 @@ class _WatchedResponse:
     def __iter__(self) -> Iterator[bytes]:
         chunks = self._in_scope(iter, self._response)
         while (chunk := self._in_scope(next, chunks, None)) is not None:
-            self._exchange.keep(self._exchange.sent, chunk)
+            self._served.keep(self._served.sent, chunk)
             yield chunk
         self._finished = True
         if not hasattr(self._response, "close"):
@@ -99,10 +99,10 @@ class _WatchedResponse:
             self._keep(self._capture)
 
     def _note_if_cut_short(self) -> None:
-        exchange = self._exchange
-        if self._finished or exchange.error is not None:
+        served = self._served
+        if self._finished or served.error is not None:
             return
-        if header_map(exchange.headers).get("content-length") != str(sum(map(len, exchange.sent))):
+        if header_map(served.headers).get("content-length") != str(sum(map(len, served.sent))):
             self._capture.incomplete("the client disconnected before the response was sent")
 
     def _in_scope(self, step: Callable[..., Any], *args: Any) -> Any:
@@ -110,7 +110,7 @@ class _WatchedResponse:
         try:
             return step(*args)
         except Exception as error:
-            self._exchange.error = error
+            self._served.error = error
             raise
         except BaseException as error:
             self._capture.incomplete(f"it was interrupted by {type(error).__name__}")
@@ -120,18 +120,18 @@ class _WatchedResponse:
 
 
 class _WatchedInput:
-    def __init__(self, stream: Any, exchange: Exchange) -> None:
-        self._stream, self._exchange = stream, exchange
+    def __init__(self, stream: Any, served: ServedRequest) -> None:
+        self._stream, self._served = stream, served
 
     def _noted(self, data: bytes, size: tuple[int | None, ...]) -> bytes:
-        self._exchange.keep(self._exchange.received, data)
+        self._served.keep(self._served.received, data)
         if not data and size != (0,):
-            self._exchange.received_all = True
+            self._served.received_all = True
         return data
 
     def read(self, *size: int | None) -> bytes:
         if size in ((), (None,), (-1,)):
-            self._exchange.received_all = True
+            self._served.received_all = True
         return self._noted(self._stream.read(*size), size)
 
     def readline(self, *size: int | None) -> bytes:

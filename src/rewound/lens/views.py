@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import msgspec
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 
+from rewound.key_hashing import key_hasher
 from rewound.lens.subjects import Subject
 from rewound.limiter import Spec, parse_spec
-from rewound.redaction import key_hasher
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.report.html.charts import value_text
 from rewound.report.html.limits import limit_templates

@@ -7,8 +7,8 @@ from threading import Lock
 from typing import TYPE_CHECKING, Literal
 
 from rewound.clock import Clock
+from rewound.key_hashing import key_hasher
 from rewound.limiter import Policy, parse_spec
-from rewound.redaction import key_hasher
 from rewound.refusal import ReplayRefusedError
 from rewound.trace import Trace, TraceRecorder, record_limiter
 

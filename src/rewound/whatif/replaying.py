@@ -46,7 +46,7 @@ class Divergence:
 
 
 @dataclass(frozen=True)
-class ReplayResult:
+class BatchResult:
     spec: Spec
     divergence: Divergence
     replayed: Sequence[Decision]
@@ -54,7 +54,7 @@ class ReplayResult:
 
 def replay(
     trace: Trace, candidate: Change | None = None, *, skip_identity_check: bool = False
-) -> ReplayResult:
+) -> BatchResult:
     """Without a candidate, the identity check: raises on any divergence. With one, what it would have decided."""
     recording = GroupedTrace(assert_well_formed_trace(trace))
     if candidate is None:
@@ -87,7 +87,7 @@ class GroupedTrace:
             return column[0]
         return take(column, self.groups.rows)
 
-    def check_identity(self) -> ReplayResult:
+    def check_identity(self) -> BatchResult:
         result = self.replay(self.strategy)
         if (index := result.divergence.first_index) is not None:
             step, replayed = self.trace.steps[index], result.replayed[index]
@@ -104,7 +104,7 @@ class GroupedTrace:
             )
         return result
 
-    def replay(self, strategy: Strategy) -> ReplayResult:
+    def replay(self, strategy: Strategy) -> BatchResult:
         decided = run(strategy, self.groups, columns=True)
         limit = np.broadcast_to(float(strategy.limit), len(self.groups))
         columns = {"allowed": decided.allowed, "limit": limit, **decided.columns}
@@ -121,7 +121,7 @@ class GroupedTrace:
             first_index=rows.first_divergent() if divergent else None,
             steps=LazyRows(divergent, rows.divergent_step),
         )
-        return ReplayResult(strategy.spec, divergence, LazyRows(len(differs), rows.decision))
+        return BatchResult(strategy.spec, divergence, LazyRows(len(differs), rows.decision))
 
 
 @dataclass(frozen=True)

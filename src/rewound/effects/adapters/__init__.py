@@ -12,31 +12,31 @@ from importlib import import_module
 
 # The module whose import calls for the adapter, and the adapter's module in this package.
 ADAPTERS: tuple[tuple[str, str], ...] = (
-    ("threading", "threads"),
-    ("concurrent.futures.thread", "executors"),
-    ("multiprocessing.pool", "thread_pools"),
-    ("asyncio", "asyncio_tasks"),
-    ("uvloop", "uvloop_tasks"),
+    ("threading", "runtime.threads"),
+    ("concurrent.futures.thread", "runtime.executors"),
+    ("multiprocessing.pool", "runtime.thread_pools"),
+    ("asyncio", "runtime.asyncio_tasks"),
+    ("uvloop", "runtime.asyncio_tasks:install_uvloop"),
     ("httpx", "http.httpx_transports"),
-    ("httpx2", "http.httpx2_transports"),
+    ("httpx2", "http.httpx_transports:install_httpx2"),
     ("aiohttp", "http.aiohttp_sessions"),
     ("urllib3", "http.urllib3_pools"),
     ("urllib.request", "http.urllib_handlers"),
-    ("sqlite3", "sqlite_statements"),
-    ("aiosqlite", "aiosqlite_threads"),
-    ("psycopg", "psycopg_statements"),
-    ("psycopg_pool", "psycopg_pools"),
-    ("sqlalchemy", "sqlalchemy_pools"),
-    ("django.db.backends.base.base", "django_connections"),
-    ("redis", "redis_commands"),
-    ("smtplib", "mail"),
+    ("sqlite3", "sql.sqlite.statements"),
+    ("aiosqlite", "sql.sqlite.aio"),
+    ("psycopg", "sql.psycopg"),
+    ("psycopg_pool", "sql.psycopg.pools"),
+    ("sqlalchemy", "sql.sqlalchemy"),
+    ("django.db.backends.base.base", "sql.django"),
+    ("redis", "redis"),
+    ("smtplib", "smtp"),
     ("subprocess", "subprocesses"),
     ("rewound.limiter", "limiter"),
-    ("time", "clocks"),
-    ("random", "randomness"),
-    ("jwt", "pyjwt"),
-    ("itsdangerous", "itsdangerous"),
-    ("django", "django_credentials"),
+    ("time", "runtime.clocks"),
+    ("random", "runtime.randomness"),
+    ("jwt", "credentials.pyjwt"),
+    ("itsdangerous", "credentials.itsdangerous"),
+    ("django", "credentials.django"),
 )
 
 _installed = False
@@ -70,7 +70,8 @@ def install() -> None:
 
 
 def _install_own(adapter: str) -> None:
-    import_module(f"{__name__}.{adapter}").install()
+    module, _, function = adapter.partition(":")
+    getattr(import_module(f"{__name__}.{module}"), function or "install")()
 
 
 def _attempt(library: str, install: Callable[[], None]) -> None:

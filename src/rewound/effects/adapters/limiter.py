@@ -14,8 +14,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from rewound.clock import ManualClock
-from rewound.effects.gateway import Scope, current, unrecorded
-from rewound.effects.recorder import Recorder
+from rewound.effects.gateway import Process, Scope, current, unrecorded
 from rewound.limiter import Decision, Limiter, MemoryStore
 from rewound.limiter.decision import valid_cost, valid_key
 
@@ -53,7 +52,7 @@ class _Stream:
         state = None
         if isinstance(limiter.store, MemoryStore):
             state = f"{self._stores.setdefault(limiter.store, self._new_store())}:{limiter.prefix}"
-        sampled = any(recorder.sample < 1 for recorder in Recorder.active)
+        sampled = any(recorder.sample < 1 for recorder in Process.recorders)
         refs = [key and self._ref(key, state is None) for key in keys]
         at = (at * len(keys))[: len(keys)] if len(at) == 1 else at[: len(keys)]
         return Stamp(
@@ -66,11 +65,11 @@ class _Stream:
         return "k" + sha256(salt + key.encode("utf-8", "surrogatepass")).hexdigest()[:20]
 
 
-_streams: WeakKeyDictionary[Recorder, dict[str | None, _Stream]] = WeakKeyDictionary()
+_streams: WeakKeyDictionary[object, dict[str | None, _Stream]] = WeakKeyDictionary()
 
 
 def _stream(limiter: Limiter) -> _Stream | None:
-    for recorder in Recorder.active[:1]:
+    for recorder in Process.recorders[:1]:
         streams = _streams.setdefault(recorder, {})
         return streams.get(limiter.name) or streams.setdefault(limiter.name, _Stream())
     return None

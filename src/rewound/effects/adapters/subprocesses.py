@@ -10,7 +10,7 @@ from typing import Any
 from rewound.effects.adapters.patching import Function, around, redirect
 from rewound.effects.codec import Secret
 from rewound.effects.gateway import Scope, current
-from rewound.effects.secret_rules import is_secret_name
+from rewound.effects.secret_names import is_secret_name
 
 PORT = "subprocess"
 # They ask about the machine, once per process. A harness has their answers before it confines itself.

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from msgspec import Struct
 
-from rewound.effects.guard import audit, quiet
+from rewound.effects.guard import audit, stdlib_probes
 from rewound.effects.guard.writable import Writable
 
 # The filter lets one sendmsg through unasked: the one that hands over its own listener. These flags mark it.
@@ -53,7 +53,7 @@ def confine(confinement: Confinement, parent: socket.socket) -> None:
     sys.dont_write_bytecode = True
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash would leave a file too.
     tempfile.tempdir = os.environ["TMPDIR"] = confinement.scratch
-    quiet.install()
+    stdlib_probes.install()
     if not confinement.program:
         audit.install(Writable(confinement.scratch, confinement.allow_write))
         parent.send(b"\0")

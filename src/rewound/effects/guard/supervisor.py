@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from rewound.effects.guard.filter import ON_DESCRIPTOR, syscall_name
+from rewound.effects.guard.seccomp_filter import ON_DESCRIPTOR, syscall_name
 from rewound.effects.guard.writable import Writable, is_sink, resolve
 
 if sys.platform != "win32":  # Windows must get as far as being told that it cannot replay.

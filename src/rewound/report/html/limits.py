@@ -7,10 +7,11 @@ from typing import Any
 
 from jinja2 import Environment
 
-from rewound.report import layout, plan, score, tune
+from rewound.report import layout
 from rewound.report.html import charts
 from rewound.report.html.pages import chart_scripts, environment, page, write_page
-from rewound.report.key_detail import why
+from rewound.report.limits import plan, score, tune
+from rewound.report.limits.key_detail import why
 from rewound.report.words import counted
 from rewound.whatif.gate import Gate
 from rewound.whatif.results import Plan, PolicyPlan

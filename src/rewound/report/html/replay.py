@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from rewound.effects.comparison import Difference
-from rewound.effects.verdicts import ReplayResult, Verdict
-from rewound.report import replay
+from rewound.effects.replay.verdicts import BatchResult, Verdict
+from rewound.effects.serve.compare import Difference
 from rewound.report.html.pages import environment, page, table_scripts, write_page
+from rewound.report.replay.verdicts import diff_lines, difference_heading, grouped, note_lines, startup_lines
 from rewound.report.words import counted
 
 if TYPE_CHECKING:
@@ -21,11 +21,11 @@ _TONES = dict.fromkeys(Verdict, "warn") | {Verdict.MATCHED: "good", Verdict.DIVE
 
 
 def write_replay(
-    path: str | os.PathLike[str], result: ReplayResult, bridged: "BridgeResult | None" = None
+    path: str | os.PathLike[str], result: BatchResult, bridged: "BridgeResult | None" = None
 ) -> None:
     context: dict[str, Any] = {"bridged": bridged}
     if bridged:
-        from rewound.report import bridge
+        from rewound.report.replay import bridge
 
         context["bridge_words"] = bridge
     text = page(
@@ -34,9 +34,9 @@ def write_replay(
         table_scripts(),
         result=result,
         headline=headline(result),
-        groups=replay.grouped(result.recordings),
-        startup=[line.strip() for line in replay.startup_lines(result.startup) if line.startswith(" ")],
-        notes=list(replay.note_lines(result)),
+        groups=grouped(result.recordings),
+        startup=[line.strip() for line in startup_lines(result.startup) if line.startswith(" ")],
+        notes=list(note_lines(result)),
         diffs=_diffs,
         tones=_TONES,
         most={"groups": MOST_GROUPS, "differences": MOST_DIFFERENCES, "files": MOST_FILES},
@@ -45,7 +45,7 @@ def write_replay(
     write_page(path, text)
 
 
-def headline(result: ReplayResult) -> str:
+def headline(result: BatchResult) -> str:
     """Says "No changes" only if every recording matched as it stood, after a clean start."""
     counts = result.summary
     total = counted(counts["recordings"], "recording")
@@ -68,6 +68,6 @@ def headline(result: ReplayResult) -> str:
 
 def _diffs(differences: Sequence[Difference]) -> Iterator[tuple[str, str, list[str]]]:
     """A heading, the app's line of code and the lines of the diff, for each place that differs."""
-    for heading, together in groupby(differences[:MOST_DIFFERENCES], replay.difference_heading):
+    for heading, together in groupby(differences[:MOST_DIFFERENCES], difference_heading):
         found = list(together)
-        yield heading, found[0].code, [line for each in found for line in replay.diff_lines(each)]
+        yield heading, found[0].code, [line for each in found for line in diff_lines(each)]

@@ -15,8 +15,8 @@ from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from wrapt import ObjectProxy
 
-from rewound.effects.adapters.http.exchange import Exchange
 from rewound.effects.adapters.http.response import Head, Reply
+from rewound.effects.adapters.http.round_trip import RoundTrip
 from rewound.effects.gateway import current, replaying
 
 _BUFFER_BYTES = 1 << 30  # The body is in memory already, and a line that was too long is a recorded error.
@@ -56,30 +56,28 @@ async def _gate(request: Any, send: Any, *, plain: bool) -> Any:
     headers = [
         pair for pair in request.headers.items() if not (request.compress and pair[0] == "Content-Encoding")
     ]
-    exchange = Exchange(
-        scope, request.method, url.scheme, url.host_port_subcomponent, url.raw_path_qs, headers
-    )
+    trip = RoundTrip(scope, request.method, url.scheme, url.host_port_subcomponent, url.raw_path_qs, headers)
     if isinstance(payload, aiohttp.BytesPayload):
-        exchange.send(bytes(await payload.as_bytes()))
+        trip.send(bytes(await payload.as_bytes()))
         payload = None
     if scope.replaying:
         if payload:
-            await _read_upload(exchange, payload, request.headers.get("Content-Length"))
+            await _read_upload(trip, payload, request.headers.get("Content-Length"))
         with _as_if_connected(request):
-            reply = await exchange.aserve(plain=plain)
+            reply = await trip.aserve(plain=plain)
         return await _response(request, reply)
     if payload:
-        request._body = _Uploading(payload, exchange)
+        request._body = _Uploading(payload, trip)
     try:
-        with exchange.record():
+        with trip.record():
             response = await send(request)
     finally:
         if payload:  # A redirect sends it again.
             request._body = payload
     version = "HTTP/{}.{}".format(*response.version)
-    exchange.responded(Head(response.status, response.reason, version, response.raw_headers))
-    exchange.body.expanded = plain and "Content-Encoding" in response.headers
-    response.content = _Passing(response.content, exchange)
+    trip.responded(Head(response.status, response.reason, version, response.raw_headers))
+    trip.body.expanded = plain and "Content-Encoding" in response.headers
+    response.content = _Passing(response.content, trip)
     return response
 
 
@@ -87,43 +85,43 @@ class _Enough(Exception):
     """Production sent no more of the body than this."""
 
 
-async def _read_upload(exchange: Exchange, payload: Any, length: str | None) -> None:
+async def _read_upload(trip: RoundTrip, payload: Any, length: str | None) -> None:
     async def write(chunk: bytes) -> None:
-        if not exchange.sent(chunk, limit):
+        if not trip.sent(chunk, limit):
             raise _Enough
 
-    if (limit := exchange.begin_upload()) != 0:
+    if (limit := trip.begin_upload()) != 0:
         with suppress(_Enough):
             await payload.write_with_length(SimpleNamespace(write=write), length and int(length))
-    exchange.end_upload(limit)
+    trip.end_upload(limit)
 
 
 class _Uploading(ObjectProxy):  # type: ignore[type-arg]
     """A live request's payload."""
 
-    def __init__(self, payload: Any, exchange: Exchange) -> None:
+    def __init__(self, payload: Any, trip: RoundTrip) -> None:
         super().__init__(payload)
-        self._self_exchange = exchange
-        exchange.begin_upload()
+        self._self_trip = trip
+        trip.begin_upload()
 
     async def write_with_length(self, writer: Any, length: int | None) -> None:
-        with self._self_exchange.as_the_app():
-            await self.__wrapped__.write_with_length(_Writer(writer, self._self_exchange, length), length)
-        self._self_exchange.end_upload()
+        with self._self_trip.as_the_app():
+            await self.__wrapped__.write_with_length(_Writer(writer, self._self_trip, length), length)
+        self._self_trip.end_upload()
 
 
 class _Writer:
-    def __init__(self, writer: Any, exchange: Exchange, length: int | None) -> None:
-        self._writer, self._exchange, self._left = writer, exchange, length or 0
+    def __init__(self, writer: Any, trip: RoundTrip, length: int | None) -> None:
+        self._writer, self._trip, self._left = writer, trip, length or 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._writer, name)
 
     async def write(self, chunk: bytes, **options: Any) -> None:
-        self._exchange.sent(chunk)
+        self._trip.sent(chunk)
         self._left -= len(chunk)
         if chunk and self._left == 0:  # A quick response cancels the writing before the payload sees its end.
-            self._exchange.end_upload()
+            self._trip.end_upload()
         await self._writer.write(chunk, **options)
 
 
@@ -135,7 +133,7 @@ def _watched(name: str) -> Any:
             self._self_note(error.partial)
             raise
         except BaseException as error:
-            self._self_exchange.broke(error)
+            self._self_trip.broke(error)
             raise
         self._self_note(data[0] if name == "readchunk" else data)
         return data
@@ -146,15 +144,15 @@ def _watched(name: str) -> Any:
 class _Passing(ObjectProxy):  # type: ignore[type-arg]
     """A live response's content. Each read is kept as one piece, so that a replay's reads get the same."""
 
-    def __init__(self, content: StreamReader, exchange: Exchange) -> None:
+    def __init__(self, content: StreamReader, trip: RoundTrip) -> None:
         super().__init__(content)
-        self._self_exchange = exchange
+        self._self_trip = trip
         self._self_note(b"")
 
     def _self_note(self, data: bytes) -> None:
-        self._self_exchange.received(data)
+        self._self_trip.received(data)
         if self.__wrapped__.at_eof():
-            self._self_exchange.ended()
+            self._self_trip.ended()
 
     read, readany, readchunk = map(_watched, ("read", "readany", "readchunk"))
     readline, readuntil, readexactly = map(_watched, ("readline", "readuntil", "readexactly"))
@@ -169,7 +167,7 @@ class _Passing(ObjectProxy):  # type: ignore[type-arg]
     def unread_data(self, data: bytes) -> None:
         """The multipart reader gives back what it read too far."""
         self.__wrapped__.unread_data(data)
-        self._self_exchange.received_again(len(data))
+        self._self_trip.received_again(len(data))
 
 
 class _Served(StreamReader):

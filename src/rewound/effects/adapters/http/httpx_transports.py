@@ -5,8 +5,8 @@ from functools import wraps
 from http.cookiejar import CookieJar
 from typing import Any
 
-from rewound.effects.adapters.http.exchange import Exchange
 from rewound.effects.adapters.http.response import Head, Reply
+from rewound.effects.adapters.http.round_trip import RoundTrip
 from rewound.effects.adapters.patching import Function, around, live_only
 from rewound.effects.gateway import Scope, current
 
@@ -14,31 +14,31 @@ from rewound.effects.gateway import Scope, current
 class _Passing:
     """A live response's stream, which hands on each piece as it arrives."""
 
-    def __init__(self, stream: Any, exchange: Exchange) -> None:
-        self._stream, self._exchange = stream, exchange
+    def __init__(self, stream: Any, trip: RoundTrip) -> None:
+        self._stream, self._trip = stream, trip
 
     def __iter__(self) -> Iterator[bytes]:
         try:
             for piece in self._stream:
-                self._exchange.received(piece)
+                self._trip.received(piece)
                 yield piece
         except BaseException as error:
-            self._exchange.broke(error)
+            self._trip.broke(error)
             raise
-        self._exchange.ended()
+        self._trip.ended()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         pieces = aiter(self._stream)
         try:
             async for piece in pieces:
-                self._exchange.received(piece)
+                self._trip.received(piece)
                 yield piece
         except BaseException as error:
-            self._exchange.broke(error)
+            self._trip.broke(error)
             if isinstance(pieces, AsyncGenerator):
                 await pieces.aclose()
             raise
-        self._exchange.ended()
+        self._trip.ended()
 
     def close(self) -> None:
         self._stream.close()
@@ -79,6 +79,13 @@ def install() -> None:
     around(httpx.Cookies, "extract_cookies", _extract_cookies)
 
 
+def install_httpx2() -> None:
+    """Its transports are those of httpx under another name."""
+    import httpx2
+
+    patch(httpx2)
+
+
 def _extract_cookies(live: Function, cookies: Any, response: Any) -> None:
     """httpx spends a quarter of a served call on finding no cookie. httpx2 takes this same short cut."""
     if (
@@ -104,10 +111,10 @@ def patch(httpx: Any) -> None:
             extensions["reason_phrase"] = reply.reason.encode("latin-1")
         return httpx.Response(reply.status, headers=headers, stream=served(reply), extensions=extensions)
 
-    def watch(exchange: Exchange, response: Any) -> Any:
+    def watch(trip: RoundTrip, response: Any) -> Any:
         reason = response.extensions.get("reason_phrase", b"")
-        exchange.responded(Head(response.status_code, reason, response.http_version, response.headers.raw))
-        response.stream = passing(response.stream, exchange)
+        trip.responded(Head(response.status_code, reason, response.http_version, response.headers.raw))
+        response.stream = passing(response.stream, trip)
         return response
 
     @wraps(handle)
@@ -115,30 +122,30 @@ def patch(httpx: Any) -> None:
         scope = current()
         if scope is None:
             return handle(self, request)
-        exchange = _exchange(scope, request)
+        trip = _trip(scope, request)
         if isinstance(request.stream, httpx.ByteStream):
-            exchange.send(b"".join(request.stream))
+            trip.send(b"".join(request.stream))
         else:
-            request = _with_stream(request, upload(exchange.upload(request.stream)))
+            request = _with_stream(request, upload(trip.upload(request.stream)))
         if scope.replaying:
-            return build(exchange.serve())
-        with exchange.record():
-            return watch(exchange, handle(self, request))
+            return build(trip.serve())
+        with trip.record():
+            return watch(trip, handle(self, request))
 
     @wraps(ahandle)
     async def handle_async_request(self: Any, request: Any) -> Any:
         scope = current()
         if scope is None:
             return await ahandle(self, request)
-        exchange = _exchange(scope, request)
+        trip = _trip(scope, request)
         if isinstance(request.stream, httpx.ByteStream):
-            exchange.send(b"".join(request.stream))
+            trip.send(b"".join(request.stream))
         else:
-            request = _with_stream(request, upload(await exchange.aupload(request.stream)))
+            request = _with_stream(request, upload(await trip.aupload(request.stream)))
         if scope.replaying:
-            return build(await exchange.aserve())
-        with exchange.record():
-            return watch(exchange, await ahandle(self, request))
+            return build(await trip.aserve())
+        with trip.record():
+            return watch(trip, await ahandle(self, request))
 
     httpx.HTTPTransport.handle_request = handle_request
     httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
@@ -147,9 +154,9 @@ def patch(httpx: Any) -> None:
     live_only(httpx.AsyncHTTPTransport, "__aexit__")
 
 
-def _exchange(scope: Scope, request: Any) -> Exchange:
+def _trip(scope: Scope, request: Any) -> RoundTrip:
     url = request.url
-    return Exchange(
+    return RoundTrip(
         scope, request.method, url.scheme, url.netloc.decode(), url.raw_path.decode(), request.headers.raw
     )
 

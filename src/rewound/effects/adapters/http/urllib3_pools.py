@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rewound.effects.adapters.http import wire
-from rewound.effects.adapters.http.exchange import Exchange
+from rewound.effects.adapters.http.round_trip import RoundTrip
 from rewound.effects.adapters.patching import Function, around, live_only
 from rewound.effects.gateway import Scope, current, replaying
 
@@ -34,16 +34,16 @@ def install() -> None:
         scope = current()
         if scope is None:
             return make_request(self, conn, method, url, body, headers, *args, **options)
-        exchange = _exchange(scope, self, method, url, headers)
+        trip = _trip(scope, self, method, url, headers)
         if (held := body.encode() if isinstance(body, str) else wire.held_bytes(body)) is not None:
-            exchange.send(held)
+            trip.send(held)
         else:
-            body = exchange.upload(body_to_chunks(body, method, conn.blocksize).chunks or ())
+            body = trip.upload(body_to_chunks(body, method, conn.blocksize).chunks or ())
         if not scope.replaying:
-            with wire.recording(exchange):
+            with wire.recording(trip):
                 return make_request(self, conn, method, url, body, headers, *args, **options)
         with _as_if_connected(self, conn):
-            reply = exchange.serve()
+            reply = trip.serve()
         conn.sock, conn.is_verified = wire.ServedSocket(reply), True
         response = make_request(self, conn, method, url, None, {}, *args, **options)
         response.headers.update(wire.recorded_length(reply))
@@ -55,14 +55,14 @@ def install() -> None:
     around(HTTPSConnectionPool, "_prepare_proxy", _tunnel)
 
 
-def _exchange(scope: Scope, pool: Any, method: str, url: str, headers: Any) -> Exchange:
+def _trip(scope: Scope, pool: Any, method: str, url: str, headers: Any) -> RoundTrip:
     scheme, host = pool.scheme, f"[{pool.host}]" if ":" in pool.host else pool.host
     if pool.port:
         host = f"{host}:{pool.port}"
     if not url.startswith("/") and "://" in url:  # The pool is a proxy's.
         scheme, netloc, path, query, _ = urlsplit(url)
         host, url = netloc.rpartition("@")[2], f"{path}?{query}"
-    return Exchange(scope, method.upper(), scheme, host, url, list(headers.items()) if headers else [])
+    return RoundTrip(scope, method.upper(), scheme, host, url, list(headers.items()) if headers else [])
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def _connection(live: Function, pool: Any, *args: Any, **options: Any) -> Any:
 
 
 def _tunnel(live: Function, pool: Any, conn: Any) -> None:
-    """It is dug before the request is made."""
+    """Opens a proxy's tunnel, except in a replay. That comes before the request, so its failure is no answer."""
     try:
         if not replaying():
             live(pool, conn)

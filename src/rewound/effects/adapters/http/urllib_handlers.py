@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from rewound.effects.adapters.http import wire
-from rewound.effects.adapters.http.exchange import Exchange
 from rewound.effects.adapters.http.response import Reply
+from rewound.effects.adapters.http.round_trip import RoundTrip
 from rewound.effects.gateway import current
 
 _BLOCK_BYTES = 8192
@@ -28,16 +28,16 @@ def install() -> None:
             return live_open(self, http_class, req, **options)
         scheme, host, path, query, _ = urlsplit(req.full_url)
         headers = list((req.headers | req.unredirected_hdrs).items())
-        exchange = Exchange(scope, req.get_method(), scheme, host, f"{path}?{query}", headers)
+        trip = RoundTrip(scope, req.get_method(), scheme, host, f"{path}?{query}", headers)
         if (held := wire.held_bytes(req.data)) is not None:
-            exchange.send(held)
+            trip.send(held)
         else:
             req = copy(req)
             # The `data` property would drop Content-Length.
-            req._data = exchange.upload(_blocks(req.data) if hasattr(req.data, "read") else req.data)
+            req._data = trip.upload(_blocks(req.data) if hasattr(req.data, "read") else req.data)
         if scope.replaying:
-            return _response(exchange.serve(), req)
-        with wire.recording(exchange):
+            return _response(trip.serve(), req)
+        with wire.recording(trip):
             return live_open(self, http_class, req, **options)
 
     handlers.do_open = do_open

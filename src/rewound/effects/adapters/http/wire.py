@@ -12,10 +12,10 @@ from functools import cache, wraps
 from typing import Any
 
 from rewound.effects.adapters.http import codings
-from rewound.effects.adapters.http.exchange import Exchange
 from rewound.effects.adapters.http.response import CUT, UNREAD, Body, Head, Reply, with_length
+from rewound.effects.adapters.http.round_trip import RoundTrip
 
-_awaited: ContextVar[Exchange | None] = ContextVar("rewound_exchange", default=None)
+_awaited: ContextVar[RoundTrip | None] = ContextVar("rewound_exchange", default=None)
 
 
 @cache
@@ -25,20 +25,20 @@ def install() -> None:
     @wraps(begin)
     def begin_and_watch(self: Any) -> None:
         begin(self)
-        exchange = _awaited.get()
-        if exchange is not None and not exchange.in_the_app and not isinstance(self.fp, _Passing):
+        trip = _awaited.get()
+        if trip is not None and not trip.in_the_app and not isinstance(self.fp, _Passing):
             version = "HTTP/1.0" if self.version == 10 else "HTTP/1.1"
-            exchange.responded(Head(self.status, self.reason, version, list(self.headers.raw_items())))
-            self.fp = _Passing(self.fp, exchange, self.chunked, self.length)
+            trip.responded(Head(self.status, self.reason, version, list(self.headers.raw_items())))
+            self.fp = _Passing(self.fp, trip, self.chunked, self.length)
 
     http.client.HTTPResponse.begin = begin_and_watch  # type: ignore[method-assign]
 
 
 @contextmanager
-def recording(exchange: Exchange) -> Iterator[None]:
-    token = _awaited.set(exchange)
+def recording(trip: RoundTrip) -> Iterator[None]:
+    token = _awaited.set(trip)
     try:
-        with exchange.record():
+        with trip.record():
             yield
     finally:
         _awaited.reset(token)
@@ -59,10 +59,10 @@ def held_bytes(body: Any) -> bytes | None:
 class _Passing:
     """The file of a live response."""
 
-    def __init__(self, file: Any, exchange: Exchange, chunked: bool, length: int | None) -> None:
-        self._file, self._exchange = file, exchange
+    def __init__(self, file: Any, trip: RoundTrip, chunked: bool, length: int | None) -> None:
+        self._file, self._trip = file, trip
         self._chunked, self._length = chunked, length
-        exchange.settle = self._settle
+        trip.settle = self._settle
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._file, name)
@@ -95,13 +95,13 @@ class _Passing:
         try:
             return read(argument)
         except BaseException as error:
-            self._exchange.broke(error)
+            self._trip.broke(error)
             raise
 
     def _note(self, data: bytes, at_end: bool) -> None:
-        self._exchange.received(data)
+        self._trip.received(data)
         if at_end:
-            self._exchange.ended(CUT)  # Whether it came too soon is settled later.
+            self._trip.ended(CUT)  # Whether it came too soon is settled later.
 
     def _settle(self, body: Body) -> None:
         at_end, data = body.end == CUT, b"".join(body.pieces)

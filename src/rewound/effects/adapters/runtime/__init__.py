@@ -1,0 +1,1 @@
+"""Python's own sources of variation: clocks, randomness, threads and tasks."""

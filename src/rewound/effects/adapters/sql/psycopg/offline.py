@@ -1,0 +1,176 @@
+"""psycopg connections that have no server behind them, for a replay."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from psycopg import sql
+from psycopg._connection_base import BaseConnection
+from psycopg.adapt import AdaptersMap, Transformer
+from psycopg.client_cursor import ClientCursorMixin
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import ConnStatus, TransactionStatus
+from psycopg.transaction import BaseTransaction
+
+from rewound.effects.adapters.connecting import opening
+from rewound.effects.adapters.patching import Function, around, redirect
+from rewound.effects.gateway import current, replaying
+
+PORT = "postgresql"
+_SETTINGS = ("server_version", "server_encoding", "TimeZone", "standard_conforming_strings")
+_SHADOW_SERVER = {"version": 170000, "server_version": "17.0", "TimeZone": "UTC"}
+_OPTIONS = ("row_factory", "cursor_factory", "prepare_threshold")
+_inherited: list[object] = []  # Freeing a real connection would say goodbye to its server.
+
+
+def describe_server(pgconn: Any) -> dict[str, Any]:
+    settings = {name: (pgconn.parameter_status(name.encode()) or b"").decode() for name in _SETTINGS}
+    return {"database": pgconn.db.decode(), "version": pgconn.server_version, **settings}
+
+
+def _server() -> dict[str, Any]:
+    scope = current()
+    return scope.notes.get(PORT, _SHADOW_SERVER) if scope else _SHADOW_SERVER
+
+
+class Offline:
+    """Takes the place of libpq's connection."""
+
+    notice_handler = notify_handler = None
+    pipeline_status = backend_pid = 0
+    protocol_version, full_protocol_version = 3, 30000
+    hostaddr = password = options = error_message = b""
+    info = ()
+    _encoding = "utf-8"
+
+    def __init__(self, db: bytes, host: bytes, port: bytes, user: bytes) -> None:
+        self._db, self.host, self.port, self.user = db, host, port, user
+        self.status: int = ConnStatus.OK
+        self.transaction_status: int = TransactionStatus.IDLE
+
+    @property
+    def db(self) -> bytes:
+        return self._db or str(_server().get("database", "")).encode()
+
+    @property
+    def server_version(self) -> int:
+        return int(_server()["version"])
+
+    def parameter_status(self, name: bytes) -> bytes | None:
+        value = ({"client_encoding": "UTF8"} | _server()).get(name.decode())
+        return None if value is None else str(value).encode()
+
+    def finish(self) -> None:
+        self.status, self.transaction_status = ConnStatus.BAD, TransactionStatus.UNKNOWN
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_") and (scope := current()):
+            scope.incomplete(f"psycopg's pgconn.{name}")
+        raise AttributeError(name)
+
+
+def offline(connection: Any) -> Offline:
+    """A connection that was open before the run is cut off from its server when it is first used."""
+    real = connection.pgconn
+    if type(real) is Offline:
+        return real
+    if real.status == ConnStatus.OK:
+        fake = Offline(real.db, real.host, real.port, real.user)
+        fake.transaction_status = real.transaction_status
+    else:
+        fake = Offline(b"", b"", b"", b"")
+        fake.finish()
+    _inherited.append(real)
+    connection.pgconn = fake
+    connection._prepared = type(connection._prepared)()
+    return fake
+
+
+def _open(
+    cls: Any, conninfo: str = "", *, autocommit: bool = False, context: Any = None, **options: Any
+) -> Any:
+    chosen = {name: options.pop(name) for name in _OPTIONS if name in options}
+    given = conninfo_to_dict(conninfo, **options)
+    database = given.get("dbname") or os.environ.get("PGDATABASE")
+    parts = database, given.get("host"), given.get("port"), given.get("user")
+    connection = cls(Offline(*(str(part or "").encode() for part in parts)))
+    connection._autocommit = bool(autocommit)
+    if context:
+        connection._adapters = AdaptersMap(context.adapters)
+    for name, value in chosen.items():
+        if value or name == "prepare_threshold":
+            setattr(connection, name, value)
+    return connection
+
+
+def note_server(connection: Any) -> Any:
+    if (scope := current()) and not scope.replaying and PORT not in scope.notes:
+        with suppress(psycopg.Error):
+            scope.notes[PORT] = describe_server(connection.pgconn)
+    return connection
+
+
+def _connect(live: Function, *args: Any, **options: Any) -> Any:
+    with opening(PORT):
+        return note_server((_open if replaying() else live)(*args, **options))
+
+
+async def _async_connect(live: Function, *args: Any, **options: Any) -> Any:
+    with opening(PORT):
+        return _open(*args, **options) if replaying() else note_server(await live(*args, **options))
+
+
+def _run(connection: Any, steps: Any) -> Any:
+    """Runs one of psycopg's generators. Offline, it has nothing to wait for."""
+    offline(connection)
+    try:
+        next(steps)
+    except StopIteration as done:
+        return done.value
+    raise psycopg.InterfaceError("a replay has no server to wait for")
+
+
+def _wait(live: Function, connection: Any, steps: Any, *args: Any, **options: Any) -> Any:
+    return _run(connection, steps) if replaying() else live(connection, steps, *args, **options)
+
+
+async def _async_wait(live: Function, connection: Any, steps: Any, *args: Any, **options: Any) -> Any:
+    return _run(connection, steps) if replaying() else await live(connection, steps, *args, **options)
+
+
+def _close(live: Function, connection: Any) -> Any:
+    if replaying():
+        offline(connection)
+    return live(connection)
+
+
+def _begin_block(live: Function, block: Any, connection: Any, *args: Any, **options: Any) -> None:
+    if replaying():
+        offline(connection)
+    live(block, connection, *args, **options)
+
+
+def _quote(live: Function, piece: Any, context: Any = None) -> Any:
+    return live(piece, context.adapters if context and replaying() else context)
+
+
+def _mogrify(live: Function, cursor: Any, query: Any, params: Any = None) -> Any:
+    if not replaying():
+        return live(cursor, query, params)
+    cursor._tx = Transformer(cursor.adapters)
+    return cursor._convert_query(query, params).query.decode()
+
+
+def install() -> None:
+    redirect(psycopg.Connection.connect.__func__, _connect)  # type: ignore[attr-defined]
+    redirect(psycopg.AsyncConnection.connect.__func__, _async_connect)  # type: ignore[attr-defined]
+    around(psycopg.Connection, "wait", _wait)
+    around(psycopg.AsyncConnection, "wait", _async_wait)
+    around(psycopg.Connection, "close", _close)
+    around(psycopg.AsyncConnection, "close", _close)
+    around(BaseConnection, "_should_cancel", lambda live, connection: not replaying() and live(connection))
+    around(BaseTransaction, "__init__", _begin_block)
+    around(sql.Identifier, "as_bytes", _quote)
+    around(sql.Literal, "as_bytes", _quote)
+    around(ClientCursorMixin, "mogrify", _mogrify)

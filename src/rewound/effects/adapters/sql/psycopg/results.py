@@ -1,0 +1,263 @@
+"""psycopg's results, to a recording and back.
+
+A recording holds each column as the server sent it. The app's own loaders and row factories run in a replay, so
+every column type works, and a change to a loader shows.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, date, datetime, tzinfo
+from decimal import Decimal
+from functools import cache, partial
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from psycopg import adapt, postgres
+from psycopg.pq import ExecStatus, Format
+
+from rewound.effects.codec import Secret
+from rewound.effects.secret_names import is_secret_name
+
+_BOOL, _BYTEA, _INT8, _TEXT, _TIMESTAMPTZ = 16, 17, 20, 25, 1184
+_INTEGERS, _JSON = (20, 21, 23), (114, 3802)
+_TEXT_TYPES = (0, 18, 19, _TEXT, 1042, 1043)
+_KEPT_AS = {_BOOL: _BOOL, _BYTEA: _BYTEA} | dict.fromkeys(_INTEGERS, _INT8)
+_ZONELESS = frozenset({*_KEPT_AS, *_TEXT_TYPES, *_JSON, 700, 701, 1082, 1114, 1700, 2950})
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"\s*:|"((?:[^"\\]|\\.)*+)"')
+_ARRAY_ITEM = re.compile(r'NULL\b|"((?:[^"\\]|\\.)*+)"|([^{},"]++)')
+_TUPLES_OK, _COMMAND_OK = int(ExecStatus.TUPLES_OK), int(ExecStatus.COMMAND_OK)
+
+
+def save(result: Any, encoding: str, zone: bytes | None) -> dict[str, Any]:
+    saved: dict[str, Any] = {"status": (result.command_status or b"").decode()}
+    if result.status != _TUPLES_OK:
+        return saved | {"rowcount": result.command_tuples}
+    fields = range(result.nfields)
+    names = [(result.fname(field) or b"").decode(encoding) for field in fields]
+    types = list(map(result.ftype, fields))
+    saved |= {"columns": names, "types": types}
+    saved |= {"sizes": list(map(result.fsize, fields)), "modifiers": list(map(result.fmod, fields))}
+    if binary := bool(names and result.fformat(0)):
+        saved["binary"] = True
+    if zone and not _ZONELESS.issuperset(types):
+        saved["timezone"] = zone.decode()
+    if encoding == "ascii":
+        saved["undecoded"] = True  # psycopg gives an SQL_ASCII database's text as bytes.
+    if not names:
+        saved["rowcount"] = result.ntuples
+    saved["values"] = [
+        _secret(column, oid, binary) if is_secret_name(name) else column
+        for name, oid, column in zip(names, types, _columns(result, types, encoding, binary), strict=True)
+    ]
+    return saved
+
+
+def _columns(result: Any, types: list[int], encoding: str, binary: bool) -> list[list[Any]]:
+    reader = adapt.Transformer(_builtin_adapters())
+    reader.set_pgresult(result, set_loaders=False)
+    if encoding == "utf-8" and not binary:
+        reader.set_loader_types([_KEPT_AS.get(oid, _TEXT) for oid in types], Format.TEXT)
+    else:
+        reader.set_loader_types([_BYTEA] * len(types), Format.BINARY)
+    rows = reader.load_rows(0, result.ntuples, tuple)
+    columns = [list(column) for column in zip(*rows, strict=True)] or [[] for _ in types]
+    if encoding == "utf-8" or binary:
+        return columns
+    return [
+        _each(reader.get_loader(_KEPT_AS[oid], Format.TEXT).load, column)
+        if oid in _KEPT_AS
+        else _each(bytes if encoding == "ascii" else lambda cell: str(cell, encoding), column)
+        for oid, column in zip(types, columns, strict=True)
+    ]
+
+
+@cache
+def _builtin_adapters() -> adapt.AdaptersMap:
+    """The app may have replaced the global loaders."""
+    adapters = adapt.AdaptersMap(types=postgres.types)
+    postgres.register_default_adapters(adapters)
+    return adapters
+
+
+def _secret(column: list[Any], oid: int, binary: bool) -> Any:
+    """A stand-in has to stay a value of the column's type."""
+    known = postgres.types.get(oid)
+    if known is None or oid in (*_TEXT_TYPES, _BYTEA) or (not binary and oid in (*_INTEGERS, 2950)):
+        return Secret(column)
+    holds_text = oid in _JSON or (oid == known.array_oid and known.oid in _TEXT_TYPES)
+    if holds_text and not binary:
+        return _each(partial(_pieces, _JSON_STRING if oid in _JSON else _ARRAY_ITEM), column)
+    return column
+
+
+def _pieces(pattern: re.Pattern[str], cell: str | bytes) -> list[Any]:
+    """A document or an array, cut up so that its strings are secrets and its punctuation is not."""
+    text = cell if isinstance(cell, str) else cell.decode(errors="replace")
+    pieces: list[Any] = []
+    done = 0
+    for match in pattern.finditer(text):
+        if match.lastindex:
+            pieces += [text[done : match.start(match.lastindex)], Secret(match[match.lastindex])]
+            done = match.end(match.lastindex)
+    return [*pieces, text[done:]]
+
+
+def _each(convert: Callable[[Any], Any], column: Iterable[Any]) -> list[Any]:
+    return [None if cell is None else convert(cell) for cell in column]
+
+
+class Result:
+    """What a cursor needs of a `PGresult`."""
+
+    def __init__(self, saved: dict[str, Any]) -> None:
+        self.saved = saved
+        self.values: list[list[Any]] = saved.get("values", [])
+        self.nfields = len(self.values)
+        self.command_tuples = saved.get("rowcount")
+        self.ntuples = len(self.values[0]) if self.values else self.command_tuples or 0
+        self.status = _TUPLES_OK if "columns" in saved else _COMMAND_OK
+        self.command_status = saved.get("status", "").encode()
+        self.types: list[int] = saved.get("types") or [
+            _INT8 if column and type(column[0]) is int else _TEXT for column in self.values
+        ]
+
+    def fname(self, field: int) -> bytes:
+        return str(self.saved["columns"][field]).encode()
+
+    def ftype(self, field: int) -> int:
+        return self.types[field]
+
+    def fformat(self, field: int) -> int:
+        return int("binary" in self.saved)
+
+    def fsize(self, field: int) -> int:
+        return int(self.saved["sizes"][field]) if "sizes" in self.saved else -1
+
+    def fmod(self, field: int) -> int:
+        return int(self.saved["modifiers"][field]) if "modifiers" in self.saved else -1
+
+
+def _as_sent(cell: Any) -> bytes:
+    if type(cell) is list:
+        return "".join(cell).encode()
+    return {True: b"t", False: b"f"}[cell] if type(cell) is bool else str(cell).encode()
+
+
+@cache
+def _zone(name: str) -> tzinfo:
+    try:
+        return UTC if name == "UTC" else ZoneInfo(name)
+    except (KeyError, OSError, ValueError):
+        return UTC
+
+
+@cache
+def _zoned(loader: Any, zone: tzinfo) -> Any:
+    """With no connection to ask for the session's time zone, psycopg's own loader gives UTC."""
+
+    class Zoned(adapt.Loader):
+        format = loader.format
+
+        def __init__(self, oid: int, context: Any = None) -> None:
+            super().__init__(oid, context)
+            self._load = loader(oid).load
+
+        def load(self, data: Any) -> Any:
+            return self._load(data).astimezone(zone)
+
+    return Zoned
+
+
+class _Undecoded(adapt.Loader):
+    def load(self, data: Any) -> bytes:
+        return bytes(data)
+
+
+@cache
+def _shortcuts() -> dict[Any, Callable[[Any], Any] | None]:
+    """psycopg's own loaders that a kept cell does not need (None), or that a faster function equals."""
+    by_type: dict[int, Callable[[Any], Any] | None] = dict.fromkeys((_BOOL, _BYTEA, _INT8, _TEXT))
+    by_type |= {701: float, 1700: Decimal, 1082: date.fromisoformat}
+    by_type |= {1114: datetime.fromisoformat, _TIMESTAMPTZ: datetime.fromisoformat}
+    find = _builtin_adapters().get_loader
+    found = {oid: find(oid, Format.TEXT) for oid in (*by_type, *_INTEGERS, *_TEXT_TYPES, 700)}
+    by_loader = {found[oid]: convert for oid, convert in by_type.items()}
+    return {(oid, loader): by_loader[loader] for oid, loader in found.items() if loader in by_loader}
+
+
+class RowLoader:
+    """What a cursor needs of its `Transformer`."""
+
+    def __init__(self, adapters: adapt.AdaptersMap) -> None:
+        self._adapters = adapters
+        self._rows: list[tuple[Any, ...]] | None = None
+
+    def set_pgresult(self, result: Result, **_: Any) -> None:
+        self._result, self._rows = result, None
+
+    def load_row(self, row: int, make_row: Callable[[Sequence[Any]], Any]) -> Any:
+        return make_row(self._rows[row] if self._rows else self._slice(row, row + 1)[0])
+
+    def load_rows(self, start: int, stop: int, make_row: Callable[[Sequence[Any]], Any]) -> list[Any]:
+        rows = self._slice(start, stop)
+        return rows if make_row is tuple else list(map(make_row, rows))
+
+    def _slice(self, start: int, stop: int) -> list[tuple[Any, ...]]:
+        if self._rows is None:
+            try:
+                self._rows = self._load(0, self._result.ntuples)
+            except Exception:  # A cell that cannot be loaded fails only the fetch that reaches it.
+                self._rows = []
+        return self._rows[start:stop] if self._rows else self._load(start, stop)
+
+    def _load(self, start: int, stop: int) -> list[tuple[Any, ...]]:
+        result = self._result
+        whole = stop - start == result.ntuples
+        columns = [
+            self._column(oid, column if whole else column[start:stop])
+            for oid, column in zip(result.types, result.values, strict=True)
+        ]
+        return list(zip(*columns, strict=True)) if columns else [()] * (stop - start)
+
+    def _column(self, oid: int, cells: list[Any]) -> list[Any]:
+        saved, shortcuts = self._result.saved, _shortcuts()
+        key = oid, self._adapters.get_loader(oid, Format.TEXT)
+        if key in shortcuts and "binary" not in saved:
+            if (convert := shortcuts[key]) is None:
+                return cells
+            try:
+                values = list(map(convert, cells)) if all(cells) else _each(convert, cells)
+                if oid != _TIMESTAMPTZ or (zone := _zone(saved.get("timezone", "UTC"))) is UTC:
+                    return values
+                return [value and value.astimezone(zone) for value in values]
+            except (ValueError, TypeError, ArithmeticError):
+                pass  # Such as 'infinity'. The loader has the last word.
+        if "binary" in saved:
+            return _each(self._loader(oid, Format.BINARY), cells)
+        load = self._loader(oid, Format.TEXT)
+        if oid == _BYTEA:
+            return _each(lambda cell: load(b"\\x" + cell.hex().encode()), cells)
+        return [
+            load(cell.encode())
+            if type(cell) is str
+            else None
+            if cell is None
+            else load(cell if type(cell) is bytes else _as_sent(cell))
+            for cell in cells
+        ]
+
+    def _loader(self, oid: int, format: Format) -> Callable[[Any], Any]:
+        saved, adapters, builtin = self._result.saved, self._adapters, _builtin_adapters()
+        replaced: dict[int, Any] = {}
+        if "timezone" in saved and oid not in _ZONELESS:
+            replaced[_TIMESTAMPTZ] = _zoned(
+                builtin.get_loader(_TIMESTAMPTZ, format), _zone(saved["timezone"])
+            )
+        if "undecoded" in saved and format == Format.TEXT:
+            replaced |= dict.fromkeys(_TEXT_TYPES, _Undecoded)
+        if replaced:
+            adapters = adapt.AdaptersMap(adapters)
+            for known, loader in replaced.items():
+                if adapters.get_loader(known, format) is builtin.get_loader(known, format):
+                    adapters.register_loader(known, loader)
+        return adapt.Transformer(adapters).get_loader(oid, format).load

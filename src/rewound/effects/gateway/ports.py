@@ -1,0 +1,144 @@
+"""Where code touches the outside, and where it cannot be followed."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import partial, wraps
+from typing import Any, Literal, TypeVar, cast
+
+from rewound.effects.gateway.generators import Resumption, Step, followed, generates
+from rewound.effects.gateway.process import Process, current, replaying, unrecorded
+from rewound.effects.gateway.scope import scope_var
+from rewound.effects.gateway.signatures import binder, short_name
+from rewound.effects.gateway.stubs import stub_for
+
+F = TypeVar("F", bound=Callable[..., Any])
+Shadow = Literal["stub", "deny"]
+
+
+def port(
+    name: str,
+    *,
+    shadow: Shadow | None = None,
+    reads: bool = False,
+    stub: Callable[..., Any] | None = None,
+    operation: str | None = None,
+) -> Callable[[F], F]:
+    """Marks a function that touches the outside.
+
+    `shadow` says what a harness does with it: "stub" answers, "deny" refuses, and so does leaving it out.
+    `reads` says that it changes nothing. `stub` takes its arguments and gives a shadow run's answer.
+    `operation` is its name in recordings, which is the function's own unless given.
+    """
+    _check_name(name, "port")
+    if shadow not in ("stub", "deny", None):
+        raise ValueError(f'shadow is "stub" or "deny", not {shadow!r}')
+
+    def decorate(function: F) -> F:
+        label = operation or short_name(function)
+        bind = binder(function)
+        by_annotation = partial(stub_for, function)
+
+        def how(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+            own = stub and (lambda digest: stub(*args, **kwargs))
+            return {"reads": reads, "shadow": shadow, "stub": own or by_annotation}
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            scope = scope_var.get(Process.ambient)
+            if scope is None or scope.run.over:
+                return function(*args, **kwargs)
+            if scope.replaying:
+                return scope.serve(name, label, bind(args, kwargs), **how(args, kwargs))
+            with scope.run.record(scope, name, label, bind(args, kwargs), reads) as live:
+                result = function(*args, **kwargs)
+                live.answer(result)
+            return result
+
+        @wraps(function)
+        async def acall(*args: Any, **kwargs: Any) -> Any:
+            scope = scope_var.get(Process.ambient)
+            if scope is None or scope.run.over:
+                return await function(*args, **kwargs)
+            live = partial(function, *args, **kwargs)
+            return await scope.acall(name, label, bind(args, kwargs), live, **how(args, kwargs))
+
+        def follow(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _StepCalls:
+            return _StepCalls(name, label, partial(bind, args, kwargs), how(args, kwargs))
+
+        if generates(function):
+            return cast(F, followed(function, follow))
+        return cast(F, acall if inspect.iscoroutinefunction(function) else call)
+
+    return decorate
+
+
+class _StepCalls:
+    """Each step of a port that is a generator is a call. Closing it is none: that may be left to the collector."""
+
+    def __init__(
+        self, name: str, label: str, bind: Callable[[], dict[str, Any]], how: dict[str, Any]
+    ) -> None:
+        self._name, self._label, self._bind = name, label, bind
+        self._stub = how["stub"]
+        self._how: dict[str, Any] = how | {"stub": self._stub_step}
+        self._stubbed: Any = None
+        self._steps = 0
+
+    def _request(self, how: Resumption) -> dict[str, Any]:
+        resumed = {f"*{name}": value for name, value in how._asdict().items() if value is not None}
+        return {**self._bind(), "*step": self._steps, **resumed}
+
+    def _stub_step(self, digest: str) -> Step:
+        if self._stubbed is None:
+            items = self._stub(digest)
+            self._stubbed = iter([items] if isinstance(items, str) else items)
+        return next(({"yield": item} for item in self._stubbed), {"return": None})
+
+    def step(self, how: Resumption, live: Callable[[], Step]) -> Step:
+        self._steps += 1
+        if (scope := current()) is None:
+            return live()
+        if how.closes:
+            with unrecorded():
+                return {"return": None} if replaying() else live()
+        return scope.call(self._name, self._label, self._request(how), live, **self._how)
+
+    async def astep(self, how: Resumption, live: Callable[[], Awaitable[Step]]) -> Step:
+        self._steps += 1
+        if (scope := current()) is None:
+            return await live()
+        if how.closes:
+            with unrecorded():
+                return {"return": None} if replaying() else await live()
+        return await scope.acall(self._name, self._label, self._request(how), live, **self._how)
+
+
+def opaque(name: str) -> Callable[[F], F]:
+    """Marks a function whose effects cannot go through a port. No invocation that reaches it is ever replayed."""
+    _check_name(name, "opaque")
+
+    def decorate(function: F) -> F:
+        def reach() -> None:
+            if scope := current():
+                scope.run.opaque(name)
+
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            reach()
+            with unrecorded():
+                return function(*args, **kwargs)
+
+        @wraps(function)
+        async def acall(*args: Any, **kwargs: Any) -> Any:
+            reach()
+            with unrecorded():
+                return await function(*args, **kwargs)
+
+        return cast(F, acall if inspect.iscoroutinefunction(function) else call)
+
+    return decorate
+
+
+def _check_name(name: object, decorator: str) -> None:
+    if not isinstance(name, str) or not name:
+        raise TypeError(f'@{decorator} needs a name, as in @{decorator}("payments")')

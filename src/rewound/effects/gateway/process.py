@@ -1,0 +1,49 @@
+"""The state that all of a process's threads share, and which run the calling code belongs to.
+
+`current()` is None outside a run and inside another port: the call then goes straight through. Otherwise it is the
+`Scope` of the calling task, which either records the call or serves it. In a harness's process it is never None,
+so no route leads to the real thing.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from rewound.effects.gateway.scope import Scope, scope_var
+
+
+class Process:
+    # The scope of code that has none of its own: start-up, or a harness's stray thread.
+    ambient: ClassVar[Scope | None] = None
+    replaying: ClassVar[bool] = False
+    recorders: ClassVar[list[Any]] = []
+
+
+def current() -> Scope | None:
+    scope = scope_var.get(Process.ambient)
+    return None if scope is None or scope.run.over else scope
+
+
+def spawning_scope() -> Scope | None:
+    """The parent for work that is handed to another thread. None in a live start-up, which covers all threads."""
+    scope = current()
+    return None if scope is None or (scope.run.starting_up and not scope.replaying) else scope
+
+
+def replaying() -> bool:
+    """Whether this process belongs to a harness, for a shadow run or a replay."""
+    return Process.replaying
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Keeps the block's calls out of the run. Live, `current()` is None inside; in a replay, it is `housekeeping`."""
+    inner = None
+    if Process.replaying and (outer := current()):
+        inner = Scope(outer.run, outer.task)
+        inner.housekeeping = True
+    token = scope_var.set(inner)
+    try:
+        yield
+    finally:
+        scope_var.reset(token)

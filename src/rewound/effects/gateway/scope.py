@@ -1,0 +1,224 @@
+"""Runs and their tasks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from itertools import count
+from typing import Any, NoReturn, Protocol, Self, TypeVar
+
+from rewound.effects.reasons import EffectReason
+from rewound.effects.recording import ROOT_TASK, Tasks
+
+T = TypeVar("T")
+# Makes a shadow run's answer from the request's digest.
+Stub = Callable[[str], Any]
+
+scope_var: ContextVar["Scope | None"] = ContextVar("rewound_scope")
+
+
+class Interrupted(BaseException):
+    """Stops a body at a refusal. The run stays refused whether or not the body catches it."""
+
+
+class OpenCall(Protocol):
+    """A live call that is being recorded. Inside its `with` block nothing else is, and an exception is its answer."""
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, cls: Any, error: BaseException | None, traceback: Any) -> None: ...
+
+    def answer(self, value: object) -> None:
+        """Takes a snapshot of the answer now. It may be called again, or after the block."""
+
+    def answer_later(self, make: Callable[[], object]) -> None:
+        """`make` gives the answer once the invocation is over, off its path. For streams and large results."""
+
+    def request_later(self, make: Callable[[], object]) -> None:
+        """`make` gives the request in the same way, before the answer. For a body that is sent as a stream."""
+
+    def fail(self, error: BaseException) -> None:
+        """Records `error` as the answer, in place of whatever exception leaves the block."""
+
+    def grow(self, size: int) -> bool:
+        """Counts bytes kept for `answer_later`. False means that the recording is full: keep no more."""
+
+    def discard(self) -> None:
+        """Leaves the call out of the recording."""
+
+
+class Run(ABC):
+    """One invocation under way: being recorded (`Capture`) or being served (`Ledger`)."""
+
+    replaying = False
+    starting_up = False
+    has_recording = False  # True in a replay, and false in a shadow run.
+
+    def __init__(self) -> None:
+        self.tick = count(1).__next__
+        self.over = False  # Only a recording is ever over: its scopes then pass calls through.
+        self.notes: dict[str, Any] = {}
+        self.root = Scope(self, ROOT_TASK)
+        self.spawned: list[Scope] = []
+
+    def tasks(self) -> Tasks:
+        return {scope.task: (scope.began, scope.ended) for scope in self.spawned}
+
+    def record(self, scope: "Scope", port: str, operation: str, request: object, reads: bool) -> OpenCall:
+        raise RuntimeError("a replay makes no live call: check scope.replaying first")
+
+    def serve(
+        self,
+        scope: "Scope",
+        port: str,
+        operation: str,
+        request: object,
+        reads: bool,
+        stub: Stub | None,
+        shadow: str | None,
+    ) -> Any:
+        raise RuntimeError("a recording serves no call: check scope.replaying first")
+
+    @abstractmethod
+    def read(self, scope: "Scope", source: str, module: str, line: str, live: Any) -> Any:
+        """A clock's or a random source's value for this caller, given the live one."""
+
+    @abstractmethod
+    def incomplete(self, what: str) -> None:
+        """Names something that no adapter covers."""
+
+    @abstractmethod
+    def opaque(self, name: str) -> None:
+        """Names an `@opaque` function that the run has reached."""
+
+    def refuse(self, reason: EffectReason, message: str) -> NoReturn:
+        """Ends a replay with a refusal."""
+        raise RuntimeError("a recording refuses nothing: check scope.replaying first")
+
+    @property
+    def is_refused(self) -> bool:
+        return False
+
+    def recorded_host(self, host: str) -> str:
+        return host
+
+
+class NeverAnswered(Interrupted):
+    """The recorded call was cancelled while it waited."""
+
+
+class PoolWork:
+    """Stands for the worker of a task with no thread or future of its own. A replay waits for it as for a daemon."""
+
+    daemon = True
+
+
+class Scope:
+    """One task of a run."""
+
+    __slots__ = ("began", "children", "ended", "housekeeping", "replaying", "run", "task", "worker")
+
+    def __init__(self, run: Run, task: str) -> None:
+        self.run, self.task = run, task
+        self.replaying = run.replaying
+        self.housekeeping = False
+        self.children = self.began = 0
+        self.ended: int | None = None
+        self.worker: Any = None  # The thread, future or asyncio task, which a replay waits for.
+
+    def spawn(self) -> "Scope":
+        self.children += 1
+        child = Scope(self.run, f"{self.task}.{self.children}")
+        child.housekeeping = self.housekeeping
+        child.began = self.run.tick()
+        self.run.spawned.append(child)
+        return child
+
+    def spawn_in_pool(self) -> "Scope":
+        child = self.spawn()
+        child.worker = PoolWork
+        return child
+
+    def end(self, _: object = None) -> None:
+        self.ended = self.run.tick()
+
+    def perform(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """Does this task's work on a pool's thread."""
+        token = scope_var.set(self)
+        try:
+            return work(*args, **kwargs)
+        finally:
+            scope_var.reset(token)
+            self.end()
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """Facts that the recording carries beside its calls. A replay reads them back, and never compares them."""
+        return self.run.notes
+
+    def record(self, port: str, operation: str, request: object, *, reads: bool = False) -> OpenCall:
+        """While recording: `with scope.record(...) as call:` make the live call, then `call.answer(value)`."""
+        return self.run.record(self, port, operation, request, reads)
+
+    def serve(
+        self,
+        port: str,
+        operation: str,
+        request: object,
+        *,
+        reads: bool = False,
+        stub: Stub | None = None,
+        shadow: str | None = "stub",
+    ) -> Any:
+        """While replaying: returns the answer, or raises the recorded exception or a refusal."""
+        return self.run.serve(self, port, operation, request, reads, stub, shadow)
+
+    async def aserve(self, port: str, operation: str, request: object, **options: Any) -> Any:
+        try:
+            return self.serve(port, operation, request, **options)
+        except NeverAnswered:
+            import asyncio
+
+            await asyncio.Future()  # The app's own timeout or cancellation ends it, as it did in production.
+
+    def call(
+        self,
+        port: str,
+        operation: str,
+        request: object,
+        live: Callable[[], T],
+        *,
+        reads: bool = False,
+        **how: Any,
+    ) -> T:
+        """Records or serves a call whose result is its answer. `how` is as for `serve`."""
+        if self.replaying:
+            return self.serve(port, operation, request, reads=reads, **how)  # type: ignore[no-any-return]
+        with self.run.record(self, port, operation, request, reads) as call:
+            result = live()
+            call.answer(result)
+        return result
+
+    async def acall(
+        self,
+        port: str,
+        operation: str,
+        request: object,
+        live: Callable[[], Awaitable[T]],
+        *,
+        reads: bool = False,
+        **how: Any,
+    ) -> T:
+        if self.replaying:
+            return await self.aserve(port, operation, request, reads=reads, **how)  # type: ignore[no-any-return]
+        with self.run.record(self, port, operation, request, reads) as call:
+            result = await live()
+            call.answer(result)
+        return result
+
+    def incomplete(self, what: str) -> None:
+        """Names something that no adapter covers. A recording is marked and goes on; a replay is refused."""
+        self.run.incomplete(what)
+
+    def recorded_host(self, host: str) -> str:
+        """The name that `host` or `host:port` had in production, by `--map-host`."""
+        return self.run.recorded_host(host)

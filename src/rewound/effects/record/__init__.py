@@ -1,0 +1,1 @@
+"""What runs in production: captures invocations and writes them to files."""

@@ -1,0 +1,132 @@
+"""`@recorded`: where an invocation begins and ends."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
+
+from rewound.effects.codec import encodable
+from rewound.effects.codec.type_names import module_name
+from rewound.effects.gateway import Process, current, scope_var
+from rewound.effects.gateway.generators import Resumption, Step, Yields, followed, generates
+from rewound.effects.gateway.signatures import positional_names, receiver_name, short_name
+from rewound.effects.record.capture import Capture
+from rewound.effects.record.recorder import Recorder
+from rewound.effects.recording import Outcome
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Every `@recorded` function that the app has loaded, by "module:name".
+entry_points: dict[str, Callable[..., Any]] = {}
+
+
+def recorded(function: F) -> F:
+    """Marks an entry point: while a `Recorder` is active, each call of it is an invocation."""
+    entry = f"{module_name(function.__module__)}:{short_name(function)}"
+    names = positional_names(function)
+    receiver = receiver_name(names)
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Invocation | None:
+        if (recorder := _recorder()) is None:
+            return None
+        # Positional arguments keep their names, for redaction and for people; a replay passes them by position.
+        named = {names[at] if at < len(names) else str(at): value for at, value in enumerate(args)}
+        if receiver in named and not encodable(named[receiver]):
+            del named[receiver]  # A replay uses the app's own object.
+        return _Invocation(recorder, entry, {"args": named, "kwargs": kwargs})
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if (invocation := begin(args, kwargs)) is None:
+            return function(*args, **kwargs)
+        with invocation.running():
+            return invocation.returning(function(*args, **kwargs))
+
+    @wraps(function)
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        if (invocation := begin(args, kwargs)) is None:
+            return await function(*args, **kwargs)
+        with invocation.running():
+            return invocation.returning(await function(*args, **kwargs))
+
+    if generates(function):
+        entry_points[entry] = followed(function, lambda args, kwargs: _Iteration(begin(args, kwargs)))
+    else:
+        entry_points[entry] = acall if inspect.iscoroutinefunction(function) else call
+    return cast(F, entry_points[entry])
+
+
+def _recorder() -> Recorder | None:
+    """The recorder that wants an invocation beginning here. An entry point inside another belongs to the outer."""
+    for recorder in Process.recorders[-1:]:
+        scope = current()
+        if (scope is None or scope.run.starting_up) and recorder.sampled():
+            return cast(Recorder, recorder)
+    return None
+
+
+class _Invocation:
+    def __init__(self, recorder: Recorder, entry: str, given: object) -> None:
+        self._recorder = recorder
+        self.capture: Capture = recorder.begin("function", entry)
+        self.capture.input = self.capture.snapshot(given, (entry, "input"))
+        self._snapshot = partial(self.capture.snapshot, where=(entry, "outcome"))
+        self._yields: Yields | None = None
+        self._suspended = False
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        capture = self.capture
+        self._suspended = False
+        token = scope_var.set(capture.root)
+        try:
+            yield
+        except BaseException as error:
+            if self._yields:
+                self._yields.fail(error)
+            else:
+                capture.outcome = Outcome(raised=self._snapshot(error))
+            if not isinstance(error, Exception | SystemExit):
+                capture.incomplete(f"it was interrupted by {type(error).__name__}")
+            raise
+        finally:
+            if not self._suspended:
+                capture.outcome = self._yields.outcome() if self._yields else capture.outcome
+                self._recorder.keep(capture)
+            if scope_var.get(None) is capture.root:  # Not so when an abandoned coroutine is closed elsewhere.
+                scope_var.reset(token)
+
+    def returning(self, result: Any) -> Any:
+        self.capture.outcome = Outcome(self._snapshot(result))
+        return result
+
+    def resuming(self, how: Resumption) -> None:
+        self._yields = self._yields or Yields(self._snapshot)
+        if how.sent is not None or how.thrown is not None:
+            self.capture.incomplete("its caller did not simply iterate it to the end")
+
+    def stepping(self, step: Step) -> Step:
+        self._suspended = self._yields is not None and self._yields.note(step)
+        return step
+
+
+class _Iteration:
+    """Between its steps, a generator's caller is no part of the invocation."""
+
+    def __init__(self, invocation: _Invocation | None) -> None:
+        self._invocation = invocation
+
+    def step(self, how: Resumption, live: Callable[[], Step]) -> Step:
+        if (invocation := self._invocation) is None:
+            return live()
+        invocation.resuming(how)
+        with invocation.running():
+            return invocation.stepping(live())
+
+    async def astep(self, how: Resumption, live: Callable[[], Awaitable[Step]]) -> Step:
+        if (invocation := self._invocation) is None:
+            return await live()
+        invocation.resuming(how)
+        with invocation.running():
+            return invocation.stepping(await live())

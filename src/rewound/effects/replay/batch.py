@@ -1,0 +1,261 @@
+"""Replays many recordings against an app, each alone in a fork of a clean, confined worker."""
+
+import glob
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from rewound.effects.codec import Tree, canonical
+from rewound.effects.guard.confine import GuardUnavailableError
+from rewound.effects.reasons import EffectReason
+from rewound.effects.recording import STARTUP_FOLDER, Header, Recording, startup_path
+from rewound.effects.replay.examine import Examined
+from rewound.effects.replay.pool import Group, run_pool
+from rewound.effects.replay.verdicts import BatchResult, Replayed, Startup, Verdict, judge
+from rewound.effects.replay.worker import Job, Setup
+from rewound.effects.serve.result import Refusal, stopped
+from rewound.effects.serve.rules import Rules
+from rewound.refusal import Reason, ReplayRefusedError
+
+Progress = Callable[[str, float, float | None], None]
+_POOL_THREADS = ("ThreadPoolExecutor", "asyncio_", "AnyIO")
+
+
+class _Pass(NamedTuple):
+    verdicts: dict[str, Replayed]
+    startup: Startup
+    threads: list[str]
+
+
+def find_recordings(sources: Iterable[str | os.PathLike[str]]) -> list[str]:
+    """Files, folders and globs. Start-up recordings are no invocations, and are left out of a folder."""
+    found: dict[str, str] = {}
+    for source in [os.fspath(source) for source in sources]:
+        if os.path.isdir(source):
+            inside = glob.glob("**/*.json", root_dir=source, recursive=True)
+            paths = [
+                os.path.join(source, name) for name in inside if STARTUP_FOLDER not in name.split(os.sep)
+            ]
+        else:
+            paths = [source] if os.path.exists(source) else glob.glob(source, recursive=True)
+        if not paths:
+            what = "holds no recordings" if os.path.isdir(source) else "does not exist"
+            raise ReplayRefusedError(EffectReason.NO_RECORDINGS, f"{source} {what}; name a Recorder's folder")
+        for path in sorted(paths):
+            found.setdefault(os.path.abspath(path), path)
+    return list(found.values())
+
+
+def replay_recordings(
+    sources: Iterable[str | os.PathLike[str]],
+    app: str,
+    rules: Rules | None = None,
+    *,
+    folder: str | os.PathLike[str] = ".",
+    import_paths: Iterable[str] = ("src",),
+    baseline: str | os.PathLike[str] | None = None,
+    max_unstable: Callable[[int], float] = lambda total: 0,
+    ignore: Iterable[str] = (),
+    accept: bool = False,
+    substitutes: Mapping[str, dict[int, Tree]] | None = None,
+    workers: int | None = None,
+    progress: Progress = lambda label, done, total: None,
+) -> BatchResult:
+    """`app` is `MODULE[:APP]`, imported from `folder` or `import_paths` in it. `baseline` has the recorded code.
+
+    `substitutes` gives other answers to some calls: a file, as `find_recordings` names it, to a call's index in it,
+    to a codec tree. The baseline always gets the recorded answers.
+    """
+    rules = rules or Rules()
+    if baseline is not None and not os.path.isdir(baseline):
+        raise ReplayRefusedError(
+            Reason.USAGE, f"--baseline {baseline} is no folder; name a checkout of the recorded code"
+        )
+    headers: dict[str, Header] = {}
+    verdicts: dict[str, Replayed] = {}
+    files = find_recordings(sources)
+    for file in files:
+        try:
+            header = Header.load(file)
+            if header.invocation.kind != "startup":
+                headers[file] = header
+        except ReplayRefusedError as refused:
+            verdicts[file] = _not_run(file, "", rules, Refusal(EffectReason(refused.reason), refused.message))
+        except OSError as error:
+            message = f"{file} cannot be read ({error.strerror}); check its permissions"
+            verdicts[file] = _not_run(file, "", rules, Refusal(EffectReason.RECORDING_MALFORMED, message))
+    if not headers and not verdicts:
+        raise ReplayRefusedError(
+            EffectReason.NO_RECORDINGS, "these are only start-up recordings; name their folder's parent"
+        )
+    app, script_folders = _as_script(app, headers.values())
+    run = partial(
+        _run,
+        app=app,
+        rules=rules,
+        import_paths=(*script_folders, *import_paths),
+        ignore=tuple(ignore),
+        workers=workers,
+        progress=progress,
+    )
+    candidate = run(headers, os.path.realpath(folder), substitutes or {}, is_baseline=False)
+    verdicts |= candidate.verdicts
+    doubtful = {
+        file: header
+        for file, header in headers.items()
+        if verdicts[file].verdict not in (Verdict.MATCHED, Verdict.ABORTED)
+    }
+    if baseline is not None and doubtful:
+        for file, before in run(doubtful, os.path.realpath(baseline), {}, is_baseline=True).verdicts.items():
+            if before.verdict is not Verdict.MATCHED:
+                verdicts[file] = _unstable(before, verdicts[file])
+    if accept and candidate.startup == Startup():
+        verdicts = {file: _accept(replayed) for file, replayed in verdicts.items()}
+    notes = []
+    if candidate.threads:
+        notes.append(
+            f"Threads that the app starts on import ({', '.join(candidate.threads[:3])}) are no part of any "
+            "invocation: work handed to them was not compared."
+        )
+    if baseline is None and any(replayed.verdict is Verdict.DIVERGED for replayed in verdicts.values()):
+        notes.append("To rule out differences that the recorded code shows too, add --baseline DIR.")
+    ordered = tuple(verdicts[file] for file in files if file in verdicts)
+    return BatchResult(
+        rules.guard, ordered, candidate.startup, rules.allow_write, max_unstable(len(ordered)), tuple(notes)
+    )
+
+
+def _as_script(app: str, headers: Iterable[Header]) -> tuple[str, list[str]]:
+    """`python jobs/nightly.py` knew itself as `nightly`, and imported from `jobs/`. So does its replay."""
+    module, colon, name = app.partition(":")
+    package, _, stem = module.rpartition(".")
+    recorded = {header.invocation.entry.partition(":")[0] for header in headers}
+    if package and stem in recorded and module not in recorded:
+        return stem + colon + name, [package.replace(".", os.sep)]
+    return app, []
+
+
+def _run(
+    headers: Mapping[str, Header],
+    folder: str,
+    substitutes: Mapping[str, dict[int, Tree]],
+    *,
+    is_baseline: bool,
+    app: str,
+    rules: Rules,
+    import_paths: tuple[str, ...],
+    ignore: tuple[str, ...],
+    workers: int | None,
+    progress: Progress,
+) -> _Pass:
+    files = {os.path.abspath(file): file for file in headers}
+    members: dict[tuple[object, ...], list[str]] = {}
+    for path, file in files.items():
+        header = headers[file]
+        members.setdefault(
+            (header.startup and os.path.dirname(path), header.startup, header.environment), []
+        ).append(path)
+    groups = []
+    for paths in members.values():
+        first = headers[files[paths[0]]]
+        setup = partial(
+            Setup,
+            rules=rules,
+            app=app,
+            search_path=[folder, *(os.path.join(folder, path) for path in import_paths)],
+            must_be_under=folder if is_baseline else None,
+            kinds=sorted({headers[files[path]].invocation.kind for path in paths}),
+            startup=startup_path(paths[0], first),
+            ignore=ignore,
+        )
+        groups.append(Group(setup, first.environment, folder))
+        groups[-1].jobs.extend(Job(path, substitutes.get(files[path], {})) for path in paths)
+    verdicts = {}
+    try:
+        with closing(run_pool(groups, rules, workers or _cores())) as results:  # type: ignore[type-var]
+            for job, examined in results:
+                file = files[job.path]
+                verdicts[file] = judge(file, headers[file].invocation.entry, examined)
+                progress("Baseline" if is_baseline else "Replaying", len(verdicts), len(headers))
+    except GuardUnavailableError as error:
+        refusal = Refusal(EffectReason.GUARD_UNAVAILABLE, str(error))
+        unrun = {file: _not_run(file, h.invocation.entry, rules, refusal) for file, h in headers.items()}
+        return _Pass(unrun | verdicts, Startup(), [])
+    for group in (group for group in groups if group.jobs):
+        refusal = _start_failure(group, f"the baseline's {app}" if is_baseline else app)
+        if not verdicts or is_baseline:
+            raise ReplayRefusedError(refusal.reason, refusal.message)
+        for file in (files[job.path] for job in group.jobs):
+            unloadable = replace(refusal, reason=EffectReason.APP_UNLOADABLE)
+            verdicts[file] = _not_run(file, headers[file].invocation.entry, rules, unloadable)
+    starts = [started for group in groups for started in group.starts]
+    attempts = [attempt for started in starts for attempt in started.attempts]
+    attempts += [attempt for group in groups for attempt in group.late_attempts]
+    refusals = {refusal.message: refusal for started in starts for refusal in started.refusals}
+    threads = {name for started in starts for name in started.threads if not name.startswith(_POOL_THREADS)}
+    return _Pass(verdicts, Startup(tuple(dict.fromkeys(attempts)), tuple(refusals.values())), sorted(threads))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _start_failure(group: Group, app: str) -> Refusal:
+    started = next(started for started in group.starts if started.failure)
+    if started.attempts:
+        return Refusal(
+            EffectReason.UNPORTED_EFFECT,
+            f"{app} did not start, because the guard blocked: {'; '.join(started.attempts)}. "
+            "Put that behind a @port, or admit a log's folder with --allow-write",
+        )
+    if started.refusals:
+        return Refusal(
+            started.refusals[0].reason,
+            f"{app} did not start: {started.refusals[0].message}. Start-up calls are answered from the startup/ "
+            "folder beside the recordings, which holds those made after recording began. A script that calls its "
+            'own entry point needs that call under `if __name__ == "__main__":`',
+        )
+    advice = "run this where the app can be imported, with the settings that it needs"
+    return Refusal(EffectReason.APP_UNLOADABLE, f"{app} did not load: {started.failure}; {advice}")
+
+
+def _not_run(file: str, entry: str, rules: Rules, refusal: Refusal) -> Replayed:
+    return judge(file, entry, Examined(stopped(rules.guard, refusal.reason, refusal.message)))
+
+
+def _unstable(before: Replayed, after: Replayed) -> Replayed:
+    message = "it does not match on the recorded code either"
+    if before.verdict is not Verdict.DIVERGED:
+        message += f" ({before.message})"
+    if before.reason == EffectReason.ANSWER_MISSING:
+        message += ". If production had the answer in a cache, put a @port outside that cache"
+    try:
+        recording = Recording.load(before.file)
+        given = canonical(recording.invocation.input).decode()
+        if stand_ins := [value for value in recording.stand_ins if value in given]:
+            message += (
+                f". Its input has stand-ins for secrets ({', '.join(stand_ins[:5])}), which no longer verify: "
+                "make the check of a credential a @port"
+            )
+    except ReplayRefusedError:
+        return after
+    return replace(
+        before,
+        verdict=Verdict.UNSTABLE,
+        message=message,
+        attempts=tuple(dict.fromkeys((*before.attempts, *after.attempts))),
+        suppression_claim=before.suppression_claim and after.suppression_claim,
+    )
+
+
+def _accept(replayed: Replayed) -> Replayed:
+    """Takes the new outcome for the right one, if nothing else differs."""
+    only_outcome = all(difference.kind == "outcome" for difference in replayed.differences)
+    if replayed.verdict is not Verdict.DIVERGED or not only_outcome or replayed.outcome is None:
+        return replayed
+    replace(Recording.load(replayed.file), outcome=replayed.outcome).save(replayed.file)
+    return replace(replayed, verdict=Verdict.MATCHED, reason=None, accepted=True)

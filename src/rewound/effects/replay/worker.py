@@ -1,0 +1,153 @@
+"""The guard's second form: a clean process that confines itself, then imports the app, then forks per recording."""
+
+import os
+import select
+import signal
+import socket
+import sys
+import threading
+from functools import partial
+from importlib.machinery import SourceFileLoader
+from importlib.util import cache_from_source
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from rewound.effects.codec import Tree
+from rewound.effects.gateway import virtual_time
+from rewound.effects.gateway.call_sites import app_file
+from rewound.effects.guard import audit, channel, confine
+from rewound.effects.guard.confine import Confinement
+from rewound.effects.guard.writable import is_under
+from rewound.effects.reasons import EffectReason
+from rewound.effects.replay.examine import Examined, examine
+from rewound.effects.replay.warming import Warming
+from rewound.effects.serve.app import describe_failure, load_app, start_up
+from rewound.effects.serve.result import Refusal, stopped
+from rewound.effects.serve.rules import Rules
+from rewound.effects.serve.run import enter_harness
+from rewound.refusal import ReplayRefusedError
+
+
+class Setup(Struct, frozen=True):
+    confinement: Confinement
+    rules: Rules
+    app: str
+    search_path: list[str]
+    must_be_under: str | None  # A baseline's folder: the installed candidate must not be taken for it.
+    kinds: list[str]
+    startup: str | None
+    ignore: tuple[str, ...]
+
+
+class Started(Struct, frozen=True):
+    refusals: list[Refusal]
+    attempts: list[str]
+    failure: str | None
+    threads: list[str]
+
+
+class Job(Struct, frozen=True, omit_defaults=True):
+    """`substitutes` replaces answers: a call's index in the recording, to a codec tree."""
+
+    path: str
+    substitutes: dict[int, Tree] = {}
+
+
+_decode_job = msgspec.json.Decoder(Job).decode
+_encode = msgspec.json.Encoder().encode
+
+
+def main() -> None:
+    confine.die_with_parent()
+    parent = socket.socket(fileno=int(sys.argv.pop()))
+    inbox = channel.Inbox(parent.fileno())
+    setup = msgspec.json.decode(inbox.receive(), type=Setup)
+    confine.confine(setup.confinement, parent)
+    enter_harness()
+    sys.path[:0] = setup.search_path
+    _distrust_older_bytecode()
+    app, started = _start(setup)
+    confine.flush_output()
+    channel.send(parent.fileno(), _encode(started))
+    warming = Warming(setup.app)
+    try:
+        while True:
+            examined, loaded = _fork(inbox.receive(), app, setup, parent, warming)
+            if loaded:
+                warming.learn(loaded)
+            channel.send(parent.fileno(), examined)
+    except EOFError:
+        os._exit(0)  # The app's exit handlers are no part of any replay.
+
+
+def _distrust_older_bytecode() -> None:
+    """Python checks a .pyc by size and whole seconds, and so runs the old code after a quick edit of one digit."""
+    path_stats = SourceFileLoader.path_stats
+
+    def checked(loader: SourceFileLoader, path: str) -> Any:
+        if app_file(path) and os.stat(path).st_mtime_ns >= os.stat(cache_from_source(path)).st_mtime_ns:
+            raise OSError  # The loader then compiles the source.
+        return path_stats(loader, path)
+
+    SourceFileLoader.path_stats = checked  # type: ignore[method-assign,assignment]
+
+
+def _start(setup: Setup) -> tuple[Any, Started]:
+    try:
+        app, refusals, error = start_up(partial(load_app, setup.app), setup.kinds, setup.startup, setup.rules)
+    except ReplayRefusedError as refused:
+        app, refusals, error = None, [Refusal(EffectReason(refused.reason), refused.message)], refused
+    failure = None if error is None else describe_failure(error)
+    if failure is None and setup.must_be_under:
+        found = getattr(sys.modules[setup.app.partition(":")[0]], "__file__", None) or ""
+        if not is_under(os.path.realpath(found), [setup.must_be_under]):
+            failure = f"it was found at {found}, outside {setup.must_be_under}"
+    threads = [thread.name for thread in threading.enumerate() if thread is not threading.main_thread()]
+    started = Started(refusals, list(audit.attempts), failure, threads)
+    audit.attempts.clear()
+    return app, started
+
+
+def _fork(job: bytes, app: Any, setup: Setup, parent: socket.socket, warming: Warming) -> tuple[bytes, bytes]:
+    """Returns the result, and the child's report for `warming`."""
+    reading, writing = os.pipe()
+    audit.Trust.granted = True
+    pid = os.fork()
+    audit.Trust.granted = False
+    if pid == 0:
+        try:
+            confine.die_with_parent()
+            os.close(parent.detach())
+            virtual_time.install()
+            task = _decode_job(job)
+            examined = examine(task.path, task.substitutes, app, setup.app, setup.rules, setup.ignore)
+            confine.flush_output()
+            channel.send(
+                writing, _encode(examined) + b"\n" + (warming.report() if examined.comparison else b"")
+            )
+            os._exit(0)
+        except BaseException:
+            confine.crash()
+    os.close(writing)
+    rules = setup.rules
+    try:
+        poller = select.poll()
+        poller.register(reading, select.POLLIN)
+        if poller.poll(rules.timeout_seconds * 1000):
+            message, _, loaded = channel.Inbox(reading).receive().rpartition(b"\n")
+            os.waitpid(pid, 0)
+            return message, loaded
+        reason = EffectReason.WORKER_TIMEOUT
+    except EOFError:
+        reason = EffectReason.WORKER_CRASHED
+    finally:
+        os.close(reading)
+    audit.Trust.granted = True
+    os.kill(pid, signal.SIGKILL)
+    audit.Trust.granted = False
+    why = confine.describe_exit(os.waitpid(pid, 0)[1])
+    if reason is EffectReason.WORKER_TIMEOUT:
+        why = confine.describe_timeout(rules.timeout_seconds)
+    return _encode(Examined(stopped(rules.guard, reason, why))), b""

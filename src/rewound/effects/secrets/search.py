@@ -1,0 +1,239 @@
+"""Finds the secrets in a tree or a text, and puts something else in their place."""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import lru_cache
+from html import unescape
+from urllib.parse import quote, unquote, unquote_plus
+
+import msgspec
+
+from rewound.effects.codec import Tree
+from rewound.effects.secret_names import is_secret_name
+from rewound.effects.secrets.rules import SHAPES, is_card, is_secret_cookie
+from rewound.effects.secrets.sieve import Sieve
+
+Swap = Callable[[str], str]
+
+
+class _Role(Enum):
+    """What a value's name says about it."""
+
+    PLAIN, SECRET, INSIDE_SECRET, AUTHORIZATION, COOKIE, SET_COOKIE, PAIRS = range(7)
+
+
+_PLAIN = _Role.PLAIN
+_NOT_TEXT = frozenset(
+    {"$object", "$error", "$enum", "$datetime", "$date", "$time", "$timedelta", "$decimal", "$float", "unset"}
+)
+_FLAGS = frozenset({"", "true", "false", "yes", "no", "null", "none", "undefined"})
+_HOLDS_PAIRS = re.compile(r"header|query|param|form|data")
+_NAMED = re.compile(
+    r"(?<![\w-])(?P<name>\w[\w-]{0,79}+)(?:"
+    r'(?P<part>"\r\n(?:[^\r\n]++\r\n)?\r\n)'
+    r"|(?P<quoted>[\"']?\s{0,4}[:=]\s{0,4}b?(?=[\"']))"
+    r'|(?P<number>"\s{0,4}:\s{0,4}(?=\d))'
+    r"|(?P<bare>(?:\]|%5D)?=)"
+    r"|(?P<header>: ))"
+)
+_VALUES = {
+    "part": re.compile(r"([^\r\n]+)"),
+    "quoted": re.compile(r""""((?:[^"\\\n]|\\.)*+)"|'((?:[^'\\\n]|\\.)*+)'"""),
+    "number": re.compile(r"(\d{3,}+)(?![.eE])"),
+    # Placeholders of SQL statements are no values.
+    "bare": re.compile(r"(?!%\(|%s\b|\?|\$\d|:\w|(?i:excluded\.|null\b))([^\s&;\"'<>\\]+)"),
+    "header": re.compile(r"([^\r\n\"\\]+)"),
+}
+_JSON_LINE = re.compile(r"\n(?:data: ?)?([{\[].*+)")
+_JSON_STRING = re.compile(r'"(?P<text>(?:[^"\\\n]++|\\.)*+)"(?P<key>\s*+:)?')
+_ELEMENT = re.compile(r">(?P<value>[^<>]++)</(?:[\w.-]++:)?(?P<name>[\w-]++)>")
+_COOKIE = re.compile(r'(?<![^\s;,])([^\s=;,]++)=("?)([^;"]*+)')
+_SCHEME = re.compile(r"([A-Za-z][\w-]{1,30} +)(\S.*)", re.DOTALL)
+
+
+@lru_cache(maxsize=8192)
+def _role(name: str) -> _Role:
+    lower = name.lower()
+    if not is_secret_name(name):
+        return _Role.PAIRS if _HOLDS_PAIRS.search(lower) else _PLAIN
+    if lower.endswith("authorization"):
+        return _Role.AUTHORIZATION
+    if lower.endswith(("cookie", "cookies")):
+        return _Role.SET_COOKIE if lower.startswith("set") else _Role.COOKIE
+    return _Role.SECRET
+
+
+class Search:
+    """`swap` gets each secret that is found. `spread` gets each text afterwards, for secrets known from elsewhere."""
+
+    def __init__(self, swap: Swap, spread: Swap) -> None:
+        self._swap, self._spread = swap, spread
+        self.sieve = Sieve()
+        self._searched: dict[str, str] = {}  # `swap` gives one secret the same answer every time.
+
+    def tree(self, node: Tree, role: _Role = _PLAIN) -> Tree:
+        cls = type(node)
+        if cls is str:
+            return self._spread(self._text(node) if role is _PLAIN else self._named(node, role))
+        if cls is dict:
+            return self._mapping(node, role)
+        if cls is list:
+            return [self._pair(item, role) if role is not _PLAIN else self.tree(item) for item in node]
+        if cls is int and node >= (100 if role is _Role.SECRET else 100_000) and node.bit_length() < 256:
+            text = str(node)
+            other = self._swap(text) if role is _Role.SECRET or is_card(text) else self._spread(text)
+            return int(other) if other.isdigit() else other
+        return node
+
+    def _mapping(self, node: dict[str, Tree], role: _Role) -> Tree:
+        result = {}
+        for key, item in node.items():
+            if key in _NOT_TEXT:
+                result[key] = item
+            elif key == "$secret":
+                result[key] = self.tree(item, _Role.SECRET)
+            elif key[:1] == "$":
+                result[key] = self.tree(item, _Role.PAIRS if key == "$map" and role is _PLAIN else role)
+            elif "$enum" in node:
+                result[key] = item
+            else:
+                name = self._spread(self._text(key)) if len(key) >= 12 else key
+                while name in result:  # Two secrets from configuration have one placeholder.
+                    name += "'"
+                result[name] = self.tree(item, _inner_role(key, role))
+        return result
+
+    def _pair(self, node: Tree, role: _Role) -> Tree:
+        """An item of a list that may be a name and its value, as headers often are."""
+        pair = node.get("$tuple") if type(node) is dict else node
+        if type(pair) is list and len(pair) == 2:
+            name = pair[0].get("$bytes") if type(pair[0]) is dict else pair[0]
+            if type(name) is str:
+                pair = [self.tree(pair[0]), self.tree(pair[1], _inner_role(name, role))]
+                return {"$tuple": pair} if type(node) is dict else pair
+        return self.tree(node, _PLAIN if role is _Role.PAIRS else role)
+
+    def _named(self, text: str, role: _Role) -> str:
+        if role is _Role.PAIRS or text.lower() in _FLAGS:
+            return self._text(text)
+        if role is _Role.INSIDE_SECRET and len(text) < 12 and (text.isalpha() or len(text) < 6):
+            return text
+        if role is _Role.AUTHORIZATION and (match := _SCHEME.fullmatch(text)):
+            scheme, credential = match.groups()
+            return scheme + (self._basic if scheme.lower() == "basic " else self._swap)(credential)
+        if role in (_Role.COOKIE, _Role.SET_COOKIE) and _COOKIE.match(text.lstrip()):
+            return _COOKIE.sub(self._cookie, text, count=1 if role is _Role.SET_COOKIE else 0)
+        if text[:7].lower() == "bearer ":
+            return text[:7] + self._swap(text[7:])
+        return self._swap(text)
+
+    def _cookie(self, match: re.Match[str]) -> str:
+        name, mark, value = match.groups()
+        return (
+            f"{name}={mark}{self._swap(value)}"
+            if value.lower() not in _FLAGS and is_secret_cookie(name, value)
+            else match[0]
+        )
+
+    def _basic(self, credential: str) -> str:
+        try:
+            user, password = b64decode(credential, validate=True).decode().split(":", 1)
+        except ValueError:
+            return self._swap(credential)
+        # Some APIs take their key as the user name, with no password.
+        secret = password or user
+        other = self._swap(secret)
+        if other.startswith("<"):
+            return other
+        return b64encode((f"{user}:{other}" if password else f"{other}:").encode()).decode()
+
+    def _text(self, text: str) -> str:
+        if len(text) < 6:
+            return text
+        result = self._searched.get(text)
+        if result is None:
+            result = self._searched[text] = self._search(text) if self.sieve.catches(text) else text
+        return result
+
+    def _search(self, text: str) -> str:
+        # Only a parser sees a secret nested under its name. Each is then replaced where it stands, in one pass.
+        changed = [self.tree(document) != document for document in _documents(text)]
+        if any(changed):
+            text = _JSON_STRING.sub(self._string, text)
+        if "</" in text:
+            text = _ELEMENT.sub(self._element, text)
+        return SHAPES.sub(self._shape, self._assignments(text))
+
+    def _string(self, match: re.Match[str]) -> str:
+        if match["key"]:
+            return match[0]
+        plain = _unescape(match["text"], "quoted")
+        other = self._spread(plain)
+        return match[0] if other == plain else msgspec.json.encode(other).decode()
+
+    def _element(self, match: re.Match[str]) -> str:
+        if (role := _role(match["name"])) in (_PLAIN, _Role.PAIRS) or not (raw := match["value"].strip()):
+            return match[0]
+        return match[0].replace(raw, self._named(unescape(raw), role), 1)
+
+    def _assignments(self, text: str) -> str:
+        """`password=x`, `"password": "x"`, a header line and a part of a multipart form."""
+        pieces, done = [], 0
+        for named in _NAMED.finditer(text):
+            form, role = named.lastgroup or "", _role(named["name"])
+            if role in (_PLAIN, _Role.PAIRS) or named.start() < done:
+                continue
+            if form == "header" and role is _Role.SECRET and "-" not in named["name"]:
+                continue  # "Invalid token: expired" is prose.
+            value = _VALUES[form].match(text, named.end())
+            if value and (raw := value[value.lastindex or 0]):
+                start, end = value.span(value.lastindex or 0)
+                plain = _unescape(raw, form)
+                other = self._named(plain, role)
+                if other != plain:
+                    pieces += [text[done:start], quote(other, "<>") if form == "bare" else other]
+                    done = end
+        return "".join(pieces) + text[done:]
+
+    def _shape(self, match: re.Match[str]) -> str:
+        kind = match.lastgroup or ""
+        found = match[kind]
+        if kind != "card":
+            other = self._swap(unquote(found) if kind == "userinfo" else found)
+        elif is_card(card := unquote_plus(found)):
+            other = self._swap(card).replace(" ", match["gap"] or "")
+        else:
+            return match[0]
+        start, end = match.span(kind)
+        return match.string[match.start() : start] + other + match.string[end : match.end()]
+
+
+def _documents(text: str) -> Iterator[Tree]:
+    """The text as JSON, or else its lines that are: server-sent events and JSON Lines."""
+    text = text.lstrip("\ufeff \t\r\n")
+    if text.startswith(("{", "[")):
+        with suppress(msgspec.DecodeError):
+            yield msgspec.json.decode(text)
+            return
+    for line in _JSON_LINE.findall(f"\n{text}") if "\n" in text else ():
+        with suppress(msgspec.DecodeError):
+            yield msgspec.json.decode(line)
+
+
+def _inner_role(name: str, outer: _Role) -> _Role:
+    if outer is _Role.SECRET and name in ("S", "N", "B"):  # DynamoDB wraps each value in its type.
+        return outer
+    role = _role(name)
+    return _Role.INSIDE_SECRET if role is _PLAIN and outer not in (_PLAIN, _Role.PAIRS) else role
+
+
+def _unescape(raw: str, form: str) -> str:
+    if form == "bare":
+        return unquote_plus(raw)
+    if form == "quoted" and "\\" in raw:
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(f'"{raw}"', type=str)
+    return raw

@@ -1,0 +1,136 @@
+"""From a recording to the body that replays it. The app is always named by the user, never by the recording."""
+
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Collection
+from functools import partial
+from importlib import import_module
+from typing import Any, TypeVar
+
+from rewound.effects.codec import decode
+from rewound.effects.gateway.call_sites import app_file
+from rewound.effects.gateway.signatures import positional_names, receiver_name, short_name
+from rewound.effects.reasons import EffectReason
+from rewound.effects.record.entry_points import entry_points
+from rewound.effects.recording import Invocation, Outcome, Recording
+from rewound.effects.secrets.masking import Masker
+from rewound.effects.serve.responders import RecordedResponder
+from rewound.effects.serve.result import Refusal
+from rewound.effects.serve.rules import Rules
+from rewound.effects.serve.run import complete, open_ledger
+from rewound.refusal import ReplayRefusedError
+
+T = TypeVar("T")
+# Each has `body(app, input)`, and `start(app)` for what a server does before the first request.
+SERVED_BY = {"asgi": "rewound.effects.serve.asgi", "wsgi": "rewound.effects.serve.wsgi"}
+_NO_STARTUP = Recording(
+    format="rewound-recording", version=1, invocation=Invocation("startup", ""), outcome=Outcome(), calls=[]
+)
+
+
+def body_for(invocation: Invocation, app: Any) -> Callable[[], Any]:
+    """`app` is the entry point itself, a web app, or None for the `@recorded` function of the recorded name."""
+    given = decode(invocation.input)
+    if invocation.kind in SERVED_BY:
+        if app is None:
+            raise _missing("this is a request to a web app; name that app, as in --app shop.main:app")
+        body: Callable[[], Any] = _checked(lambda: import_module(SERVED_BY[invocation.kind]).body(app, given))
+        return body
+    function = app or _recorded_function(invocation.entry)
+    args, kwargs = _checked(lambda: (dict(given["args"].items()), dict(given["kwargs"])))
+    method = getattr(function, "__func__", function)
+    if inspect.isfunction(method) and (receiver := receiver_name(positional_names(method))):
+        if receiver in args:
+            function = method
+        elif function is method:
+            function = partial(method, _receiver(method, receiver))
+    return lambda: function(*args.values(), **kwargs)
+
+
+def _receiver(method: Callable[..., Any], receiver: str) -> object:
+    """The method's class, or the one instance of it that the app's modules hold."""
+    name = short_name(method)
+    owner: Any = sys.modules.get(method.__module__)
+    for part in name.split(".")[:-1]:
+        owner = getattr(owner, part, None)
+    found = {id(owner): owner} if isinstance(owner, type) else {}
+    if found and receiver == "self":
+        modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+        found = {
+            id(value): value
+            for names in modules
+            if names.get("__name__") == method.__module__ or app_file(names.get("__file__") or "<none>")
+            for value in names.values()
+            if issubclass(type(value), owner)
+        }
+    if len(found) != 1:
+        raise _missing(
+            f"{name} needs an object to be called on, and the app's modules hold {len(found)}; "
+            f"name one, as in --app MODULE:OBJECT.{name.rpartition('.')[2]}"
+        )
+    return found.popitem()[1]
+
+
+def _checked(unpack: Callable[[], T]) -> T:
+    try:
+        return unpack()
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise ReplayRefusedError(
+            EffectReason.RECORDING_MALFORMED, f"the recorded input is malformed ({error!r}); record again"
+        ) from None
+
+
+def _recorded_function(entry: str) -> Callable[..., Any]:
+    if entry in entry_points:
+        return entry_points[entry]
+    name = entry.partition(":")[2]
+    moved = [function for known, function in entry_points.items() if known.partition(":")[2] == name]
+    if len(moved) != 1:
+        known = ", ".join(entry_points) or "none"
+        raise _missing(
+            f"the app has no @recorded entry point {entry} (it has {known}); name one with --app MODULE:FUNCTION"
+        )
+    return moved[0]
+
+
+def _missing(message: str) -> ReplayRefusedError:
+    return ReplayRefusedError(EffectReason.ENTRY_POINT_MISSING, message)
+
+
+def load_app(name: str) -> Any:
+    """`MODULE`, `MODULE:NAME` or `MODULE:FACTORY()`. A bare module stands for its `app`, if it has one."""
+    module_name, _, attribute = name.partition(":")
+    app: Any = import_module(module_name)
+    if not attribute:
+        return getattr(app, "app", None) or getattr(app, "application", None)
+    for part in attribute.removesuffix("()").split("."):
+        app = getattr(app, part)
+    return app() if attribute.endswith("()") else app
+
+
+def entry_of(app: Any, name: str, kind: str) -> Any:
+    """A function named in `--app` replays every function recording. A web app does not."""
+    return app if kind in SERVED_BY or (":" in name and inspect.isroutine(app)) else None
+
+
+def start_up(
+    load: Callable[[], Any], kinds: Collection[str], path: str | None, rules: Rules
+) -> tuple[Any, list[Refusal], BaseException | None]:
+    """Loads and starts the app, answering its calls from the start-up recording at `path`."""
+    recording = Recording.load(path) if path else _NO_STARTUP
+    ledger = open_ledger(RecordedResponder(recording), rules, starting_up=True)
+    try:
+        app = load()
+        for kind in SERVED_BY.keys() & set(kinds) if app is not None else ():
+            complete(import_module(SERVED_BY[kind]).start(app))
+    except BaseException as error:
+        return None, ledger.refusals, error
+    return app, ledger.refusals, None
+
+
+def describe_failure(error: BaseException) -> str:
+    """With the app's line, and without the secrets of this machine's settings."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if app_file(frame.filename)]
+    place = f" at {app_file(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
+    return str(Masker().mask(f"{type(error).__name__}{place}: {error}".encode(errors="replace").decode()))

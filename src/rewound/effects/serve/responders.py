@@ -1,0 +1,178 @@
+"""Who answers a stubbed call: the request's hash in a shadow run, the recording in a replay."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from rewound.effects.codec import Tree, decode, encode, identity
+from rewound.effects.codec.diff import Change, changes, clip, show
+from rewound.effects.gateway import NeverAnswered, Scope, Stub
+from rewound.effects.gateway.tape import Tape
+from rewound.effects.reasons import EffectReason
+from rewound.effects.recording import ROOT_TASK, Call, Recording, digest
+from rewound.effects.secrets.masking import Masker
+from rewound.refusal import ReplayRefusedError
+
+_NEAREST_AMONG = 200
+_CHANGES_SHOWN = 10
+_Key = tuple[str, str, bytes]
+
+
+class UnansweredError(ReplayRefusedError):
+    """`request` is the redacted request, and `changes` how the nearest recorded one differs from it."""
+
+    request: Tree = None
+    changes: tuple[Change, ...] = ()
+
+
+class HashResponder:
+    """The same request always gets the same answer, and no recording is needed."""
+
+    recording: Recording | None = None
+
+    def __init__(self) -> None:
+        self.masker = Masker()
+
+    def respond(
+        self, port: str, operation: str, request: Tree, scope: Scope | None, stub: Stub | None
+    ) -> tuple[Call, int]:
+        """The call as answered, and its index in the recording."""
+        try:
+            if stub is None:
+                raise TypeError("its adapter has none")
+            answer = encode(stub(digest([port, operation, request])))
+        except Exception as error:
+            raise UnansweredError(
+                EffectReason.STUB_UNAVAILABLE,
+                f"{port}.{operation} has no stub answer ({error}); give the port a stub= function",
+            ) from None
+        return Call(port, operation, self.masker.mask(request), answer), -1
+
+    def read(self, source: str, task: str, module: str, line: str, live: Any) -> Any:
+        return live
+
+    def unserved(self) -> list[Call]:
+        return []
+
+
+class RecordedResponder(HashResponder):
+    """Gives each key's recorded answers first in, first out, and each at most once.
+
+    `substitutes` replaces the answers of some calls, by their index in `recording.calls`, with other codec trees.
+    """
+
+    recording: Recording
+
+    def __init__(self, recording: Recording, substitutes: Mapping[int, Tree] | None = None) -> None:
+        self.recording = recording
+        self.masker = Masker(recording.stand_ins, recording.startup)
+        self._calls = list(recording.calls)
+        for index, answer in (substitutes or {}).items():
+            self._calls[index] = replace(self._calls[index], answer=answer, error=None)
+        self._keys = [(call.port, call.operation, identity(call.request)) for call in self._calls]
+        self._served = [False] * len(self._calls)
+        self._queues: dict[_Key, deque[int]] = defaultdict(deque)
+        for index, key in enumerate(self._keys):
+            self._queues[key].append(index)
+        self._by_task: dict[tuple[_Key, str], deque[int]] = defaultdict(deque)
+        self._tape: Tape | None = None
+
+    def answer(self, port: str, operation: str, request: object) -> Any:
+        """Consumes one answer, outside any harness."""
+        return deliver(self.respond(port, operation, encode(request), None, None)[0])
+
+    def respond(
+        self, port: str, operation: str, request: Tree, scope: Scope | None, stub: Stub | None
+    ) -> tuple[Call, int]:
+        text = identity(request)
+        # Recorded requests are redacted already, so a request that equals one has nothing left to redact.
+        if (port, operation, text) not in self._queues:
+            request = self.masker.mask(request, text)
+            text = identity(request)
+        key = port, operation, text
+        index = self._next(self._queues.get(key))
+        if index is None:
+            raise self._unanswered(key, request, scope.task if scope else ROOT_TASK)
+        if scope is not None and self._calls[index].task != scope.task:
+            index = self._prefer_own(key, index, scope)
+        self._served[index] = True
+        return self._calls[index], index
+
+    def read(self, source: str, task: str, module: str, line: str, live: Any) -> Any:
+        if self._tape is None:
+            self._tape = Tape(self.recording)
+        return self._tape.read(source, task, module, line, live)
+
+    def unserved(self) -> list[Call]:
+        """Every answer never asked for, repeats included."""
+        return [call for call, served in zip(self._calls, self._served, strict=True) if not served]
+
+    def _next(self, queue: deque[int] | None) -> int | None:
+        while queue and self._served[queue[0]]:
+            queue.popleft()
+        return queue[0] if queue else None
+
+    def _prefer_own(self, key: _Key, oldest: int, scope: Scope) -> int:
+        """Concurrent tasks that make one request each get their own answer, whichever of them asks first."""
+        below = self._calls[oldest].task.removeprefix(f"{scope.task}.")
+        if below != self._calls[oldest].task:
+            branch = below.partition(".")[0]
+            if branch.isdecimal() and len(branch) < 10 and int(branch) > scope.children:
+                return oldest  # That work is no longer spawned: this task does it itself.
+        if not self._by_task:
+            for index, call in enumerate(self._calls):
+                self._by_task[self._keys[index], call.task].append(index)
+        own = self._next(self._by_task.get((key, scope.task)))
+        return oldest if own is None else own
+
+    def _unanswered(self, key: _Key, request: Tree, task: str) -> UnansweredError:
+        nearest = self._nearest(key, request)
+        if [change for change in nearest if self.masker.withhold(change.recorded, change.replayed)]:
+            request = self.masker.mask(request)
+            nearest = self._nearest(key, request)
+        name, shown = f"{key[0]}.{key[1]}", clip(show(request))
+        if key in self._queues:
+            times = self._keys.count(key)
+            reason, nearest = EffectReason.ANSWERS_EXHAUSTED, ()
+            message = f"{name} is called with {shown} more often than recorded ({times:,}x)"
+        elif nearest:
+            reason = EffectReason.ANSWER_MISSING
+            message = f"{name} was never recorded with this request; the nearest differs at "
+            message += "; ".join(map(str, nearest))
+        else:
+            reason, message = EffectReason.ANSWER_MISSING, f"{name} is a new call, with {shown}"
+        if not nearest and self.recording.tasks.get(task, (0, 0))[1] is None:
+            reason = EffectReason.RECORDING_INCOMPLETE
+            message = (
+                f"{name} is called by background work that outlived the recorded invocation; "
+                "wait for that work, or make it a @recorded entry point of its own"
+            )
+        error = UnansweredError(reason, message)
+        error.request, error.changes = request, nearest
+        return error
+
+    def _nearest(self, key: _Key, request: Tree) -> tuple[Change, ...]:
+        for served in (False, True):
+            alike = (
+                call
+                for call, was_served in zip(self._calls, self._served, strict=True)
+                if was_served is served and (call.port, call.operation) == key[:2]
+            )
+            diffs = [
+                tuple(islice(changes(call.request, request, "request"), _CHANGES_SHOWN))
+                for call in islice(alike, _NEAREST_AMONG)
+            ]
+            if diffs:
+                return min(diffs, key=len)
+        return ()
+
+
+def deliver(call: Call) -> Any:
+    if call.cancelled:
+        raise NeverAnswered
+    if call.error is not None:
+        raise decode(call.error)
+    return decode(call.answer)

@@ -1,0 +1,163 @@
+"""Runs a body inside a confined process. Shadow runs, replays and start-ups all take this one path."""
+
+import inspect
+import sys
+import threading
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from itertools import count
+from typing import Any
+
+from rewound.effects import adapters
+from rewound.effects.adapters.runtime.taps import replace_function
+from rewound.effects.codec import UnencodableError, encode
+from rewound.effects.gateway import Interrupted, PoolWork, Process, Scope, scope_var, virtual_time
+from rewound.effects.gateway.generators import Yields
+from rewound.effects.reasons import EffectReason
+from rewound.effects.recording import Outcome, Recording
+from rewound.effects.serve.ledger import Ledger, opaque_message
+from rewound.effects.serve.responders import HashResponder
+from rewound.effects.serve.result import Refusal, ShadowRunResult, stopped
+from rewound.effects.serve.rules import Rules
+
+_THREAD_SECONDS = 2.0
+_DAEMON_TURNS, _PARKED_TURNS = 100, 5
+
+
+def enter_harness() -> None:
+    """From here on, no port of this process calls through."""
+    Process.replaying = True
+    adapters.install()
+    virtual_time.install()
+    replace_function(time, "sleep", lambda seconds: virtual_time.sleep(seconds))
+
+
+def preflight(recording: Recording, guard: str) -> ShadowRunResult | None:
+    """The result, if the recording rules a replay out before the body runs."""
+    if recording.opaque:
+        return stopped(guard, EffectReason.OPAQUE_EXTENSION, opaque_message(recording.opaque))
+    if recording.incomplete:
+        message = f"the recording is incomplete: {'; '.join(recording.incomplete)}; fix that and record again"
+        return stopped(guard, EffectReason.RECORDING_INCOMPLETE, message)
+    return None
+
+
+def open_ledger(responder: HashResponder, rules: Rules, *, starting_up: bool = False) -> Ledger:
+    ledger = Ledger(responder, rules)
+    ledger.starting_up = starting_up
+    before = Process.ambient and Process.ambient.run
+    if isinstance(before, Ledger) and before.starting_up:
+        before.successor = ledger
+        ledger.notes = before.notes | ledger.notes
+    Process.ambient = ledger.root
+    scope_var.set(ledger.root)
+    return ledger
+
+
+def complete(value: Any) -> Any:
+    if isinstance(value, Awaitable):
+        from rewound.effects.serve import event_loop
+
+        return event_loop.run(value)
+    return value
+
+
+def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> ShadowRunResult:
+    ledger = open_ledger(responder, rules)
+    ending = None
+    try:
+        ending = _outcome(complete(body()), ledger)
+    except BaseException as error:
+        if isinstance(error, Interrupted) and not ledger.refusals:
+            message = "a call that was cancelled in production is now waited for; record again"
+            ledger.refusals.append(Refusal(EffectReason.RECORDING_INCOMPLETE, message))
+        elif not isinstance(error, Interrupted):
+            ending = Outcome(raised=_snapshot(error, ledger))
+    stragglers = _settle(ledger.spawned)
+    if responder.recording and not ledger.refusals:
+        ledger.refusals += _lost_background_work(responder.recording, ledger)
+    redacted = None
+    if ending is not None:
+        returned, raised = responder.masker.mask([ending.returned, ending.raised])
+        if returned is not ending.returned or raised is not ending.raised:
+            redacted = Outcome(returned, raised)
+    return ShadowRunResult(
+        rules.guard,
+        ran=True,
+        refusals=tuple(ledger.refusals),
+        calls=tuple(ledger.calls),
+        unserved=tuple(responder.unserved()),
+        served=tuple(ledger.served) if responder.recording else (),
+        tasks=ledger.tasks(),
+        ending=ending,
+        redacted_ending=redacted,
+        allowed_writes=rules.allow_write,
+    ).with_attempts(stragglers)
+
+
+def _outcome(value: Any, ledger: Ledger) -> Outcome:
+    if not (inspect.isgenerator(value) or inspect.isasyncgen(value)):
+        return Outcome(_snapshot(value, ledger))
+    yields = Yields(partial(_snapshot, ledger=ledger))
+    try:
+        complete(yields.drain(value))
+    except (Exception, SystemExit) as error:
+        yields.fail(error)
+    return yields.outcome()
+
+
+def _lost_background_work(recording: Recording, ledger: Ledger) -> list[Refusal]:
+    """Nobody knows what a task did once its invocation had ended, so nobody can say that dropping it is harmless."""
+    started = {scope.task for scope in ledger.spawned}
+    if all(ended is not None or task in started for task, (_, ended) in recording.tasks.items()):
+        return []
+    message = (
+        "background work that outlived the recorded invocation is no longer started, and what it did was not "
+        "recorded; wait for that work, or make it a @recorded entry point of its own"
+    )
+    return (
+        [Refusal(EffectReason.RECORDING_INCOMPLETE, message)] if len(started) < len(recording.tasks) else []
+    )
+
+
+def _snapshot(value: object, ledger: Ledger) -> Any:
+    try:
+        return encode(value)
+    except UnencodableError as error:
+        if ledger.responder.recording:
+            message = f"the outcome has {error}, which cannot be compared; return plain data"
+            ledger.refusals.append(Refusal(EffectReason.UNENCODABLE_VALUE, message))
+        return encode(repr(value))
+
+
+def _settle(spawned: list[Scope]) -> list[str]:
+    """Work that outlives the body runs on under the guard. Names the threads that would not end."""
+    if event_loop := sys.modules.get("rewound.effects.serve.event_loop"):
+        event_loop.finish(lambda: [scope.worker for scope in spawned if scope.ended is None])
+    deadline = virtual_time.live_monotonic() + _THREAD_SECONDS
+    # Turns are counted, not timed, so that a daemon gets its moment on a busy machine too.
+    for turn in count():
+        busy = [s.worker for s in spawned if s.ended is None and _is_busy(s.worker, turn)]
+        if not busy or virtual_time.live_monotonic() > deadline:
+            break
+        virtual_time.idle(0.001)
+    left = [worker for worker in busy if not getattr(worker, "daemon", False)]
+    return [f"leave a thread running ({getattr(worker, 'name', 'in a pool')})" for worker in left]
+
+
+def _is_busy(worker: Any, turn: int) -> bool:
+    if worker is PoolWork:
+        return turn < _DAEMON_TURNS
+    if not isinstance(worker, threading.Thread):
+        return hasattr(worker, "running") and not worker.done()  # A pool's future.
+    if not worker.daemon or not worker.is_alive():
+        return worker.is_alive()
+    # A daemon may serve for ever, and an exiting process drops it too. It gets a moment, unless it only waits.
+    frame = sys._current_frames().get(worker.ident or 0)
+    parked = (
+        frame is not None
+        and virtual_time.is_idle(frame)
+        and not virtual_time.waits_for_a_timer(worker.ident or 0)
+    )
+    return turn < (_PARKED_TURNS if parked else _DAEMON_TURNS)

@@ -1,0 +1,1 @@
+"""Reports on rate limits: plans, scorecards, tunings, verifications and traces."""

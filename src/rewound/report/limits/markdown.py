@@ -1,0 +1,118 @@
+"""A plan as a pull-request comment."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rewound.report import layout
+from rewound.report.escape import markdown, markdown_code
+from rewound.report.limits.key_detail import why
+from rewound.report.limits.plan import delays_text, range_text, side_text, summary_line
+from rewound.report.words import amount, counted, instant, length, shortened
+from rewound.whatif.gate import Gate
+from rewound.whatif.results import Plan, PolicyPlan
+from rewound.whatif.workload import Facts
+
+MOST_CHARACTERS = 60_000  # GitHub takes 65,536
+_MOST_ROWS = 30
+
+
+def plan_markdown(plan: Plan, gate: Gate | None = None, top: int = 10) -> str:
+    """Blocks come in order of importance, and those that do not fit are left out whole."""
+    kept: list[str] = []
+    room = MOST_CHARACTERS
+    for block in _blocks(plan, gate, min(top, _MOST_ROWS)):
+        room -= len(block.encode()) + 2
+        if room < 0:
+            return "\n\n".join([*kept, "More was left out; run without `--markdown` to see it all."])
+        kept.append(block)
+    return "\n\n".join(kept)
+
+
+def _blocks(plan: Plan, gate: Gate | None, top: int) -> Iterator[str]:
+    yield f"### {summary_line(plan)}"
+    if gate is not None:
+        yield (
+            "**Gate passed.**"
+            if gate.passed
+            else f"**Gate broken: {counted(len(gate.breaches), 'breach', 'breaches')}.**"
+        )
+        yield from _list([breach.message for breach in gate.breaches])
+    if plan.traffic.requests:
+        yield markdown(_what_was_read(plan.traffic))
+    policies = sorted(
+        plan.policies, key=lambda p: (p.change == "unchanged", p.state == "ok", -(p.newly_denied or 0))
+    )
+    header = ("Policy", "State", "From", "To", "Requests", "Newly denied", "Newly allowed", "Keys affected")
+    yield _table(header, (_row(plan, policy) for policy in policies[:_MOST_ROWS]), 4)
+    if len(policies) > _MOST_ROWS:
+        yield f"And {counted(len(policies) - _MOST_ROWS, 'more policy', 'more policies')}."
+    yield from _list([*(remark for policy in policies for remark in _remarks(plan, policy)), *plan.notes])
+    for policy in policies:
+        yield from _details(plan, policy, top)
+    yield f"<sub>Policies `{plan.from_hash}` to `{plan.to_hash}`</sub>"
+
+
+def _what_was_read(facts: Facts) -> str:
+    read = f"Read {layout.source(facts)}, {layout.span(facts)}, to {length(facts.resolution_ms)}."
+    return (
+        f"{read} Skipped {counted(facts.skipped_lines, 'unreadable line')}." if facts.skipped_lines else read
+    )
+
+
+def _row(plan: Plan, policy: PolicyPlan) -> list[str]:
+    sides = [_code(side_text(plan, side), 160) for side in (policy.current, policy.candidate)]
+    figures = (policy.requests, policy.newly_denied, policy.newly_allowed, policy.affected_keys)
+    state = policy.state if policy.state == "ok" else f"**{policy.state}**"
+    return [f"{_code(policy.name)} ({policy.change})", state, *sides, *map(amount, figures)]
+
+
+def _remarks(plan: Plan, policy: PolicyPlan) -> list[str]:
+    remarks = [
+        policy.refusal and f"Refused ({policy.refusal.reason}): {policy.refusal.message}",
+        range_text(policy),
+        policy.delays_after and f"It {delays_text(policy.delays_after)}.",
+    ]
+    return [f"{policy.name}: {remark}" if plan.is_named else str(remark) for remark in remarks if remark]
+
+
+def _details(plan: Plan, policy: PolicyPlan, top: int) -> Iterator[str]:
+    if keys := plan.top_keys(policy, top):
+        counts = ("requests", "newly_denied", "newly_allowed")
+        rows = (
+            [_code(k["key"]), instant(k["first_denied_ms"]), *(amount(k[name]) for name in counts)]
+            for k in keys
+        )
+        table = _table(
+            ("Key", "First newly denied (UTC)", "Requests", "Newly denied", "Newly allowed"), rows, 2
+        )
+        yield _folded(
+            f"Most affected keys of {shortened(policy.name, 80)}" if plan.is_named else "Most affected keys",
+            table,
+        )
+    for detail in policy.key_details:
+        runs = (
+            [instant(r.start_ms, exact=True), markdown(why(r, detail.strategy)), amount(r.denied)]
+            for r in detail.runs
+        )
+        title = f"Denials of {shortened(plan.show_key(detail.key), 80)}"
+        yield _folded(title, _table(("Began (UTC)", "Why", "Denied"), runs, 2))
+
+
+def _folded(title: str, body: str) -> str:
+    return f"<details><summary>{markdown(title)}</summary>\n\n{body}\n\n</details>"
+
+
+def _code(text: str, most: int = 80) -> str:
+    return markdown_code(shortened(text, most))
+
+
+def _list(items: Sequence[str]) -> Iterator[str]:
+    lines = [f"- {markdown(shortened(item, 400))}" for item in items[:_MOST_ROWS]]
+    if len(items) > _MOST_ROWS:
+        lines.append(f"- and {len(items) - _MOST_ROWS:,} more")
+    if lines:
+        yield "\n".join(lines)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> str:
+    rule = ["---"] * text_columns + ["--:"] * (len(header) - text_columns)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))

@@ -1,0 +1,80 @@
+"""A tuning as text and as JSON."""
+
+from math import ceil
+from typing import Any
+
+from rewound.limiter.fields import write_duration
+from rewound.report import layout
+from rewound.report.limits.plan import traffic_document
+from rewound.report.words import amount, counted
+from rewound.whatif.tuning import Tuning
+
+
+def tune_text(tuning: Tuning, *, show_lines: bool = True) -> str:
+    peak = max(1, *(point.denied for point in tuning.curve))
+    rows = [
+        (
+            ">" if point.value == tuning.value else "",
+            value_text(tuning, point.value),
+            point.denied,
+            point.affected_keys,
+            "within" if point.within_budget else "over",
+            "█" * ceil(30 * point.denied / peak),
+        )
+        for point in tuning.curve
+    ]
+    curve = layout.table(("", tuning.field, "denied", "keys affected", "budget", ""), rows, "<>>><<")
+    ready = ["Policy", f"  {tuning.policy}"] if tuning.policy else []
+    settings = [f"  {line}" for line in (configuration(tuning) or "").splitlines()]
+    return layout.page(
+        layout.what_was_read(tuning.traffic, show_lines=show_lines),
+        [f"Budget: at most {budget_text(tuning)}", *curve],
+        ready,
+        settings,
+        layout.notes(tuning.notes),
+        [tune_summary(tuning)],
+    )
+
+
+def value_text(tuning: Tuning, value: float) -> str:
+    return write_duration(value) if tuning.field == "period" else amount(value)
+
+
+def budget_text(tuning: Tuning) -> str:
+    budgets = ((tuning.max_denied, "denied request"), (tuning.max_affected_keys, "affected key"))
+    return " and ".join(counted(most, noun) for most, noun in budgets if most is not None)
+
+
+def configuration(tuning: Tuning) -> str | None:
+    spec = tuning.policy
+    return spec.model.configure(spec) if spec and spec.model.configure else None
+
+
+def tune_summary(tuning: Tuning) -> str:
+    figures = f"{tuning.denied:,} denied, {counted(tuning.affected_keys, 'key')} affected"
+    if tuning.value is None:
+        return f"Tune: the budget cannot be met by varying {tuning.field}; the best value tried leaves {figures}."
+    found = f"{tuning.field}={value_text(tuning, tuning.value).replace(',', '')}"
+    if tuning.tightest:
+        steps = f", in steps of {value_text(tuning, tuning.step)}" if tuning.step != 1 else ""
+        return f"Tune: {found} is the tightest within the budget{steps}: {figures}."
+    return f"Tune: {found} is within the budget and the next step is not: {figures}. A value further on might be."
+
+
+def tune_document(tuning: Tuning, *, show_lines: bool = True) -> dict[str, Any]:
+    return {
+        "traffic": traffic_document(tuning.traffic, show_lines=show_lines),
+        "met": tuning.policy is not None,
+        "policy": tuning.policy and str(tuning.policy),
+        "field": tuning.field,
+        "value": tuning.value,
+        "denied": tuning.denied,
+        "affected_keys": tuning.affected_keys,
+        "tightest": tuning.tightest,
+        "step": tuning.step,
+        "max_denied": tuning.max_denied,
+        "max_affected_keys": tuning.max_affected_keys,
+        "configuration": configuration(tuning),
+        "curve": tuning.curve,
+        "notes": tuning.notes,
+    }

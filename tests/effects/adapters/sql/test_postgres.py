@@ -1,0 +1,440 @@
+"""psycopg, its pool, and SQLAlchemy on top, against a real server."""
+
+import asyncio
+import ipaddress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import psycopg
+import pytest
+from psycopg import sql
+from psycopg.rows import class_row, dict_row, namedtuple_row, scalar_row
+from psycopg.types import TypeInfo
+from psycopg.types.json import Jsonb
+from psycopg.types.numeric import FloatLoader
+from psycopg.types.range import Range
+from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
+from sqlalchemy import create_engine, text
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from tests.effects.adapters.contract import AdapterContract
+from tests.effects.adapters.sql.databases import SqlAlchemySuite, SqlAlchemyUser, TransactionSuite
+from tests.effects.servers import DATABASE_PASSWORD, postgres_server
+from tests.effects.support import assert_matches, findings, record, replay, text_on_disk
+from tests.support import free_port
+
+INSERT = "INSERT INTO notes (body) VALUES (%s) RETURNING id"
+INSERT_SECRET = "INSERT INTO notes (body, password) VALUES (%s, %s)"
+COUNT = "SELECT count(*) FROM notes"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with postgres_server() as url, psycopg.connect(url, autocommit=True) as witness:
+        witness.execute("CREATE TABLE notes (id serial PRIMARY KEY, body text NOT NULL, password text)")
+        witness.execute("CREATE TYPE mood AS ENUM ('glad', 'sad')")
+        yield url, witness
+
+
+@pytest.fixture
+def url(server):
+    return server[0]
+
+
+@pytest.fixture
+def witnessed(server):
+    return lambda: server[1].execute(COUNT).fetchone()[0]
+
+
+@pytest.fixture
+def warm(url):
+    with psycopg.connect(url) as connection:
+        yield connection
+
+
+@pytest.fixture
+def engine(url):
+    engine = create_engine(url.replace("postgresql:", "postgresql+psycopg:"), pool_pre_ping=True)
+    yield engine
+    engine.dispose()
+
+
+class User:
+    def __init__(self, connection, witnessed):
+        self.connection, self.witnessed = connection, witnessed
+
+    def run(self, query, *params):
+        with self.connection() as connection:
+            cursor = connection.execute(query, params)
+            return cursor.fetchall() if cursor.description else cursor.rowcount
+
+    def write(self, value):
+        return self.run(INSERT, value)
+
+    def read(self):
+        return self.run(COUNT)
+
+    def fail(self):
+        return self.run(INSERT, None)
+
+    def write_secret(self, secret):
+        return self.run(INSERT_SECRET, "ada", secret)
+
+
+class AsyncUser(User):
+    async def run(self, query, *params):
+        async with await self.connection() as connection:
+            cursor = await connection.execute(query, params)
+            return await cursor.fetchall() if cursor.description else cursor.rowcount
+
+    async def write(self, value):
+        return await self.run(INSERT, value)
+
+
+class TestConnection(AdapterContract):
+    @pytest.fixture
+    def subject(self, url, witnessed):
+        return User(lambda: psycopg.connect(url), witnessed)
+
+
+class TestAsyncConnection(AdapterContract):
+    @pytest.fixture
+    def subject(self, url, witnessed):
+        return AsyncUser(lambda: psycopg.AsyncConnection.connect(url), witnessed)
+
+
+class TestPool(AdapterContract):
+    @pytest.fixture
+    def subject(self, url, witnessed):
+        with ConnectionPool(url, min_size=1, check=ConnectionPool.check_connection) as pool:
+            yield User(pool.connection, witnessed)
+
+
+class TestSqlAlchemyContract(AdapterContract):
+    @pytest.fixture
+    def subject(self, engine, witnessed):
+        return SqlAlchemyUser(engine, witnessed)
+
+
+class TestSqlAlchemy(SqlAlchemySuite):
+    pass
+
+
+class TestTransactions(TransactionSuite):
+    mark = "%s"
+
+    @pytest.fixture
+    def connect(self, url):
+        return lambda autocommit=False: psycopg.connect(url, autocommit=autocommit)
+
+
+TYPES = r"""SELECT 1::int2, 2::int8, 1.10::numeric, 'NaN'::numeric, 0.1::float4, '-inf'::float8, true, NULL::int, 'é😀',
+    'ab'::char(3), '\x00ff'::bytea, '2024-02-29'::date, '12:30:01.5'::time, '12:30+02'::timetz,
+    '2024-02-29 12:00:00.12'::timestamp, '2024-07-01 12:00+00'::timestamptz, '1 day 02:00'::interval,
+    '00000000-0000-4000-8000-000000000001'::uuid, '{"a": [1, null]}'::jsonb, ARRAY[[1, 2], [3, NULL]],
+    ARRAY['a,b', NULL], ARRAY['2024-01-01 12:00+00'::timestamptz], '10.0.0.0/8'::cidr, int4range(1, 5),
+    ROW(1, 'x'), 'glad'::mood, '(1,2)'::point"""
+
+
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("zone", ["UTC", "Europe/Berlin"])
+def test_every_column_type_comes_back_as_it_was(url, tmp_path, binary, zone):
+    def body():
+        with psycopg.connect(url, options=f"-c TimeZone={zone}") as connection:
+            cursor = connection.execute(TYPES, binary=binary)
+            return [*map(repr, cursor.fetchone())], [tuple(column) for column in cursor.description]
+
+    assert_matches(record(tmp_path, body), body)
+
+
+@pytest.mark.parametrize("encoding", ["latin1", "sql_ascii"])
+def test_other_client_encodings_replay(url, tmp_path, encoding):
+    def body():
+        with psycopg.connect(url, client_encoding=encoding) as connection:
+            return connection.execute("SELECT chr(233), 1, true, 1.5, ARRAY['a']").fetchall()
+
+    assert_matches(record(tmp_path, body), body)
+
+
+@dataclass
+class Pair:
+    n: int
+    word: str
+
+
+def test_row_factories_and_every_way_of_fetching_replay(warm, tmp_path):
+    def body():
+        seen = []
+        for factory in (dict_row, namedtuple_row, scalar_row, class_row(Pair)):
+            cursor = warm.cursor(row_factory=factory)
+            cursor.execute("SELECT n, 'w' || n AS word FROM generate_series(1, 6) n")
+            seen += [
+                cursor.fetchone(),
+                cursor.fetchmany(2),
+                cursor.rownumber,
+                next(cursor),
+                cursor.fetchall(),
+            ]
+            cursor.scroll(0, "absolute")
+            seen += [list(cursor), cursor.fetchone(), cursor.rowcount, cursor.statusmessage]
+        cursor = warm.execute("SELECT 1; SELECT WHERE true; SET LOCAL work_mem = '5MB'")
+        seen += [cursor.fetchall(), cursor.nextset(), cursor.fetchall(), cursor.nextset(), cursor.description]
+        warm.rollback()
+        return repr(seen)
+
+    assert_matches(record(tmp_path, body), body)
+
+
+def test_a_changed_loader_shows_in_the_outcome(warm, tmp_path):
+    def price(loader=None):
+        cursor = warm.cursor()
+        if loader:
+            cursor.adapters.register_loader("numeric", loader)
+        return cursor.execute("SELECT 1.10").fetchone()
+
+    assert findings(record(tmp_path, lambda: price()), lambda: price(FloatLoader)) == ["outcome"]
+
+
+def test_a_cell_that_cannot_be_loaded_fails_only_its_own_fetch(warm, tmp_path):
+    def body():
+        cursor = warm.execute("SELECT unnest(ARRAY['2024-01-01', 'infinity']::date[])")
+        first = cursor.fetchone()
+        with pytest.raises(psycopg.DataError):
+            cursor.fetchone()
+        return first
+
+    assert_matches(record(tmp_path, body), body)
+
+
+@pytest.mark.parametrize(
+    ("value", "changed"),
+    [
+        (Jsonb({"a": 1}), Jsonb({"a": 2})),
+        (Range(1, 5), Range(1, 6)),
+        ([ipaddress.ip_address("10.0.0.1")], [ipaddress.ip_address("10.0.0.2")]),
+        (Decimal("1.10"), Decimal("1.11")),
+        (memoryview(b"\xff"), b"\xfe"),
+        (datetime(2024, 1, 1, tzinfo=UTC), datetime(2024, 1, 1)),
+    ],
+)
+def test_a_parameter_of_any_type_is_compared(warm, tmp_path, value, changed):
+    def send(parameter):
+        return lambda: warm.execute("SELECT %s::text", [parameter]).fetchone()
+
+    recording = record(tmp_path, send(value))
+    assert_matches(recording, send(value))
+    assert findings(recording, send(changed)) == ["answer-missing"]
+
+
+def test_composed_statements_and_other_cursor_classes_replay(url, tmp_path):
+    def body():
+        with psycopg.connect(url) as connection:
+            query = sql.SQL("SELECT {} AS {}").format("it's", sql.Identifier("a b"))
+            client = psycopg.ClientCursor(connection)
+            return [
+                query.as_string(connection),
+                connection.execute(query).fetchone(),
+                client.mogrify("SELECT %s", ["x"]),
+                client.execute("SELECT %s", [1]).fetchone(),
+                psycopg.RawCursor(connection).execute("SELECT $1", [2]).fetchone(),
+                connection.info.server_version,
+                connection.info.dbname,
+            ]
+
+    assert_matches(record(tmp_path, body), body)
+
+
+def test_executemany_can_return_rows(warm, tmp_path):
+    def body():
+        cursor = warm.cursor()
+        cursor.executemany(INSERT, [("a",), ("b",)], returning=True)
+        ids = [each.fetchone() for each in cursor.results()]
+        warm.rollback()
+        return ids
+
+    assert len(assert_matches(record(tmp_path, body), body).outcome) == 2
+
+
+def test_an_error_keeps_its_diagnostics_and_the_state_of_its_transaction(warm, tmp_path):
+    def body():
+        with pytest.raises(psycopg.errors.NotNullViolation) as caught:
+            warm.execute(INSERT, [None])
+        status = warm.info.transaction_status.name
+        warm.rollback()
+        return caught.value, caught.value.sqlstate, caught.value.diag.column_name, status
+
+    assert assert_matches(record(tmp_path, body), body).outcome[1:] == ("23502", "body", "INERROR")
+
+
+def test_a_lost_connection_is_lost_in_the_replay_too(url, tmp_path):
+    def body():
+        connection = psycopg.connect(url)
+        with pytest.raises(psycopg.OperationalError):
+            connection.execute("SELECT pg_terminate_backend(pg_backend_pid())")
+        return connection.broken
+
+    assert assert_matches(record(tmp_path, body), body).outcome is True
+
+
+def test_transaction_blocks_and_savepoints_are_calls(warm, tmp_path, witnessed):
+    def body(undo=True):
+        with warm.transaction():
+            warm.execute(INSERT, ["kept"])
+            with warm.transaction(force_rollback=undo):
+                warm.execute(INSERT, ["undone"])
+
+    before = witnessed()
+    recording = record(tmp_path, lambda: body())
+    operations = [call.operation for call in recording.calls]
+    assert operations == ["begin", "execute", "savepoint", "execute", "rollback", "release", "commit"]
+    assert_matches(recording, lambda: body())
+    assert findings(recording, lambda: body(undo=False)) == ["unserved"]
+    assert witnessed() == before + 1
+
+
+def test_prepared_statements_of_a_warm_connection_leave_no_trace(url, warm, tmp_path):
+    def count(connection):
+        rows = [connection.execute(COUNT).fetchone() for _ in range(8)]
+        connection.rollback()
+        return rows
+
+    assert_matches(record(tmp_path, lambda: count(warm)), lambda: count(psycopg.connect(url)))
+
+
+def test_a_changed_isolation_level_is_caught(url, tmp_path):
+    def body(level):
+        with psycopg.connect(url) as connection:
+            connection.isolation_level = level
+            connection.execute(COUNT)
+
+    recording = record(tmp_path, lambda: body(psycopg.IsolationLevel.SERIALIZABLE))
+    assert findings(recording, lambda: body(None))[0] == "answer-missing"
+
+
+def test_a_cancelled_query_is_cancelled_again(url, tmp_path):
+    async def body():
+        async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(connection.execute("SELECT pg_sleep(20)"), 0.1)
+            return await (await connection.execute("SELECT 1")).fetchone()
+
+    assert_matches(record(tmp_path, body), body)
+
+
+def test_a_server_that_was_down_is_down_in_the_replay_and_its_password_is_not_kept(tmp_path):
+    port = free_port()
+
+    def body():
+        with pytest.raises(psycopg.OperationalError) as caught:
+            psycopg.connect(f"host=127.0.0.1 port={port} password={DATABASE_PASSWORD}")
+        return caught.value
+
+    assert_matches(record(tmp_path, body), body)
+    assert DATABASE_PASSWORD not in text_on_disk(tmp_path)
+
+
+def test_secret_columns_of_any_type_are_not_kept_and_still_load(warm, tmp_path):
+    def body():
+        return warm.execute(
+            """SELECT 'plan' || 'ted-1a' AS password, ('plan' || 'ted-2b')::bytea AS api_key, true AS has_password,
+            ARRAY['plan' || 'ted-3c', NULL, 'plan' || 'ted 4d'] AS secrets, now() AS password_changed,
+            jsonb_build_object('v', 'plan' || 'ted-5e') AS credentials"""
+        ).fetchone()
+
+    assert assert_matches(record(tmp_path, body), body).outcome[2] is True
+    assert "planted" not in text_on_disk(tmp_path)
+
+
+def test_a_pool_that_configures_its_connections_replays_cold(url, tmp_path):
+    def configure(connection):
+        TypeInfo.fetch(connection, "mood").register(connection)
+
+    def mood(pool):
+        with pool.connection() as connection:
+            return connection.execute("SELECT ARRAY['sad']::mood[]").fetchone()
+
+    def cold():
+        with ConnectionPool(url, min_size=1, configure=configure) as pool:
+            pool.wait()
+            return mood(pool)
+
+    recording = record(tmp_path, cold)
+    assert [call.operation for call in recording.calls] == ["execute", "commit"]
+    assert assert_matches(recording, cold).outcome == (["sad"],)
+
+
+def test_an_exhausted_pool_is_exhausted_in_the_replay(url, tmp_path):
+    with ConnectionPool(url, min_size=1) as pool, pool.connection():
+
+        def body():
+            with pool.connection(timeout=0.01):
+                pass
+
+        assert_matches(record(tmp_path, body, raises=PoolTimeout), body)
+
+
+def test_the_async_pool_replays(url, tmp_path, witnessed):
+    async def body():
+        check = AsyncConnectionPool.check_connection
+        async with AsyncConnectionPool(url, min_size=1, max_size=2, open=False, check=check) as pool:
+
+            async def write(value):
+                async with pool.connection() as connection, connection.transaction():
+                    await connection.cursor().executemany(INSERT, [[value]])
+
+            await asyncio.gather(*map(write, "abc"))
+
+    before = witnessed()
+    assert_matches(record(tmp_path, body), body)
+    assert witnessed() == before + 3
+
+
+def test_sqlalchemy_asyncio_replays(engine, tmp_path):
+    async def body():
+        async_engine = create_async_engine(engine.url, pool_pre_ping=True)
+        ids = []
+        for value in "ab":
+            async with async_engine.begin() as connection:
+                insert = text("INSERT INTO notes (body) VALUES (:value) RETURNING id")
+                ids.append(await connection.scalar(insert, {"value": value}))
+        await async_engine.dispose()
+        return ids
+
+    recording = record(tmp_path, body)
+    assert [call.operation for call in recording.calls] == ["execute", "commit"] * 2
+    assert_matches(recording, body)
+
+
+def copy(connection):
+    with connection.cursor().copy("COPY (SELECT 1) TO STDOUT") as rows:
+        return list(rows.rows())
+
+
+def named_cursor(connection):
+    with connection.cursor("big") as cursor:
+        return cursor.execute("SELECT '1'").fetchall()
+
+
+def pipeline(connection):
+    with connection.pipeline():
+        return connection.execute("SELECT '1'").fetchall()
+
+
+@pytest.mark.parametrize(
+    ("use", "name"),
+    [
+        (copy, "COPY"),
+        (named_cursor, "server-side cursor"),
+        (pipeline, "pipeline"),
+        (lambda connection: list(connection.cursor().stream("SELECT '1'")), "stream"),
+        (lambda connection: [("1",), *connection.notifies(timeout=0)], "LISTEN"),
+    ],
+)
+def test_what_is_not_covered_is_named_and_still_works(warm, tmp_path, use, name):
+    results = []
+    recording = record(tmp_path, lambda: results.append(use(warm)))
+    assert results == [[("1",)]]
+    assert name in recording.incomplete[0]
+    assert replay(recording, lambda: use(warm)).status == "aborted"
+    assert set(findings(record(tmp_path, lambda: None), lambda: use(warm))) == {"recording-incomplete"}

@@ -1,0 +1,136 @@
+"""smtplib against a real server."""
+
+import smtplib
+import ssl
+from email.message import EmailMessage
+from email.utils import formatdate
+from itertools import count
+
+import pytest
+import trustme
+from aiosmtpd.smtp import AuthResult
+
+from tests.effects.adapters.contract import AdapterContract
+from tests.effects.servers import smtp_server
+from tests.effects.support import assert_matches, findings, record, text_on_disk
+from tests.support import free_port
+
+PASSWORD = "planted-Ml6v2Zc8"
+serial = count()
+
+
+@pytest.fixture(scope="module")
+def authority():
+    return trustme.CA()
+
+
+@pytest.fixture(scope="module")
+def mailbox(authority):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+
+    def check(server, session, envelope, mechanism, login):
+        return AuthResult(success=login.password == PASSWORD.encode(), handled=False)
+
+    with smtp_server(tls_context=context, authenticator=check) as mailbox:
+        yield mailbox
+
+
+def mail(text="Thank you", to="ada@example.test", subject="Réçu", attached=b"\xff\x00", cte=None):
+    message = EmailMessage()
+    message["From"], message["To"], message["Subject"] = "shop@example.test", to, subject
+    message["Date"], message["Message-ID"] = formatdate(next(serial)), f"<{next(serial)}@example.test>"
+    message.set_content(text, cte=cte)
+    message.add_attachment(attached, "application", "pdf", filename="réçu.pdf")
+    message.set_boundary(f"boundary-{next(serial)}")
+    return message
+
+
+class User:
+    read = None
+
+    def __init__(self, mailbox):
+        self.mailbox = mailbox
+
+    def send(self, message):
+        with smtplib.SMTP("127.0.0.1", self.mailbox.port, "shop.test") as smtp:
+            return smtp.send_message(message)
+
+    def write(self, value):
+        return self.send(mail(value))
+
+    def fail(self):
+        self.send(mail(to="nobody@refused.test"))
+
+    def write_secret(self, secret):
+        return self.send(mail(f"Open https://shop.test/reset?token={secret} today", cte="base64"))
+
+    def witnessed(self):
+        return len(self.mailbox.mails)
+
+
+class TestSmtp(AdapterContract):
+    @pytest.fixture
+    def subject(self, mailbox):
+        return User(mailbox)
+
+
+@pytest.mark.parametrize(
+    "change", [{"to": "bob@example.test"}, {"subject": "Reçu"}, {"attached": b"\xfe\x00"}]
+)
+def test_a_changed_mail_is_caught(mailbox, tmp_path, change):
+    recording = record(tmp_path, lambda: User(mailbox).send(mail()))
+    assert findings(recording, lambda: User(mailbox).send(mail(**change))) == ["answer-missing"]
+
+
+def test_a_warm_connection_and_another_transfer_encoding_are_no_difference(mailbox, tmp_path):
+    to = "zoë@example.test, nobody@refused.test"
+    with smtplib.SMTP("127.0.0.1", mailbox.port, "shop.test") as smtp:
+        smtp.ehlo()
+        recording = record(tmp_path, lambda: smtp.send_message(mail("é", to)))
+        assert list(assert_matches(recording, lambda: smtp.send_message(mail("é", to))).outcome) == [
+            "nobody@refused.test"
+        ]
+    assert_matches(recording, lambda: User(mailbox).send(mail("é", to, cte="base64")))
+
+
+@pytest.mark.parametrize("password", [PASSWORD, "planted-wrong"])
+def test_tls_and_a_login_replay_and_leave_no_password(mailbox, authority, tmp_path, password):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    authority.configure_trust(context)
+
+    def body():
+        smtp = smtplib.SMTP("127.0.0.1", mailbox.port, "shop.test")
+        try:
+            smtp.ehlo()
+            assert smtp.has_extn("starttls")
+            smtp.starttls(context=context)
+            smtp.login("shop", password)
+            return smtp.sendmail("shop@example.test", "ada@example.test", "Subject: Hi\n\nHello")
+        except smtplib.SMTPAuthenticationError as error:
+            return error.smtp_code
+        finally:
+            smtp.quit()
+
+    assert assert_matches(record(tmp_path, body), body).outcome == ({} if password == PASSWORD else 535)
+    assert "planted" not in text_on_disk(tmp_path)
+
+
+def test_a_server_that_was_down_is_down_in_the_replay(tmp_path):
+    port = free_port()
+
+    def body():
+        smtplib.SMTP_SSL("127.0.0.1", port, "shop.test")
+
+    assert_matches(record(tmp_path, body, raises=ConnectionRefusedError), body)
+
+
+def test_a_mail_sent_command_by_command_is_named_and_still_arrives(mailbox, tmp_path):
+    def body():
+        with smtplib.SMTP("127.0.0.1", mailbox.port, "shop.test") as smtp:
+            smtp.helo(), smtp.mail("shop@example.test"), smtp.rcpt("ada@example.test"), smtp.data("Hello")
+
+    before = len(mailbox.mails)
+    assert "SMTP command" in record(tmp_path, body).incomplete[0]
+    assert findings(record(tmp_path, lambda: None), body) == ["recording-incomplete"]
+    assert len(mailbox.mails) == before + 1

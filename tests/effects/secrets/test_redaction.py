@@ -1,0 +1,224 @@
+import base64
+import json
+import secrets
+from dataclasses import dataclass
+from urllib.parse import quote_plus
+
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rewound.effects import Recorder, compare, port, recorded
+from rewound.effects.codec import Secret, decode
+from rewound.effects.secret_names import is_secret_name
+from rewound.effects.secrets.rules import is_card, stand_in
+from tests.effects.support import assert_matches, findings, record, recordings_in, replay, text_on_disk
+
+VISA, MASTERCARD = "4111111111111111", "5555555555554444"
+PLANTED = "Zq7w/K2+m9 X&4é"
+
+
+@port("api", shadow="stub")
+def send(what, password=None):
+    return "ok"
+
+
+@dataclass
+class Login:
+    password: str
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["password", "X-Api-Key", "accessToken", "client_secret", "Set-Cookie", "password_1", "Stripe-Signature"],
+)
+def test_secret_names(name):
+    assert is_secret_name(name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["key", "idempotency_key", "max_tokens", "page_token", "NextToken", "token_type", "secret_id", "author"],
+)
+def test_names_that_are_no_secrets(name):
+    assert not is_secret_name(name)
+
+
+NAMED = {
+    "field": lambda s: {"user": {"password": s}},
+    "object": Login,
+    "header pairs": lambda s: {"headers": [(b"x-api-key", s.encode())]},
+    "bytes keys": lambda s: {b"token": s.encode()},
+    "query": lambda s: f"https://api.test/a?page=2&access_token={quote_plus(s)}&b=1",
+    "userinfo": lambda s: f"postgresql://app:{quote_plus(s).replace('+', '%20')}@db.test/shop",
+    "form": lambda s: f"user=a&password={quote_plus(s)}".encode(),
+    "nested form": lambda s: f"user%5Bpassword%5D={quote_plus(s)}",
+    "json text": lambda s: json.dumps({"a": {"apiKey": s}}),
+    "nested json text": lambda s: json.dumps({"credentials": {"db": s}}),
+    "sql literal": lambda s: f"update users set password = '{s}' where id = 1",
+    "multipart": lambda s: (
+        b'\xff\r\nContent-Disposition: form-data; name="password"\r\n\r\n' + s.encode() + b"\r\n--"
+    ),
+    "cookie": lambda s: {"cookie": f"lang=en; sid={quote_plus(s)}"},
+    "basic": lambda s: {"Authorization": "Basic " + base64.b64encode(f"app:{s}".encode()).decode()},
+}
+
+
+@pytest.mark.parametrize("place", NAMED)
+def test_a_named_secret_is_nowhere_on_disk_however_it_came(place, tmp_path):
+    wrap = NAMED[place]
+    arriving = record(tmp_path, lambda given: send(given) and given, wrap(PLANTED))
+    configured = record(tmp_path, lambda: send(wrap(PLANTED)))
+    assert "Zq7w" not in text_on_disk(tmp_path)
+    assert base64.b64encode(f"app:{PLANTED}".encode()).decode() not in text_on_disk(tmp_path)
+    assert_matches(arriving, lambda given: send(given) and given)
+    assert_matches(configured, lambda: send(wrap("another-local-key")))
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiI0MiJ9.c2lnbmF0dXJl",
+        "sk_test_" + "a1B2" * 6,
+        "ghp_" + "a1B2" * 9,
+        "AKIA" + "A1B2" * 4,
+        "Bearer a1B2c3D4e5",
+        "-----BEGIN RSA PRIVATE KEY-----\nTm90QUtleQ==\n-----END RSA PRIVATE KEY-----",
+        VISA,
+        "3782 822463 10005",
+        "4111+1111+1111+1111",
+        "4111%201111%201111%201111",
+    ],
+)
+def test_a_secret_is_known_by_its_shape_and_flows_on(secret, tmp_path):
+    def body(note):
+        return send(f"got {note}.")
+
+    recording = record(tmp_path, body, f"see {secret}")
+    assert json.dumps(secret)[1:-1] not in text_on_disk(tmp_path)
+    assert_matches(recording, body)
+
+
+def test_a_marked_value_is_a_secret_without_a_name_and_comes_back_bare(tmp_path):
+    recording = record(tmp_path, lambda: send([Secret(PLANTED)]))
+    assert "Zq7w" not in text_on_disk(tmp_path)
+    assert decode(recording.calls[0].request)["what"] == ["<configured-secret>"]
+    assert_matches(recording, lambda: send([Secret("another")]))
+
+
+def test_what_is_no_secret_is_left_alone(tmp_path):
+    plain = {
+        "key": "k1",
+        "idempotency_key": "abcdef123456",
+        "max_tokens": 1000,
+        "page_token": "abcdef123456",
+        "has_password": True,
+        "times": list(range(1_700_000_000_000, 1_700_000_000_020)),
+        "authorization": {"status": "approved"},
+        "cookie": "lang=en",
+        "sql": "update u set password=%(password)s, token = ? where secret=:secret",
+        "columns": ["password", "email"],
+        "note": "Invalid token: expired. Ask the bearer of this note.",
+    }
+    assert record(tmp_path, lambda given: None, plain).invocation.input["args"]["given"] == plain
+
+
+def test_one_redacted_card_swapped_for_another_differs(tmp_path):
+    recording = record(tmp_path, lambda cards: send(cards[0]), [VISA, MASTERCARD])
+    assert VISA not in text_on_disk(tmp_path) and MASTERCARD not in text_on_disk(tmp_path)
+    assert findings(recording, lambda cards: send(cards[0])) == []
+    assert findings(recording, lambda cards: send(cards[1])) == ["answer-missing"]
+    assert findings(recording, lambda cards: send(VISA)) == ["answer-missing"]
+
+
+def test_a_token_from_an_answer_flows_on_and_is_told_from_another(tmp_path):
+    tokens = iter(["first-Ab12Cd34", "second-Ef56Gh78"])
+    issue = port("auth", shadow="stub")(lambda: {"token": next(tokens)})
+
+    def using(index):
+        return lambda: send({"authorization": f"Bearer {[issue(), issue()][index]['token']}"})
+
+    recording = record(tmp_path, using(0))
+    assert "Ab12Cd34" not in text_on_disk(tmp_path)
+    assert (findings(recording, using(0)), findings(recording, using(1))) == ([], ["answer-missing"])
+
+
+def test_a_value_that_shows_itself_a_secret_only_later_is_removed_from_the_input_too(tmp_path):
+    recording = record(
+        tmp_path, lambda word, other: send("login", password=word), "hunter2hunter2", "other-word-1"
+    )
+    assert "hunter2" not in text_on_disk(tmp_path)
+    assert findings(recording, lambda word, other: send("login", password=word)) == []
+    assert findings(recording, lambda word, other: send("login", password=other)) == ["answer-missing"]
+
+
+def test_a_secret_from_configuration_is_counted_as_uncompared(tmp_path):
+    recording = record(tmp_path, lambda: send("a", password="production-key"))
+    assert compare(recording, replay(recording, lambda: send("a", password="dev"))).uncompared == 1
+    assert findings(recording, lambda: send("a")) == ["answer-missing"]
+
+
+def test_thousands_of_secrets_keep_their_identities(tmp_path):
+    rows = [{"token": f"tok-{number:08}-x"} for number in range(2000)]
+    recording = record(tmp_path, lambda rows: [row["token"] for row in rows], rows)
+    assert len(set(recording.outcome.returned)) == 2000 and "tok-0" not in text_on_disk(tmp_path)
+
+
+@given(st.text(min_size=1), st.integers(1, 10_000))
+def test_a_stand_in_is_plain_text_of_the_secrets_length_where_there_is_room(secret, number):
+    other = stand_in(secret, number)
+    assert other.isascii() and (len(other) == len(secret) or len(other) <= len(f"R{number}x"))
+
+
+@given(st.sampled_from([VISA, MASTERCARD, "3782-822463-10005"]), st.integers(1, 10_000))
+def test_a_cards_stand_in_is_a_valid_card_of_the_same_issuer(card, number):
+    other = stand_in(card, number)
+    assert is_card(other) and (len(other), other[:4], other[-4:]) == (len(card), card[:4], card[-4:])
+
+
+def test_a_bare_answer_is_known_by_its_ports_name(tmp_path):
+    get_token = port("auth", shadow="stub", operation="get_token")(lambda: "Zq7w-Ab12Cd34")
+    verify_token = port("auth", shadow="stub", operation="verify_token")(lambda: "administrator")
+    recording = record(tmp_path, lambda: send([get_token(), verify_token()]))
+    assert "Zq7w" not in text_on_disk(tmp_path) and "administrator" in text_on_disk(tmp_path)
+    assert_matches(recording, lambda: send([get_token(), verify_token()]))
+
+
+def test_a_secret_that_arrived_at_start_up_is_known_in_every_invocation(tmp_path):
+    with Recorder(tmp_path):
+        key = port("vault", shadow="stub")(lambda: {"secret": "Zq7w-Ab12Cd34"})()["secret"]
+        recorded(lambda: send(key))()
+    (startup,), (recording,) = recordings_in(tmp_path / "startup"), recordings_in(tmp_path)
+    assert "Zq7w" not in text_on_disk(tmp_path)
+    assert recording.calls[0].request["what"] == startup.calls[0].answer["secret"]
+    assert_matches(recording, lambda: send(key))
+
+
+def test_a_validation_error_does_not_keep_half_a_password(tmp_path):
+    class Form(pydantic.BaseModel):
+        user: str
+        password: str
+
+    def body(form):
+        return Form(**form)
+
+    recording = record(tmp_path, body, {"note": "x" * 40, "password": "Ab12Cd34" * 4}, raises=ValueError)
+    assert "Cd34" not in text_on_disk(tmp_path)
+    assert_matches(recording, body)
+
+
+def test_draws_that_spell_part_of_a_secret_are_not_kept(tmp_path):
+    recording = record(tmp_path, lambda: {"token": "v1_" + "".join(secrets.choice("abc") for _ in range(20))})
+    assert recording.readings == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"set-cookie": " sid=a1b2c3d4; Secure"}, {"set-cookie": " sid=a1b2c3d4"}),
+        ({"password_strength": "weak"}, {"password_strength": "strong"}),
+    ],
+)
+def test_what_only_stands_beside_a_secret_is_compared(tmp_path, before, after):
+    assert findings(record(tmp_path, lambda: before), lambda: after) == ["outcome"]
