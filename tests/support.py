@@ -2,12 +2,13 @@
 
 import json
 import os
+import pty
 import shutil
 import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,20 @@ def run_cli(*args, **options):
     """The command line in a process of its own."""
     command = [sys.executable, "-m", "rewound", *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def on_a_terminal(command, **options):
+    """What a command writes to standard error when that is a terminal."""
+    ours, theirs = pty.openpty()
+    options["env"] = {**options.get("env", os.environ), "TERM": "xterm"}
+    written = b""
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=theirs, **options):
+        os.close(theirs)
+        with suppress(OSError):  # how Linux says that the other side has closed
+            while chunk := os.read(ours, 4096):
+                written += chunk
+    os.close(ours)
+    return written.decode()
 
 
 class Outcome:

@@ -1,6 +1,22 @@
 """The one way to say no: a stable reason, the facts and the next step."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
+
+# What a slim wheel leaves out. An editable install has these, and lacks only their libraries.
+FULL_PACKAGES = ("rewound.lens", "rewound.report.html", "rewound.traffic", "rewound.whatif")
+FULL_LIBRARIES = (
+    "backports",
+    "jinja2",
+    "markupsafe",
+    "numba",
+    "numpy",
+    "plotly",
+    "polars",
+    "yaml",
+    "zlib_ng",
+)
 
 
 class Reason(StrEnum):
@@ -25,6 +41,8 @@ class Reason(StrEnum):
     TOO_MANY_BAD_LINES = "too-many-bad-lines"
     IO_ERROR = "io-error"
     USAGE = "usage"
+    NOT_INSTALLED = "not-installed"
+    INTERNAL_ERROR = "internal-error"
 
 
 class ReplayRefusedError(Exception):
@@ -37,3 +55,27 @@ class ReplayRefusedError(Exception):
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.message}"
+
+
+@contextmanager
+def concerning(place: object) -> Iterator[None]:
+    """Starts the message of any refusal in the block with `place`, such as a file's name."""
+    try:
+        yield
+    except ReplayRefusedError as refusal:
+        raise ReplayRefusedError(refusal.reason, f"{place}: {refusal.message}") from None
+
+
+@contextmanager
+def refusing_if_slim() -> Iterator[None]:
+    """Turns a failed import of something that only the full distribution has into a refusal."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if not any(f"{error.name}.".startswith(f"{name}.") for name in FULL_PACKAGES + FULL_LIBRARIES):
+            raise
+        raise ReplayRefusedError(
+            Reason.NOT_INSTALLED,
+            f"this needs the full rewound, as rewound-slim has no {error.name}; first `pip uninstall rewound-slim`, "
+            "then `pip install rewound`, giving the path or URL of its repository in place of the name",
+        ) from None

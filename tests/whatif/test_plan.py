@@ -1,6 +1,4 @@
 import csv
-import os
-import pty
 import subprocess
 import sys
 from collections import Counter
@@ -14,7 +12,7 @@ from rewound.traffic import read_traffic
 from rewound.traffic.trace_files import save_trace
 from rewound.whatif import plan, scale
 from tests.limiter.cases import STRATEGIES, live, random_policy
-from tests.support import ROOT, SHARED, needs_shared_data
+from tests.support import ROOT, SHARED, needs_shared_data, on_a_terminal
 from tests.trace.traces import recorded
 from tests.whatif.tables import EPOCH, bursty, table, verdicts
 
@@ -237,17 +235,13 @@ def test_key_detail_explains_each_run_of_denials(policy, tmp_path, cli):
 
 def test_terminal_gets_a_progress_bar_and_a_pipe_does_not():
     command = [sys.executable, "-m", "rewound", "plan", EXAMPLE, "--to", "none", "--json"]
-    ours, theirs = pty.openpty()
-    subprocess.run(
-        command, stdout=subprocess.DEVNULL, stderr=theirs, check=True, env={**os.environ, "TERM": "xterm"}
-    )
-    assert b"Replaying" in os.read(ours, 65_536)
+    assert "Replaying" in on_a_terminal(command)
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""
 
 
-def test_small_plan_loads_neither_numba_nor_rich():
+def test_small_plan_does_not_load_numba():
     code = f"from rewound.cli import main; import sys; main(['plan', '{EXAMPLE}', '--to', 'gcra 1/1s']); "
-    code += "sys.exit(len({'numba', 'rich'} & set(sys.modules)))"
+    code += "sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], stdout=subprocess.DEVNULL).returncode == 0
 
 

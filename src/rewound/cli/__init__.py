@@ -6,21 +6,24 @@ import os
 import re
 import signal
 import sys
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
-from typing import Any
-
-import typer
-from typer.core import TyperCommand, TyperOption
+from pathlib import Path
 
 from rewound.cli.output import print_json
-from rewound.refusal import Reason, ReplayRefusedError
-from rewound.report.escape import printable_lines
-from rewound.report.words import refusal_document
+from rewound.cli.parser import HELP, Command, Option, bad_usage, help_page, similar, split
+from rewound.refusal import Reason, ReplayRefusedError, refusing_if_slim
+from rewound.report.escape import printable, printable_lines
+from rewound.report.words import refusal_document, shortened
 
 COMMANDS = ("plan", "score", "tune", "verify", "replay", "show", "convert", "lens")
 REFUSED = 2
+
+_VERSION = Option("--version", None, "Print the version.")
+_ABOUT = """Know what a change would have done before you ship it.
+
+Exit status: 0 fine, 1 a gate broke or a replay differs, 2 refused or misused."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,27 +32,83 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = list(sys.argv[1:] if argv is None else argv)
     try:
         _check_text(args)
-        status = _app(args)(args or ["--help"], prog_name="rewound", standalone_mode=False)
+        with refusing_if_slim():
+            status = _run(args)
         sys.stdout.flush()
-        return int(status or 0) if args else REFUSED
+        return status
     except ReplayRefusedError as error:
         refusal = error
-    except typer.TyperException as error:
-        message = getattr(error, "format_message", error.__str__)()
-        refusal = ReplayRefusedError(Reason.USAGE, f"{message} Add --help to see the options.")
-    except (KeyboardInterrupt, typer.Abort):
+    except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return REFUSED
     except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
+        place = f"{printable(str(error.filename))}: " if error.filename else ""
         advice = "check the path, its permissions and the free space"
         refusal = ReplayRefusedError(Reason.IO_ERROR, f"{place}{error.strerror or error}; {advice}")
-    if "--json" in args:
-        print_json({"refusal": refusal_document(refusal)})
-    print(printable_lines(f"Refused ({refusal.reason}): {refusal.message}"), file=sys.stderr)
+    except BaseException as error:  # a panic in Polars is no Exception
+        if isinstance(error, SystemExit) and error.code == 128 + signal.SIGTERM:
+            raise
+        refusal = _internal_error(error, may_quote="--redact-keys" not in args)
+    # Python exits with 1 on an exception, and 1 means "differs", so a closed stream must not raise one.
+    with suppress(Exception):
+        if "--json" in args:
+            print_json({"refusal": refusal_document(refusal)})
+    with suppress(Exception):
+        print(printable_lines(f"Refused ({refusal.reason}): {refusal.message}"), file=sys.stderr)
     return REFUSED
+
+
+def _run(args: list[str]) -> int:
+    at = next((at for at, arg in enumerate(args) if arg == "-" or not arg.startswith("-")), len(args))
+    given, _ = split(args[:at], [_VERSION, HELP])
+    if _VERSION in given:
+        print(f"rewound {_installed_version()}")
+        return 0
+    if HELP in given or at == len(args):
+        options = {option.name: option.help for option in (_VERSION, HELP)}
+        commands = {name: _command(name).summary for name in COMMANDS}
+        print(help_page("[OPTIONS] COMMAND [ARGS]...", _ABOUT, {"Options": options, "Commands": commands}))
+        return 0 if HELP in given else REFUSED
+    if args[at] not in COMMANDS:
+        near = ", ".join(map(repr, similar(args[at], COMMANDS)))
+        raise bad_usage(f"No such command {args[at]!r}." + (f" Did you mean {near}?" if near else ""))
+    return _command(args[at]).run(args[at + 1 :])
+
+
+def _command(name: str) -> Command:
+    # Only the command that runs is imported: start-up is most of the time on small inputs.
+    return Command(name, import_module(f"rewound.cli.{name}").command)
+
+
+def _installed_version() -> str:
+    from importlib import metadata
+
+    for name, label in (("rewound", ""), ("rewound-slim", " (slim)")):
+        with suppress(metadata.PackageNotFoundError):
+            return metadata.version(name) + label
+    return "(not installed)"
+
+
+def _internal_error(error: BaseException, *, may_quote: bool) -> ReplayRefusedError:
+    """Names the error, and the last lines of rewound's own that it passed through."""
+    import traceback
+
+    package = Path(__file__).parent.parent
+    places = [
+        f"{path.relative_to(package.parent).as_posix()}:{frame.lineno} in {frame.name}"
+        for frame in reversed(traceback.extract_tb(error.__traceback__))
+        if (path := Path(frame.filename)).is_relative_to(package)
+    ]
+    what = traceback.format_exception_only(error)[0].strip() if may_quote else type(error).__name__
+    return ReplayRefusedError(
+        Reason.INTERNAL_ERROR,
+        printable(
+            f"{shortened(what, 300)}, at {', from '.join(places[:3])}; this is a bug in rewound "
+            f"{_installed_version()} on Python {sys.version.split()[0]}, so please report it, with the command"
+        ),
+    )
 
 
 def _own_the_process() -> None:
@@ -69,35 +128,3 @@ def _check_text(args: list[str]) -> None:
     for arg in args:
         if re.search("[\ud800-\udfff]", arg) and not os.path.exists(arg):
             raise ReplayRefusedError(Reason.USAGE, f"{arg!r} is not UTF-8 text; type it as reports show it")
-
-
-class _Command(TyperCommand):
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Left alone, the parser keeps the last value of a repeated option and drops the others unsaid."""
-        _, _, given = self.make_parser(ctx).parse_args(args=list(args))
-        for option, times in Counter(given).items():
-            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
-                advice = "join the conditions with AND" if "--where" in option.opts else "keep one"
-                raise ReplayRefusedError(Reason.USAGE, f"{option.opts[0]} is given {times} times; {advice}")
-        return super().parse_args(ctx, args)
-
-
-def _app(args: list[str]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-    app.callback(invoke_without_command=True)(_root)
-    # Only the command that runs is imported: start-up is most of the time on small inputs.
-    for name in args[:1] if args and args[0] in COMMANDS else COMMANDS:
-        app.command(name, cls=_Command)(import_module(f"rewound.cli.{name}").command)
-    return app
-
-
-def _root(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
-    """Know what a change would have done before you ship it.
-
-    Exit status: 0 fine, 1 a gate broke or a replay differs, 2 refused or misused.
-    """
-    if version:
-        from importlib.metadata import version as installed
-
-        print(f"rewound {installed('rewound')}")
-        raise typer.Exit

@@ -5,35 +5,32 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import typer
-
+from rewound.cli.parser import Option
 from rewound.refusal import Reason, ReplayRefusedError
 
 if TYPE_CHECKING:
     from rewound.whatif.candidates import Edit
 
 
-def option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
-
-
 From = Annotated[
     str | None,
-    option(
+    Option(
         "--from", "POLICY", "Today's policy, as text or a file. Default: a trace's own, or none for a log."
     ),
 ]
 Set = Annotated[
-    list[str] | None, option("--set", "FIELD=VALUE", "Change a field of --to, or else of --from.")
+    list[str] | None,
+    Option("--set", "FIELD=VALUE", "Change a field of --to, or else of --from."),
 ]
 Scale = Annotated[
-    list[str] | None, option("--scale", "FIELD=FACTOR", "Multiply a field of --to, or else of --from.")
+    list[str] | None,
+    Option("--scale", "FIELD=FACTOR", "Multiply a field of --to, or else of --from."),
 ]
-Name = Annotated[str | None, option("--name", "NAME", "Which policy to take from a policy file.")]
-Html = Annotated[Path | None, option("--html", "FILE", "Also write a page, which works offline.")]
-RedactKeys = Annotated[bool, typer.Option("--redact-keys", help="Show a salted hash in place of each key.")]
+Name = Annotated[str | None, Option("--name", "NAME", "Which policy to take from a policy file.")]
+Html = Annotated[Path | None, Option("--html", "FILE", "Also write a page, which works offline.", Path)]
+RedactKeys = Annotated[bool, Option("--redact-keys", None, "Show a salted hash in place of each key.")]
 
 
 def misuse(message: str) -> ReplayRefusedError:

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from rewound.cli import arguments
 from rewound.cli.loading import Loader, reads_traffic
 from rewound.cli.output import JsonFlag, print_json, print_text
+from rewound.cli.parser import Argument
 from rewound.report.escape import printable
 from rewound.report.words import counted
 
@@ -15,12 +14,10 @@ from rewound.report.words import counted
 @reads_traffic
 def command(
     loader: Loader,
-    sources: Annotated[list[str], typer.Argument(metavar="IN...", help="One trace, or logs and tables.")],
+    sources: Annotated[list[str], Argument("IN...", "One trace, or logs and tables.")],
     target: Annotated[
         Path,
-        typer.Argument(
-            metavar="OUT", help="A trace as .json, .json.gz or .parquet; a table as .parquet, .csv or .jsonl."
-        ),
+        Argument("OUT", "A trace as .json, .json.gz or .parquet; a table as .parquet, .csv or .jsonl.", Path),
     ],
     json: JsonFlag = False,
 ) -> int:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
-import typer
-
 from rewound.cli import reading
 from rewound.cli.output import progress_bar
+from rewound.cli.parser import Option
 
 if TYPE_CHECKING:
     from rewound.whatif import Loading
@@ -34,17 +33,15 @@ _READING = {
 _LOADING = {
     "kept_prefix": Annotated[
         bool,
-        typer.Option("--kept-prefix", help="Answer for just the part of a truncated trace that was kept."),
+        Option("--kept-prefix", None, "Answer for just the part of a truncated trace that was kept."),
     ],
     "memory": Annotated[
         str | None,
-        typer.Option(
-            metavar="SIZE", help="Spill to disk past this, such as 2GB. Default: half of what is allowed."
-        ),
+        Option("--memory", "SIZE", "Spill to disk past this, such as 2GB. Default: half of what is allowed."),
     ],
     "scheduler": Annotated[
         str | None,
-        typer.Option(metavar="ADDRESS", help="Run on this Dask cluster, whose workers read the files."),
+        Option("--scheduler", "ADDRESS", "Run on this Dask cluster, whose workers read the files."),
     ],
 }
 
@@ -52,21 +49,18 @@ _LOADING = {
 def reads_traffic(command: Callable[..., int]) -> Callable[..., int]:
     @functools.wraps(command)
     def with_options(**arguments: Any) -> int:
-        options, others = ({name: arguments.pop(name) for name in table} for table in (_READING, _LOADING))
+        options, others = (
+            {name: arguments.pop(name) for name in table if name in arguments}
+            for table in (_READING, _LOADING)
+        )
         return command(loader=_loader(options, others), **arguments)
 
     own = [each for each in inspect.signature(command).parameters.values() if each.name != "loader"]
     added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=False if name == "kept_prefix" else None,
-            annotation=kind,
-        )
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
         for name, kind in (_READING | _LOADING).items()
     ]
     with_options.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {each.name: each.annotation for each in own + added}
     return with_options
 
 

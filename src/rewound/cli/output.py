@@ -1,16 +1,20 @@
 """What every command shares: the JSON document, the text report and the progress bar."""
 
+import os
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Annotated, Any
 
 import msgspec
-import typer
+
+from rewound.cli.parser import Option
 
 _PLAIN_BARS = str.maketrans("▁▂▃▄▅▆▇█", "_.:-=+*#")
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document and nothing else.")]
+JsonFlag = Annotated[bool, Option("--json", None, "Print one JSON document and nothing else.")]
 
 
 def print_json(document: Mapping[str, Any]) -> None:
@@ -28,14 +32,38 @@ def print_text(text: str) -> None:
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, float, float | None], None]]:
     """Yields `update(label, done, total)`. The bar is drawn on standard error, on a terminal only."""
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         yield lambda label, done, total: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+    state: tuple[str, float, float | None] = ("", 0, None)
+    started, finished = time.monotonic(), threading.Event()
 
-    label_column = TextColumn("{task.description}", markup=False)
-    columns = (label_column, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=None)
-        yield lambda label, done, total: bar.update(task, description=label, completed=done, total=total)
+    def update(label: str, done: float, total: float | None) -> None:
+        nonlocal state
+        state = label, done, total
+
+    def draw() -> None:
+        width = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
+        line = _progress_line(*state, time.monotonic() - started)
+        print(f"{line:{width}.{width}}", end="\r", file=sys.stderr, flush=True)
+
+    def keep_drawing() -> None:
+        with suppress(OSError):  # the terminal has gone
+            while not finished.wait(0.1):
+                draw()
+            draw()
+            print("\x1b[K", end="", file=sys.stderr, flush=True)
+
+    drawing = threading.Thread(target=keep_drawing, name="rewound-progress", daemon=True)
+    drawing.start()
+    try:
+        yield update
+    finally:
+        finished.set()
+        drawing.join()
+
+
+def _progress_line(label: str, done: float, total: float | None, seconds: float) -> str:
+    share = min(1, done / total) if total else None
+    bar = "" if share is None else f" [{'#' * int(share * 30):-<30}] {int(share * 100):3}%"
+    return f"{label}{bar} {int(seconds) // 60}:{int(seconds) % 60:02}".lstrip()

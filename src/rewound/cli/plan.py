@@ -1,19 +1,17 @@
 """`rewound plan`."""
 
 from pathlib import Path
-from typing import Annotated, Any
-
-import typer
+from typing import Annotated
 
 from rewound.cli import arguments
-from rewound.cli.arguments import option
 from rewound.cli.loading import Loader, reads_traffic
 from rewound.cli.output import JsonFlag, print_json, print_text
+from rewound.cli.parser import Option, whole
 from rewound.cli.reading import Traffic
 
 
-def _budget(name: str, what: str) -> Any:
-    return option(f"--max-{name}", "N|P%", f"Exit with 1 if more {what}.")
+def _budget(name: str, what: str) -> Option:
+    return Option(f"--max-{name}", "N|P%", f"Exit with 1 if more {what}.")
 
 
 @reads_traffic
@@ -22,7 +20,7 @@ def command(
     traffic: Traffic,
     current: arguments.From = None,
     to: Annotated[
-        str | None, option("--to", "POLICY", 'The new policy, such as "gcra 100/1m", or a file.')
+        str | None, Option("--to", "POLICY", 'The new policy, such as "gcra 100/1m", or a file.')
     ] = None,
     sets: arguments.Set = None,
     scales: arguments.Scale = None,
@@ -31,17 +29,22 @@ def command(
     max_flips: Annotated[str | None, _budget("flips", "decisions flip, either way")] = None,
     max_affected_keys: Annotated[str | None, _budget("affected-keys", "keys have a flip")] = None,
     protect: Annotated[
-        list[str] | None, option("--protect", "KEY|FILE", "Exit with 1 if this key is ever newly denied.")
+        list[str] | None,
+        Option("--protect", "KEY|FILE", "Exit with 1 if this key is ever newly denied."),
     ] = None,
     key_detail: Annotated[
-        list[str] | None, option("--key-detail", "KEY", "Show this key's bursts, and why it was denied.")
+        list[str] | None,
+        Option("--key-detail", "KEY", "Show this key's bursts, and why it was denied."),
     ] = None,
-    top: Annotated[int, typer.Option(min=0, metavar="N", help="How many of the affected keys to list.")] = 10,
+    top: Annotated[
+        int, Option("--top", "N", "How many of the affected keys to list. Default: 10.", whole(0))
+    ] = 10,
     decisions: Annotated[
-        Path | None, option("--decisions", "FILE", "Write the new policy's decisions, as .csv or .parquet.")
+        Path | None,
+        Option("--decisions", "FILE", "Write the new policy's decisions, as .csv or .parquet.", Path),
     ] = None,
     html: arguments.Html = None,
-    markdown: Annotated[bool, typer.Option("--markdown", help="Print a pull-request comment.")] = False,
+    markdown: Annotated[bool, Option("--markdown", None, "Print a pull-request comment.")] = False,
     redact_keys: arguments.RedactKeys = False,
     json: JsonFlag = False,
 ) -> int:

@@ -2,22 +2,19 @@
 
 from typing import Annotated
 
-import typer
-
-from rewound.cli.arguments import option
+from rewound.cli.parser import Argument, Option
 
 Traffic = Annotated[
     list[str],
-    typer.Argument(
-        metavar="TRAFFIC...",
-        help="Access logs, tables or traces: files, globs, folders, or - for standard input. "
+    Argument(
+        "TRAFFIC...",
+        "Access logs, tables or traces: files, globs, folders, or - for standard input. "
         "They may be compressed with gzip or zstd.",
-        show_default=False,
     ),
 ]
 Format = Annotated[
     str | None,
-    option(
+    Option(
         "--format",
         "NAME",
         "The format, if it is not recognised: combined, nginx, apache, vhost, ingress-nginx, alb, elb, "
@@ -26,7 +23,7 @@ Format = Annotated[
 ]
 LogFormat = Annotated[
     str | None,
-    option(
+    Option(
         "--log-format",
         "TEXT",
         "An nginx log_format or Apache LogFormat, pasted from the config. Its variables become columns.",
@@ -34,18 +31,18 @@ LogFormat = Annotated[
 ]
 Key = Annotated[
     str | None,
-    option(
+    Option(
         "--key",
         "COL[,COL]",
         "What the limit counts by, such as user or client,path; none for one shared key. Default: the client.",
     ),
 ]
 Time = Annotated[
-    str | None, option("--time", "COL", "The column with the time, or DATE+TIME. Default: the obvious one.")
+    str | None, Option("--time", "COL", "The column with the time, or DATE+TIME. Default: the obvious one.")
 ]
 Cost = Annotated[
     str | None,
-    option(
+    Option(
         "--cost",
         "COL[+COL]",
         "What a request costs, such as input_tokens+output_tokens. Default: a column named cost, or else 1.",
@@ -53,7 +50,7 @@ Cost = Annotated[
 ]
 Duration = Annotated[
     str | None,
-    option(
+    Option(
         "--duration",
         "COL[:UNIT]",
         "A duration to subtract from a time that marks the end of a request, such as latency:ms; "
@@ -62,30 +59,35 @@ Duration = Annotated[
 ]
 Where = Annotated[
     str | None,
-    option("--where", "SQL", "Keep only the requests that match, such as \"path LIKE '/api/%'\"."),
+    Option(
+        "--where",
+        "SQL",
+        "Keep only the requests that match, such as \"path LIKE '/api/%'\".",
+        if_repeated="join the conditions with AND",
+    ),
 ]
 TimeUnit = Annotated[
     str | None,
-    option("--time-unit", "UNIT", "s, ms, us or ns, for numeric times that do not count from 1970."),
+    Option("--time-unit", "UNIT", "s, ms, us or ns, for numeric times that do not count from 1970."),
 ]
 TimeFormat = Annotated[
     str | None,
-    option(
+    Option(
         "--time-format", "PATTERN", "The layout of unusual or ambiguous times, such as '%d/%m/%Y %H:%M:%S'."
     ),
 ]
 Timezone = Annotated[
     str | None,
-    option(
+    Option(
         "--timezone",
         "ZONE",
         "The zone of times that have none, such as Europe/Berlin or +02:00. Default: UTC.",
     ),
 ]
 Encoding = Annotated[
-    str | None, option("--encoding", "NAME", "The text encoding, such as utf-16 or cp1252. Default: UTF-8.")
+    str | None, Option("--encoding", "NAME", "The text encoding, such as utf-16 or cp1252. Default: UTF-8.")
 ]
 MaxBadLines = Annotated[
     str | None,
-    option("--max-bad-lines", "N|P%", "How many unreadable lines may be skipped. Default: 1%, or one line."),
+    Option("--max-bad-lines", "N|P%", "How many unreadable lines may be skipped. Default: 1%, or one line."),
 ]

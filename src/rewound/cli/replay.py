@@ -2,53 +2,58 @@
 
 from typing import Annotated, Any, Literal
 
-import typer
-
 from rewound.budget import Budget
 from rewound.cli.arguments import Html, assignment, check_outputs
 from rewound.cli.output import JsonFlag, print_json, print_text, progress_bar
+from rewound.cli.parser import Argument, Option, number, one_of, whole
 from rewound.refusal import Reason, ReplayRefusedError
 
 
-def _option(metavar: str, text: str, *names: str) -> typer.models.OptionInfo:
-    return typer.Option(*names, metavar=metavar, help=text, show_default=False)  # type: ignore[no-any-return]
-
-
 def command(
-    recordings: Annotated[
-        list[str], typer.Argument(metavar="RECORDINGS...", help="Folders, files or globs.")
-    ],
+    recordings: Annotated[list[str], Argument("RECORDINGS...", "Folders, files or globs.")],
     app: Annotated[
         str,
-        _option("MODULE[:APP]", "The module with the @recorded functions, or an ASGI or WSGI app.", "--app"),
+        Option("--app", "MODULE[:APP]", "The module with the @recorded functions, or an ASGI or WSGI app."),
     ],
     baseline: Annotated[
-        str | None, _option("DIR", "The recorded code. What differs on it too is unstable, not diverged.")
+        str | None,
+        Option("--baseline", "DIR", "The recorded code. What differs on it too is unstable, not diverged."),
     ] = None,
     max_unstable: Annotated[
-        str, _option("N|P%", "How many unstable recordings to tolerate. Default: 0.")
+        str, Option("--max-unstable", "N|P%", "How many unstable recordings to tolerate. Default: 0.")
     ] = "0",
     ignore: Annotated[
-        list[str] | None, _option("PATH", "A path in the outcome that may differ, such as body.items[*].id.")
+        list[str] | None,
+        Option("--ignore", "PATH", "A path in the outcome that may differ, such as body.items[*].id."),
     ] = None,
     accept: Annotated[
-        bool, typer.Option("--accept", help="Rewrite the outcomes of recordings that differ in nothing else.")
+        bool, Option("--accept", None, "Rewrite the outcomes of recordings that differ in nothing else.")
     ] = False,
     policy: Annotated[
         list[str] | None,
-        _option("NAME=POLICY", "Replay with what this policy would have told the named Limiter."),
+        Option("--policy", "NAME=POLICY", "Replay with what this policy would have told the named Limiter."),
     ] = None,
     guard: Annotated[
-        Literal["kernel", "process"], typer.Option(help="The process guard is weaker: it cannot see C code.")
+        Literal["kernel", "process"],
+        Option(
+            "--guard",
+            "kernel|process",
+            "The process guard is weaker: it cannot see C code. Default: kernel.",
+            one_of("kernel", "process"),
+        ),
     ] = "kernel",
     allow_write: Annotated[
-        list[str] | None, _option("PATH", "A file or folder that the app may write to, such as its log.")
+        list[str] | None,
+        Option("--allow-write", "PATH", "A file or folder that the app may write to, such as its log."),
     ] = None,
     map_host: Annotated[
-        list[str] | None, _option("RECORDED=LOCAL", "Two names of one host, in production and here.")
+        list[str] | None,
+        Option("--map-host", "RECORDED=LOCAL", "Two names of one host, in production and here."),
     ] = None,
-    timeout: Annotated[float, _option("SECONDS", "The time limit for one recording. Default: 30.")] = 30,
-    workers: Annotated[int | None, typer.Option(min=1, metavar="N", help="Default: one per core.")] = None,
+    timeout: Annotated[
+        float, Option("--timeout", "SECONDS", "The time limit for one recording. Default: 30.", number)
+    ] = 30,
+    workers: Annotated[int | None, Option("--workers", "N", "Default: one per core.", whole(1))] = None,
     html: Html = None,
     json: JsonFlag = False,
 ) -> int:
@@ -71,6 +76,8 @@ def command(
         "workers": workers,
     }
     if html:
+        from rewound.report.html.replay import write_replay
+
         check_outputs(find_recordings(recordings), html)
     with progress_bar() as progress:
         if policy:
@@ -92,8 +99,6 @@ def command(
                 "",
             )
     if html:
-        from rewound.report.html.replay import write_replay
-
         write_replay(html, result, bridged if policy else None)
     if json:
         print_json(replay_document(result) | more)

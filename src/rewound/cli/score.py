@@ -3,9 +3,9 @@
 from typing import Annotated
 
 from rewound.cli import arguments
-from rewound.cli.arguments import option
 from rewound.cli.loading import Loader, reads_traffic
 from rewound.cli.output import JsonFlag, print_json, print_text
+from rewound.cli.parser import Option
 from rewound.cli.reading import Traffic
 
 
@@ -15,11 +15,11 @@ def command(
     traffic: Traffic,
     current: arguments.From = None,
     to: Annotated[
-        list[str] | None, option("--to", "POLICY", "A candidate. Give as many as you like.")
+        list[str] | None, Option("--to", "POLICY", "A candidate. Give as many as you like.")
     ] = None,
     sweeps: Annotated[
         list[str] | None,
-        option(
+        Option(
             "--sweep", "FIELD=VALUES", "A candidate for each value, as in burst=1,2,5 or limit=10..100:10."
         ),
     ] = None,

@@ -3,9 +3,9 @@
 from typing import Annotated
 
 from rewound.cli import arguments
-from rewound.cli.arguments import option
 from rewound.cli.loading import Loader, reads_traffic
 from rewound.cli.output import JsonFlag, print_json, print_text
+from rewound.cli.parser import Option
 from rewound.cli.reading import Traffic
 
 
@@ -13,20 +13,21 @@ from rewound.cli.reading import Traffic
 def command(
     loader: Loader,
     traffic: Traffic,
-    to: Annotated[str, option("--to", "POLICY", 'The policy to tune, such as "gcra 100/1m".')],
-    vary: Annotated[str, option("--vary", "FIELD", "The field to find a value for, such as burst or limit.")],
+    to: Annotated[str, Option("--to", "POLICY", 'The policy to tune, such as "gcra 100/1m".')],
+    vary: Annotated[str, Option("--vary", "FIELD", "The field to find a value for, such as burst or limit.")],
     max_denied: Annotated[
-        str | None, option("--max-denied", "N|P%", "How many requests may be denied.")
+        str | None, Option("--max-denied", "N|P%", "How many requests may be denied.")
     ] = None,
     max_affected_keys: Annotated[
-        str | None, option("--max-affected-keys", "N|P%", "How many keys may be denied at all.")
+        str | None, Option("--max-affected-keys", "N|P%", "How many keys may be denied at all.")
     ] = None,
     ignore_key: Annotated[
-        list[str] | None, option("--ignore-key", "KEY|FILE", "Leave a known abuser out of the budget.")
+        list[str] | None,
+        Option("--ignore-key", "KEY|FILE", "Leave a known abuser out of the budget."),
     ] = None,
     step: Annotated[
         str | None,
-        option("--step", "SIZE", "Try only multiples of this. Default: as fine as the value is written."),
+        Option("--step", "SIZE", "Try only multiples of this. Default: as fine as the value is written."),
     ] = None,
     name: arguments.Name = None,
     html: arguments.Html = None,

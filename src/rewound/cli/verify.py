@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Annotated
 
 from rewound.cli import arguments
-from rewound.cli.arguments import misuse, option
+from rewound.cli.arguments import misuse
 from rewound.cli.loading import Loader, reads_traffic
 from rewound.cli.output import JsonFlag, print_json, print_text
+from rewound.cli.parser import Option
 from rewound.cli.reading import Traffic
 
 
@@ -15,14 +16,14 @@ def command(
     loader: Loader,
     traffic: Traffic,
     current: Annotated[
-        str | None, option("--from", "POLICY", "For a log: the policy that was in force.")
+        str | None, Option("--from", "POLICY", "For a log: the policy that was in force.")
     ] = None,
     denied_where: Annotated[
         str | None,
-        option("--denied-where", "SQL", 'For a log: the requests that it denied, such as "status = 429".'),
+        Option("--denied-where", "SQL", 'For a log: the requests that it denied, such as "status = 429".'),
     ] = None,
     tolerance: Annotated[
-        str | None, option("--tolerance", "N|P%", "For a log: how far the totals may differ. Default: 2%.")
+        str | None, Option("--tolerance", "N|P%", "For a log: how far the totals may differ. Default: 2%.")
     ] = None,
     name: arguments.Name = None,
     redact_keys: arguments.RedactKeys = False,

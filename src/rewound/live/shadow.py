@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from rewound.clock import Clock
 from rewound.key_hashing import key_hasher
 from rewound.limiter import Policy, parse_spec
-from rewound.refusal import ReplayRefusedError
+from rewound.refusal import ReplayRefusedError, refusing_if_slim
 from rewound.trace import Trace, TraceRecorder, record_limiter
 
 if TYPE_CHECKING:
@@ -123,15 +123,15 @@ class LiveShadow:
 
     def what_if(self, candidate: "Change") -> WhatIf:
         """`candidate` is a policy, an edit or a Candidate. The first call loads the engine."""
-        from rewound.whatif import replay
-        from rewound.whatif.scoring import Flips
-
         watch = self._watch
         trace, poisoned = watch.trace(), watch.poisoned
         size = len(trace.steps), trace.dropped
         if poisoned or not trace.steps:
             return WhatIf("poisoned" if poisoned else "empty", *size)
         try:
+            with refusing_if_slim():
+                from rewound.whatif import replay
+                from rewound.whatif.scoring import Flips
             found = replay(trace.kept_prefix(), candidate).divergence
         except ReplayRefusedError as refusal:
             return WhatIf("refused", *size, refusal=refusal)

@@ -12,7 +12,7 @@ import polars as pl
 
 from rewound.files import replacing
 from rewound.limiter.decision import MAX_FLOAT
-from rewound.refusal import ReplayRefusedError
+from rewound.refusal import concerning
 from rewound.trace import Trace, parse_trace, serialize_trace
 from rewound.trace.codec import MAX_JSON_BYTES, Header, decode, malformed
 from rewound.trace.model import COLUMN_TYPES, Steps
@@ -45,7 +45,7 @@ def is_trace(path: Path) -> bool:
 
 
 def load_trace(path: str | os.PathLike[str]) -> Trace:
-    try:
+    with concerning(os.fspath(path)):
         with open_bytes(Path(path)) as stream:
             blocks = [stream.read(1 << 20)]
             if blocks[0].startswith(_PARQUET):
@@ -53,8 +53,6 @@ def load_trace(path: str | os.PathLike[str]) -> Trace:
             while blocks[-1] and len(blocks) <= MAX_JSON_BYTES >> 20:
                 blocks.append(stream.read(1 << 20))
         return parse_trace(b"".join(blocks))
-    except ReplayRefusedError as refusal:
-        raise ReplayRefusedError(refusal.reason, f"{os.fspath(path)}: {refusal.message}") from None
 
 
 def save_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
