@@ -3,11 +3,15 @@
 Importing this module begins the start-up recording, so import it before the app's own modules.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableMapping
+from dataclasses import dataclass
+from itertools import tee
 from typing import Any
 from urllib.parse import quote
 
-from rewound.effects.gateway import current, scope_var, unrecorded
+from rewound.effects.gateway import scope_var, unrecorded
+from rewound.effects.gateway.boundary import safely
+from rewound.effects.record.capture import Capture
 from rewound.effects.record.recorder import watch_startup
 from rewound.effects.record.web import Middleware, ServedRequest, header_map
 
@@ -22,79 +26,102 @@ class RecordMiddleware(Middleware):
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self.app(scope, receive, self._flushing(send) if scope["type"] == "lifespan" else send)
-        elif self.recorder.sampled():
-            await self._record(scope, receive, send)
-        elif OBSERVED in scope:
-            scope[OBSERVED].append(ServedRequest())
-            await observe(self.app, scope, receive, send, scope[OBSERVED][-1])
+        elif begun := self._begin(scope):
+            capture, served = begun
+            token = scope_var.set(capture.root)
+            try:
+                await observe(self.app, scope, receive, send, served)
+            finally:
+                self.recorder.keep(capture)
+                if scope_var.get(None) is capture.root:
+                    scope_var.reset(token)
+        elif OBSERVED in scope and len(observed := scope[OBSERVED]) == 1:
+            observed.append(ServedRequest(observed[0].run))
+            await observe(self.app, scope, receive, send, observed[1])
         else:
             await self.app(scope, receive, send)
 
+    def _capture(self, request: Message) -> tuple[Capture, ServedRequest]:
+        capture = self.recorder.begin("asgi", f"{request['method']} {request['path']}")
+        served, arrived = ServedRequest(capture), {**request, "headers": _listed(request)}
+        capture.complete = lambda: served.store(capture, _request(arrived))
+        return capture, served
+
     def _flushing(self, send: Send) -> Send:
         async def flush_and_send(message: Message) -> None:
-            if message["type"].startswith(
-                "lifespan.shutdown"
-            ):  # uvicorn then ends by signal, without atexit.
-                self.recorder.end_startup()
-                self.recorder.flush()
+            safely(None, self._flush_at_shutdown, message)
             await send(message)
 
         return flush_and_send
 
-    async def _record(self, scope: Message, receive: Receive, send: Send) -> None:
-        capture = self.recorder.begin("asgi", f"{scope['method']} {scope['path']}")
-        served = ServedRequest(capture)
-        arrived = {**scope, "headers": list(scope["headers"])}
-        capture.complete = lambda: served.store(_request(arrived))
-        token = scope_var.set(capture.root)
-        try:
-            await observe(self.app, scope, receive, send, served)
-        except BaseException as error:
-            if not isinstance(error, Exception):
-                capture.incomplete(f"it was interrupted by {type(error).__name__}")
-            raise
-        finally:
-            self.recorder.keep(capture)
-            if scope_var.get(None) is capture.root:
-                scope_var.reset(token)
+    def _flush_at_shutdown(self, message: Message) -> None:
+        """uvicorn then ends by signal, without atexit."""
+        if message["type"].startswith("lifespan.shutdown"):
+            self.recorder.end_startup()
+            self.recorder.flush()
 
 
 async def observe(app: Any, scope: Message, receive: Receive, send: Send, served: ServedRequest) -> None:
     """Runs `app`, and notes what passes in `served`."""
-    responded = False
+    notes, run = _Notes(served), served.run
 
     async def watched_receive() -> Message:
         with unrecorded():
             message = await receive()
-        if message["type"] == "http.request":
-            served.keep(served.received, message.get("body", b""))
-            served.received_all = not message.get("more_body")
-        elif not responded and (run := current()):
-            run.incomplete("the client disconnected before the response was sent")
+        safely(run, notes.received, message)
         return message
 
     async def watched_send(message: Message) -> None:
-        nonlocal responded
-        if message["type"] == "http.response.start":
-            message["headers"] = headers = list(message.get("headers", ()))
-            served.status, served.headers = int(message["status"]), _decoded(headers)
-        elif message["type"] == "http.response.body":
-            served.keep(served.sent, message.get("body", b""))
-            responded = not message.get("more_body")
-        elif message["type"].endswith("send") and (run := current()):
-            run.incomplete(f"the response was sent by {message['type']}")
+        safely(run, notes.sent, message)
         with unrecorded():
             await send(message)
 
     try:
         await app(scope, watched_receive, watched_send)
-    except Exception as error:
-        served.error = error
+    except BaseException as error:
+        safely(run, served.failed, error)
         raise
 
 
+@dataclass
+class _Notes:
+    served: ServedRequest
+    responded: bool = False
+
+    def received(self, message: Message) -> None:
+        served = self.served
+        if message["type"] == "http.request":
+            served.keep(served.received, message.get("body", b""))
+            served.received_all = not message.get("more_body")
+        elif not self.responded:
+            served.run.incomplete("the client disconnected before the response was sent")
+
+    def sent(self, message: Message) -> None:
+        served = self.served
+        if message["type"] == "http.response.start":
+            served.status, served.headers = int(message["status"]), _decoded(_listed(message))
+        elif message["type"] == "http.response.body":
+            served.keep(served.sent, message.get("body", b""))
+            self.responded = not message.get("more_body")
+        elif message["type"].endswith("send"):
+            served.run.incomplete(f"the response was sent by {message['type']}")
+
+
+def _listed(message: Message) -> list[Any]:
+    """A copy of the message's headers. An iterator is split in two, since it can be read only once."""
+    headers = message.get("headers") or ()
+    if isinstance(headers, Iterator):
+        message["headers"], headers = tee(headers)
+    return list(headers)
+
+
 def _decoded(headers: Iterable[Any]) -> list[tuple[str, str]]:
-    return [(str(name, "latin-1"), str(value, "latin-1")) for name, value in headers]
+    """Servers accept text too."""
+    return [(_text(name), _text(value)) for name, value in headers]
+
+
+def _text(part: Any) -> str:
+    return str(part, "latin-1") if isinstance(part, bytes | bytearray | memoryview) else str(part)
 
 
 def _request(scope: Message) -> dict[str, Any]:

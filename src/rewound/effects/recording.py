@@ -5,7 +5,7 @@ from codecs import BOM_UTF8
 from collections import deque
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Final, Literal, Self, TypeVar
 
 import msgspec
 from msgspec import Struct, field
@@ -14,8 +14,8 @@ from rewound.effects.codec import Tree, decode, identity
 from rewound.effects.reasons import EffectReason
 from rewound.refusal import ReplayRefusedError
 
-FORMAT = "rewound-recording"
-RECORDING_FORMAT_VERSION = 1
+FORMAT: Final = "rewound-recording"
+RECORDING_FORMAT_VERSION: Final = 1
 MAX_FILE_BYTES = 1 << 30
 STARTUP_FOLDER = "startup"
 ROOT_TASK = "0"

@@ -16,6 +16,7 @@ import inspect
 import pytest
 
 from rewound.effects import ShadowHarness
+from tests.effects.faults import survive_every_fault
 from tests.effects.support import assert_matches, findings, record, replay, run, text_on_disk
 
 
@@ -68,6 +69,12 @@ class AdapterContract:
         assert "tests" in recording.calls[0].site
         assert_matches(recording, body)
         assert subject.witnessed() == before + 2
+
+    def test_a_fault_at_any_step_of_recording_never_reaches_the_app(self, subject, tmp_path):
+        counts = [subject.witnessed()]
+        body = script(subject, A, *[("read",)] * bool(subject.read), ("fail",))
+        survive_every_fault(tmp_path, body, after_each=lambda: counts.append(subject.witnessed()))
+        assert counts == list(range(counts[0], counts[0] + len(counts)))
 
     def test_changed_extra_dropped_and_swapped_effects_are_caught(self, subject, tmp_path):
         recording = record(tmp_path, script(subject, A, B))

@@ -6,7 +6,6 @@ from types import ModuleType
 import pytest
 
 from rewound.effects import adapters
-from rewound.effects.gateway import current
 from tests.effects.adapters.contract import AdapterContract
 
 
@@ -25,17 +24,12 @@ class Journal:
         return len(self.path.read_text().splitlines())
 
 
+def describe(scope, journal, verb, **fields):
+    return adapters.Described("journal", verb, fields, reads=verb == "count", stub=len)
+
+
 def install():
-    live = Journal.command
-
-    def command(journal, verb, **fields):
-        if (scope := current()) is None:
-            return live(journal, verb, **fields)
-        return scope.call(
-            "journal", verb, fields, lambda: live(journal, verb, **fields), reads=verb == "count", stub=len
-        )
-
-    Journal.command = command
+    adapters.as_port(Journal, "command", describe)
 
 
 sys.modules["journal_library"] = ModuleType("journal_library")

@@ -15,6 +15,7 @@ import pytest
 
 from rewound import ReplayRefusedError
 from rewound.effects import Recorder, Recording, port, recorded
+from rewound.effects.record.writer import writer
 from rewound.report.replay.recording import recording_document, recording_text
 from tests.effects.support import assert_matches, record, recordings_in
 
@@ -106,15 +107,15 @@ def test_sampling_keeps_a_share_of_invocations_and_always_the_start_up(tmp_path)
 
 
 def test_a_full_folder_drops_recordings_and_counts_them(tmp_path, caplog):
-    with Recorder(tmp_path, max_folder_bytes=3000) as recorder:
+    with Recorder(tmp_path, max_folder_bytes=30_000) as recorder:
         assert list(map(job, range(20))) == list(range(20))
-    assert 0 < sum(path.stat().st_size for path in tmp_path.glob("*.json")) <= 3000
+    assert 0 < sum(path.stat().st_blocks * 512 for path in tmp_path.iterdir()) <= 30_000
     assert recorder.stats.written + recorder.stats.dropped == 20
-    assert "max_folder_bytes=3,000" in caplog.text
+    assert "max_folder_bytes=30,000" in caplog.text
 
 
 def test_a_full_queue_drops_recordings_and_counts_them(tmp_path):
-    with Recorder(tmp_path, max_queue=5) as recorder, recorder._writer._writing:  # The disk has stalled.
+    with Recorder(tmp_path, max_queue=5) as recorder, writer()._writing:  # The disk has stalled.
         list(map(job, range(20)))
     assert recorder.stats.dropped >= 15 and recorder.stats.written + recorder.stats.dropped == 20
 

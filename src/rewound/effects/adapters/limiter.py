@@ -2,23 +2,32 @@
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from contextlib import nullcontext
-from functools import wraps
+from functools import partial
 from hashlib import sha256
 from itertools import count
-from threading import Lock
+from threading import RLock
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
 
 from rewound.clock import ManualClock
+from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.gateway import Process, Scope, current, unrecorded
+from rewound.effects.gateway.boundary import Instead, Watch, Watching
+from rewound.effects.gateway.spies import passing
+from rewound.effects.patching import Function
 from rewound.limiter import Decision, Limiter, MemoryStore
 from rewound.limiter.decision import valid_cost, valid_key
 
 PORT = "limiter"
+# Each method, and its operation in a recording.
+_METHODS = dict.fromkeys(("check", "check_many", "acheck", "acheck_many"), "check") | {
+    "peek": "peek",
+    "reset": "reset",
+}
 _MAY_BE_A_CARD = re.compile(r"(?:\d[ -]?){13}")
 
 
@@ -44,7 +53,7 @@ class _Stream:
         with unrecorded():
             self.id, self.salt = os.urandom(6).hex(), os.urandom(16)
         self.next = count().__next__
-        self.lock = Lock()
+        self.lock = RLock()
         self._stores: WeakKeyDictionary[object, int] = WeakKeyDictionary()
         self._new_store = count().__next__
 
@@ -75,117 +84,85 @@ def _stream(limiter: Limiter) -> _Stream | None:
     return None
 
 
-def _scope(limiter: Limiter) -> Scope | None:
+def _use(
+    operation: str, limiter: Limiter, keys: Iterable[str], cost: float
+) -> tuple[str, str, dict[str, Any]]:
+    """The call's port, operation and request."""
+    return (
+        PORT,
+        operation,
+        {"name": limiter.name, "keys": list(map(valid_key, keys)), "cost": valid_cost(cost)},
+    )
+
+
+def _watch(
+    method: str, scope: Scope | None, limiter: Limiter, /, *args: Any, **kwargs: Any
+) -> Watching | None:
     if limiter.name is None:
         return None
-    scope = current()
-    if scope is None and (stream := _stream(limiter)):
-        stream.next()  # A use that no recording holds leaves a gap.
-    return scope
+    if scope is None:
+        if stream := _stream(limiter):
+            stream.next()  # A use that no recording holds leaves a gap.
+        return None
+    watch: Watch = _watch_many if method.endswith("_many") else _watch_one
+    return watch(method, scope, limiter, *args, **kwargs)
 
 
-class _Use:
-    """One call of a named limiter within a run."""
+def _watch_one(method: str, scope: Scope, limiter: Limiter, key: str, cost: float = 1) -> Watching:
+    return _watch_use(
+        method, scope, limiter, [key], cost, (key,) if method in ("peek", "reset") else (key, cost)
+    )
 
-    def __init__(
-        self, scope: Scope, limiter: Limiter, operation: str, keys: Iterable[str], cost: float
-    ) -> None:
-        self._scope, self._limiter, self._cost = scope, limiter, valid_cost(cost)
-        self.keys = list(map(valid_key, keys))
-        self._head = PORT, operation, {"name": limiter.name, "keys": self.keys, "cost": self._cost}
-        self._reads = operation == "peek"
-        self._at: list[float] = []
-        if not scope.replaying:
-            self._stream = _stream(limiter) or _Stream()
 
-    def run(self, live: Callable[[Limiter], list[Decision]]) -> list[Decision]:
-        if self._scope.replaying:
-            return self._serve()
-        # In memory, the sequence must be the order of the decisions. Redis orders them by its own clock.
-        in_order = self._stream.lock if isinstance(self._limiter.store, MemoryStore) else nullcontext()
-        with self._scope.record(*self._head, reads=self._reads) as call, in_order:
-            decisions = live(self._limiter.stamping(self._at.append))
-            call.answer(self._answer(decisions))
-        return decisions
+def _watch_many(
+    method: str, scope: Scope, limiter: Limiter, keys: Iterable[str], cost: float = 1
+) -> Watching | None:
+    if isinstance(keys, str):
+        return None
+    seen: list[str] = []
+    given = passing(keys, scope.run, lambda key, ending: None if ending else seen.append(key), scope)
+    return _watch_use(method, scope, limiter, seen, cost, (given, cost))
 
-    async def arun(self, live: Callable[[Limiter], Awaitable[list[Decision]]]) -> list[Decision]:
-        if self._scope.replaying or isinstance(self._limiter.store, MemoryStore):
-            return self.run(lambda limiter: limiter.check_many(self.keys, self._cost))
-        with self._scope.record(*self._head) as call:
-            decisions = await live(self._limiter.stamping(self._at.append))
-            call.answer(self._answer(decisions))
-        return decisions
 
-    def _answer(self, decisions: list[Decision]) -> Any:
-        stamp = self._stream.stamp(self._limiter, self.keys, self._at, self._scope.run.starting_up)
-        return msgspec.to_builtins(Answer(decisions, stamp))
+def _watch_use(
+    method: str, scope: Scope, limiter: Limiter, keys: list[str], cost: float, args: tuple[Any, ...]
+) -> Watching:
+    operation, stream = _METHODS[method], _stream(limiter) or _Stream()
+    at: list[float] = []
+    call = scope.record(PORT, operation, None, reads=operation == "peek")
+    # In memory, the sequence must be the order of the decisions. Redis orders them by its own clock.
+    with stream.lock if isinstance(limiter.store, MemoryStore) else nullcontext():
+        result, error = yield Instead(call, (limiter.stamping(at.append), *args), {})
+        if error is None:
+            stamp = stream.stamp(limiter, keys, at, scope.run.starting_up)
+            decisions = result if type(result) is list else [] if result is None else [result]
+            call.answer(msgspec.to_builtins(Answer(decisions, stamp)))
+    if isinstance(error, TypeError | ValueError):  # A replay checks the keys and the cost itself.
+        call.discard()
+    else:
+        request = _use(operation, limiter, keys, cost)[2]
+        call.request_later(lambda: request)
 
-    def _serve(self) -> list[Decision]:
-        answer = self._scope.serve(*self._head, reads=self._reads, stub=self._stub)
-        return [Decision(**fields) for fields in answer["decisions"]]
 
-    def _stub(self, digest: str) -> Any:
-        """What a cold limiter would say."""
-        cold = Limiter(self._limiter.spec, clock=ManualClock())
-        return msgspec.to_builtins(Answer(cold.check_many(self.keys, self._cost)))
+def _serve(method: str, live: Function, limiter: Limiter, /, *args: Any, **kwargs: Any) -> Any:
+    given = dict(zip(("keys", "cost"), args, strict=False)) | kwargs
+    keys: Any = given.get("key", given.get("keys"))
+    many = method.endswith("_many")
+    if limiter.name is None or (scope := current()) is None or (many and isinstance(keys, str)):
+        return live(limiter, *args, **kwargs)
+    port, operation, request = _use(_METHODS[method], limiter, keys if many else [keys], given.get("cost", 1))
+
+    def as_if_cold(digest: str) -> Any:
+        cold = Limiter(limiter.spec, clock=ManualClock())
+        return msgspec.to_builtins(Answer(cold.check_many(request["keys"], request["cost"])))
+
+    answer = scope.serve(port, operation, request, reads=operation == "peek", stub=as_if_cold)
+    decisions = [Decision(**fields) for fields in answer["decisions"]]
+    return decisions if many else None if operation == "reset" else decisions[0]
 
 
 def install() -> None:
-    check, check_many, acheck, acheck_many = (
-        Limiter.check,
-        Limiter.check_many,
-        Limiter.acheck,
-        Limiter.acheck_many,
-    )
-    peek, reset = Limiter.peek, Limiter.reset
-
-    def ported_check(self: Limiter, key: str, cost: float = 1) -> Decision:
-        if not (scope := _scope(self)):
-            return check(self, key, cost)
-        return _Use(scope, self, "check", [key], cost).run(lambda live: [check(live, key, cost)])[0]
-
-    def ported_check_many(self: Limiter, keys: Iterable[str], cost: float = 1) -> list[Decision]:
-        if isinstance(keys, str) or not (scope := _scope(self)):
-            return check_many(self, keys, cost)
-        use = _Use(scope, self, "check", keys, cost)
-        return use.run(lambda live: check_many(live, use.keys, cost))
-
-    async def ported_acheck(self: Limiter, key: str, cost: float = 1) -> Decision:
-        return (
-            await acheck(self, key, cost) if self.name is None else (await self.acheck_many([key], cost))[0]
-        )
-
-    async def ported_acheck_many(self: Limiter, keys: Iterable[str], cost: float = 1) -> list[Decision]:
-        if isinstance(keys, str) or not (scope := _scope(self)):
-            return await acheck_many(self, keys, cost)
-        use = _Use(scope, self, "check", keys, cost)
-        return await use.arun(lambda live: acheck_many(live, use.keys, cost))
-
-    def ported_peek(self: Limiter, key: str) -> Decision:
-        if not (scope := _scope(self)):
-            return peek(self, key)
-        return _Use(scope, self, "peek", [key], 1).run(lambda live: [peek(live, key)])[0]
-
-    def ported_reset(self: Limiter, key: str) -> None:
-        def live_reset(live: Limiter) -> list[Decision]:
-            reset(live, key)
-            return []
-
-        if scope := _scope(self):
-            _Use(scope, self, "reset", [key], 1).run(live_reset)
-        else:
-            reset(self, key)
-
-    ports: list[Callable[..., Any]] = [
-        ported_check,
-        ported_check_many,
-        ported_acheck,
-        ported_acheck_many,
-        ported_peek,
-        ported_reset,
-    ]
-    for ported in ports:
-        name = ported.__name__.removeprefix("ported_")
-        setattr(Limiter, name, wraps(getattr(Limiter, name))(ported))
+    for method in _METHODS:
+        intercept(Limiter, method, partial(_watch, method), partial(_serve, method), always=True)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_streams.clear)

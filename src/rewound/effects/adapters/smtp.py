@@ -1,6 +1,7 @@
 """smtplib: each mail is a call. Connecting, greeting and logging in are recorded only when they fail."""
 
 import smtplib
+from collections.abc import Iterator
 from email import message_from_bytes
 from email.header import decode_header, make_header
 from email.message import Message
@@ -8,9 +9,12 @@ from email.utils import collapse_rfc2231_value
 from functools import partial
 from typing import Any
 
-from rewound.effects.adapters.connecting import opening
-from rewound.effects.adapters.patching import Function, around, uncovered
-from rewound.effects.gateway import current, replaying, unrecorded
+from rewound.effects.adapters.connecting import serve_opening, watch_opening
+from rewound.effects.adapters.intercepting import Described, as_port, intercept, uncovered
+from rewound.effects.codec import Deferred, plain_text
+from rewound.effects.gateway import Scope, current
+from rewound.effects.gateway.boundary import MUTED, Watching
+from rewound.effects.patching import Function
 
 PORT = "smtp"
 _VARYING = frozenset({"date", "message-id", "content-transfer-encoding", "mime-version", "dkim-signature"})
@@ -56,28 +60,36 @@ def _content(data: Any) -> dict[str, Any]:
         return {"body": data}
 
 
+def _mail(sender: str, recipients: list[str], data: str | bytes, options: list[str]) -> dict[str, Any]:
+    return {"from": sender, "to": recipients, **_content(data)} | ({"options": options} if options else {})
+
+
 def _sendmail(
-    live: Function,
+    scope: Scope,
     smtp: Any,
     from_addr: Any,
     to_addrs: Any,
     msg: Any,
     mail_options: Any = (),
     rcpt_options: Any = (),
-) -> Any:
-    if (scope := current()) is None:
-        return live(smtp, from_addr, to_addrs, msg, mail_options, rcpt_options)
-    recipients = [to_addrs] if isinstance(to_addrs, str) else list(to_addrs)
-    request = {"from": str(from_addr), "to": sorted(map(str, recipients)), **_content(msg)}
-    if options := [*mail_options, *rcpt_options]:
-        request["options"] = options
+) -> Described:
+    if any(isinstance(part, Iterator) for part in (to_addrs, mail_options, rcpt_options)):
+        raise TypeError("an iterator would be used up")
+    recipients = sorted(plain_text(to) for to in ([to_addrs] if isinstance(to_addrs, str) else to_addrs))
+    data = plain_text(msg) if isinstance(msg, str) else bytes(msg)
     if not scope.replaying:
-        scope.notes[PORT] = scope.notes.get(PORT, {}) | smtp.esmtp_features
-    send = partial(live, smtp, from_addr, recipients, msg, mail_options, rcpt_options)
-    return scope.call(PORT, "send", request, send, stub=lambda _: {})
+        _note_features(scope, smtp)
+    request = Deferred(_mail, plain_text(from_addr), recipients, data, [*mail_options, *rcpt_options])
+    return Described(PORT, "send", request, stub=lambda _: {})
 
 
-def _pretend(step: str, smtp: Any) -> tuple[int, bytes]:
+def _note_features(scope: Scope, smtp: Any) -> None:
+    """Before and after STARTTLS a server offers different things."""
+    scope.notes[PORT] = scope.notes.get(PORT, {}) | smtp.esmtp_features
+
+
+def _pretend(step: str, live: Function, smtp: Any, /, *args: Any, **options: Any) -> tuple[int, bytes]:
+    serve_opening(PORT, step)
     if step == "ehlo" and (scope := current()):
         smtp.ehlo_resp, smtp.does_esmtp = b"OK", True
         smtp.esmtp_features = dict(scope.notes.get(PORT, _SHADOW_FEATURES))
@@ -86,20 +98,14 @@ def _pretend(step: str, smtp: Any) -> tuple[int, bytes]:
     return _STEPS[step], b"OK"
 
 
-def _step(step: str, live: Function, smtp: Any, *args: Any, **options: Any) -> Any:
-    scope = current()
-    with opening(PORT, step), unrecorded():
-        if replaying():
-            return _pretend(step, smtp)
-        reply = live(smtp, *args, **options)
-    if scope and step == "ehlo":  # Before and after STARTTLS a server offers different things.
-        scope.notes[PORT] = scope.notes.get(PORT, {}) | smtp.esmtp_features
-    return reply
+def _watch_step(step: str, scope: Scope, smtp: Any, /, *args: Any, **options: Any) -> Watching:
+    _, error = yield from watch_opening(scope, PORT, step, MUTED)
+    if step == "ehlo" and error is None:
+        _note_features(scope, smtp)
 
 
-def _leave(live: Function, smtp: Any, *error: Any) -> Any:
-    with opening(PORT, "quit"), unrecorded():
-        return smtp.close() if replaying() else live(smtp, *error)
+def _leave(live: Function, smtp: Any, *error: Any) -> None:
+    _pretend("quit", live, smtp)
 
 
 def _create(
@@ -112,14 +118,13 @@ def _create(
     **options: Any,
 ) -> None:
     # Left without a name for this machine, smtplib asks the resolver for one.
-    live(smtp, host, port, "localhost" if replaying() else local_hostname, *args, **options)
+    live(smtp, host, port, "localhost", *args, **options)
 
 
 def install() -> None:
-    around(smtplib.SMTP, "__init__", _create)
-    around(smtplib.SMTP, "__exit__", _leave)
-    around(smtplib.SMTP, "sendmail", _sendmail)
-    for step in _STEPS:
-        around(smtplib.SMTP, step, partial(_step, step))
-    around(smtplib.LMTP, "connect", partial(_step, "connect"))
+    intercept(smtplib.SMTP, "__init__", serve=_create)
+    intercept(smtplib.SMTP, "__exit__", partial(_watch_step, "quit"), _leave)
+    as_port(smtplib.SMTP, "sendmail", _sendmail)
+    for owner, step in [(smtplib.LMTP, "connect"), *((smtplib.SMTP, step) for step in _STEPS)]:
+        intercept(owner, step, partial(_watch_step, step), partial(_pretend, step))
     uncovered(smtplib.SMTP, "send", "an SMTP command other than sendmail and send_message")

@@ -7,27 +7,28 @@ import sys
 from functools import partial
 from typing import Any
 
-from rewound.effects.adapters.patching import Function, around, redirect
+from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.codec import Secret
 from rewound.effects.gateway import Scope, current
+from rewound.effects.gateway.boundary import Watching
+from rewound.effects.patching import Function
 from rewound.effects.secret_names import is_secret_name
 
 PORT = "subprocess"
 # They ask about the machine, once per process. A harness has their answers before it confines itself.
 _PROBES = ("platform", "ctypes.util", "uuid", "rewound.effects.guard")
+_GO_BETWEENS = ("subprocess", "rewound.effects.adapters", "rewound.effects.gateway")
 _STREAMS = {subprocess.PIPE: "pipe", subprocess.DEVNULL: "null", subprocess.STDOUT: "stdout"}
 _SETTINGS = ("shell", "executable", "cwd", "input", "encoding", "errors", "user", "group")
 _OPTION = re.compile(r"""(?<!\S)(--?[\w-]++)(=| +)(?!-)("[^"]*+"|'[^']*+'|\S++)""")
 
 
-def _scope() -> Scope | None:
-    if (scope := current()) is None:
-        return None
+def _is_probe() -> bool:
     frame: Any = sys._getframe(1)
-    while frame and str(frame.f_globals.get("__name__")).startswith(("subprocess", __package__)):
+    while frame and str(frame.f_globals.get("__name__")).startswith(_GO_BETWEENS):
         frame = frame.f_back
     caller = str(frame.f_globals.get("__name__")) if frame else ""
-    return None if any(f"{caller}.".startswith(f"{probe}.") for probe in _PROBES) else scope
+    return any(f"{caller}.".startswith(f"{probe}.") for probe in _PROBES)
 
 
 def _plain(value: Any) -> Any:
@@ -50,6 +51,8 @@ def _command(args: Any) -> dict[str, Any]:
         secrets.append(option[3].strip("\"'"))
         return f"{option[1]}{option[2]}?"
 
+    if hasattr(args, "__next__"):
+        raise TypeError("an iterator would be used up")
     is_line = isinstance(args, str | bytes | os.PathLike)
     words: list[Any] = []
     previous = ""
@@ -97,50 +100,38 @@ def _answer(ending: Any) -> dict[str, Any]:
     return {name: getattr(ending, name) for name in (how, "stdout", "stderr")}
 
 
-def _run(completes: bool, live: Function, *positional: Any, **options: Any) -> Any:
-    if (scope := _scope()) is None or not (positional or "args" in options):
-        return live(*positional, **options)
-    args, *more = positional or [options.pop("args")]
-    if hasattr(args, "__next__"):
-        args = list(args)
-    check = completes and options.pop("check", False)
-    try:
-        request = _request(scope, args, options)
-    except TypeError:  # subprocess is about to raise its own.
+def _watch(scope: Scope, /, args: Any, *_: Any, **options: Any) -> Watching:
+    if _is_probe():
+        return
+    call = scope.record(PORT, "run", _request(scope, args, options))
+    ending, error = yield call
+    if error is None or isinstance(error, subprocess.TimeoutExpired | subprocess.CalledProcessError):
+        call.answer(_answer(ending if error is None else error))
+
+
+def _serve(completes: bool, live: Function, /, args: Any, *more: Any, **options: Any) -> Any:
+    if (scope := current()) is None or _is_probe():
         return live(args, *more, **options)
-    if scope.replaying:
-        answer = scope.serve(PORT, "run", request, stub=partial(_stub, request))
-        stdout, stderr = answer.get("stdout"), answer.get("stderr")
-        if "timeout" in answer:
-            ending: Any = subprocess.TimeoutExpired(args, answer["timeout"], output=stdout, stderr=stderr)
-        else:
-            ending = subprocess.CompletedProcess(args, answer["returncode"], stdout, stderr)
-            ending = ending if completes else ending.returncode
-    else:
-        with scope.record(PORT, "run", request) as call:
-            try:
-                ending = live(args, *more, **options)
-            except subprocess.TimeoutExpired as error:
-                ending = error
-            call.answer(_answer(ending))
-    if isinstance(ending, subprocess.TimeoutExpired):
-        raise ending
-    if check and ending.returncode:
-        raise subprocess.CalledProcessError(
-            ending.returncode, args, output=ending.stdout, stderr=ending.stderr
-        )
-    return ending
+    args = list(args) if hasattr(args, "__next__") else args
+    request = _request(scope, args, options)
+    answer = scope.serve(PORT, "run", request, stub=partial(_stub, request))
+    stdout, stderr = answer.get("stdout"), answer.get("stderr")
+    if "timeout" in answer:
+        raise subprocess.TimeoutExpired(args, answer["timeout"], output=stdout, stderr=stderr)
+    code = answer["returncode"]
+    if code and options.get("check"):
+        raise subprocess.CalledProcessError(code, args, output=stdout, stderr=stderr)
+    return subprocess.CompletedProcess(args, code, stdout, stderr) if completes else code
 
 
-def _spawn(what: str, live: Function, *args: Any, **options: Any) -> Any:
-    """In a replay the guard stops it, as it stops any other way of starting a process."""
-    if (scope := _scope()) and not scope.replaying:
+def _spawn(what: str, scope: Scope, /, *args: Any, **options: Any) -> None:
+    """Marks the recording. In a replay the guard stops it, as it stops any other way of starting a process."""
+    if not _is_probe():
         scope.incomplete(what)
-    return live(*args, **options)
 
 
 def install() -> None:
-    redirect(subprocess.run, partial(_run, True))
-    redirect(subprocess.call, partial(_run, False))
-    around(subprocess.Popen, "__init__", partial(_spawn, "a long-lived child process (subprocess.Popen)"))
-    around(os, "system", partial(_spawn, "os.system"))
+    intercept(subprocess, "run", _watch, partial(_serve, True))
+    intercept(subprocess, "call", _watch, partial(_serve, False))
+    intercept(subprocess.Popen, "__init__", partial(_spawn, "a long-lived child process (subprocess.Popen)"))
+    intercept(os, "system", partial(_spawn, "os.system"))

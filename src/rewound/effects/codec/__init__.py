@@ -1,5 +1,6 @@
 """Values to JSON trees and back, with their types. `register` adds a type, and `Secret` marks a secret."""
 
+from rewound.effects.codec.snapshots import Deferred
 from rewound.effects.codec.trees import (
     Secret,
     Tree,
@@ -9,10 +10,12 @@ from rewound.effects.codec.trees import (
     encodable,
     encode,
     identity,
+    plain_text,
     register,
 )
 
 __all__ = [
+    "Deferred",
     "Secret",
     "Tree",
     "UnencodableError",
@@ -21,5 +24,6 @@ __all__ = [
     "encodable",
     "encode",
     "identity",
+    "plain_text",
     "register",
 ]

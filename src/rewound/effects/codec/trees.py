@@ -52,6 +52,11 @@ def encode(value: object) -> Tree:
         raise UnencodableError("a value that contains itself or is nested too deeply") from None
 
 
+def plain_text(value: object) -> str:
+    """`str(value)`, and never a subclass of it."""
+    return str.__str__(value if isinstance(value, str) else str(value))
+
+
 def encodable(value: object) -> bool:
     try:
         encode(value)
@@ -92,6 +97,11 @@ def register(cls: type, tag: str, save: Callable[[Any], object], load: Callable[
     key = f"${tag}"
     _ENCODERS[cls] = lambda value: {key: _encode(save(value))}
     _DECODERS[key] = lambda node: load(_decode(node[key]))
+
+
+def register_encoder(cls: type, encoder: Callable[[Any], Tree]) -> None:
+    """Adds a class that stands for another value, and so is never decoded."""
+    _ENCODERS[cls] = encoder
 
 
 _AS_IS = frozenset({int, bool, type(None)})

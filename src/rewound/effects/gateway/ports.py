@@ -5,9 +5,10 @@ from collections.abc import Awaitable, Callable
 from functools import partial, wraps
 from typing import Any, Literal, TypeVar, cast
 
+from rewound.effects.gateway.boundary import Watching, guest, safely
 from rewound.effects.gateway.generators import Resumption, Step, followed, generates
-from rewound.effects.gateway.process import Process, current, replaying, unrecorded
-from rewound.effects.gateway.scope import scope_var
+from rewound.effects.gateway.process import current, replaying, unrecorded
+from rewound.effects.gateway.scope import Scope
 from rewound.effects.gateway.signatures import binder, short_name
 from rewound.effects.gateway.stubs import stub_for
 
@@ -42,32 +43,23 @@ def port(
             own = stub and (lambda digest: stub(*args, **kwargs))
             return {"reads": reads, "shadow": shadow, "stub": own or by_annotation}
 
-        @wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            scope = scope_var.get(Process.ambient)
-            if scope is None or scope.run.over:
-                return function(*args, **kwargs)
-            if scope.replaying:
-                return scope.serve(name, label, bind(args, kwargs), **how(args, kwargs))
-            with scope.run.record(scope, name, label, bind(args, kwargs), reads) as live:
-                result = function(*args, **kwargs)
-                live.answer(result)
-            return result
+        def watch(scope: Scope, /, *args: Any, **kwargs: Any) -> Watching:
+            call = scope.run.record(scope, name, label, bind(args, kwargs), reads)
+            result, error = yield call
+            if error is None:
+                call.answer(result)
 
-        @wraps(function)
-        async def acall(*args: Any, **kwargs: Any) -> Any:
-            scope = scope_var.get(Process.ambient)
-            if scope is None or scope.run.over:
-                return await function(*args, **kwargs)
-            live = partial(function, *args, **kwargs)
-            return await scope.acall(name, label, bind(args, kwargs), live, **how(args, kwargs))
+        def serve(live: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            scope: Any = current()
+            answer = scope.aserve if inspect.iscoroutinefunction(live) else scope.serve
+            return answer(name, label, bind(args, kwargs), **how(args, kwargs))
 
         def follow(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _StepCalls:
             return _StepCalls(name, label, partial(bind, args, kwargs), how(args, kwargs))
 
         if generates(function):
             return cast(F, followed(function, follow))
-        return cast(F, acall if inspect.iscoroutinefunction(function) else call)
+        return cast(F, wraps(function)(guest(function, watch, serve)))
 
     return decorate
 
@@ -101,7 +93,7 @@ class _StepCalls:
         if how.closes:
             with unrecorded():
                 return {"return": None} if replaying() else live()
-        return scope.call(self._name, self._label, self._request(how), live, **self._how)
+        return scope.call(self._name, self._label, safely(scope.run, self._request, how), live, **self._how)
 
     async def astep(self, how: Resumption, live: Callable[[], Awaitable[Step]]) -> Step:
         self._steps += 1
@@ -110,7 +102,9 @@ class _StepCalls:
         if how.closes:
             with unrecorded():
                 return {"return": None} if replaying() else await live()
-        return await scope.acall(self._name, self._label, self._request(how), live, **self._how)
+        return await scope.acall(
+            self._name, self._label, safely(scope.run, self._request, how), live, **self._how
+        )
 
 
 def opaque(name: str) -> Callable[[F], F]:

@@ -5,7 +5,7 @@
 so no route leads to the real thing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -16,7 +16,12 @@ class Process:
     # The scope of code that has none of its own: start-up, or a harness's stray thread.
     ambient: ClassVar[Scope | None] = None
     replaying: ClassVar[bool] = False
-    recorders: ClassVar[list[Any]] = []
+    adapting: ClassVar[bool] = False  # Adapters are installed as their libraries are imported.
+    recorders: ClassVar[list[Any]] = []  # Those that are running. `@recorded` functions go to the first.
+    # Adapters that failed in a way that hides which invocations use their library. Every recording lists them.
+    blind_spots: ClassVar[list[str]] = []
+    # Patches that only a harness needs, and that production is therefore spared.
+    harness_patches: ClassVar[tuple[Callable[[], None], ...]] = ()
 
 
 def current() -> Scope | None:

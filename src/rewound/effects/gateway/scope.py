@@ -45,6 +45,9 @@ class OpenCall(Protocol):
     def discard(self) -> None:
         """Leaves the call out of the recording."""
 
+    def close(self, error: BaseException | None) -> None:
+        """Ends a call that has no `with` block. `error` becomes its answer, unless it has one."""
+
 
 class Run(ABC):
     """One invocation under way: being recorded (`Capture`) or being served (`Ledger`)."""
@@ -89,6 +92,14 @@ class Run(ABC):
     @abstractmethod
     def opaque(self, name: str) -> None:
         """Names an `@opaque` function that the run has reached."""
+
+    def grow(self, size: int) -> bool:
+        """Counts bytes that an adapter keeps. False means that the recording is full: keep no more."""
+        return True
+
+    def buffer(self) -> list[Any]:
+        """A list in which to keep what `grow` has counted. A recording empties it once it is full or written."""
+        return []
 
     def refuse(self, reason: EffectReason, message: str) -> NoReturn:
         """Ends a replay with a refusal."""

@@ -16,6 +16,8 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any, TypeVar
 
+from rewound.effects.patching import put
+
 T = TypeVar("T")
 live_monotonic, _live_sleep = time.monotonic, time.sleep
 _SLICE_SECONDS, _LONGEST_SLICE_SECONDS = 0.0005, 0.05
@@ -156,4 +158,4 @@ def install() -> None:
         ),
     ]
     for owner, name, replacement in patches:
-        setattr(owner, name, replacement)
+        put(owner, name, replacement)

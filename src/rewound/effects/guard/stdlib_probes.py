@@ -10,13 +10,15 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from rewound.effects.patching import put
+
 _NODE = 0x010000000001  # With the multicast bit, as a made-up hardware address has.
 
 
 def install() -> None:
     from wrapt import register_post_import_hook
 
-    socket.getfqdn = lambda name="": name or socket.gethostname()
+    put(socket, "getfqdn", lambda name="": name or socket.gethostname())
     register_post_import_hook(_platform, "platform")
     register_post_import_hook(_uuid, "uuid")
     if sys.platform == "linux":
@@ -24,18 +26,19 @@ def install() -> None:
 
 
 def _platform(platform: Any) -> None:
-    platform._Processor.get = lambda: ""
-    platform._syscmd_file = lambda target, default="": default
+    put(platform._Processor, "get", lambda: "")
+    put(platform, "_syscmd_file", lambda target, default="": default)
 
 
 def _uuid(uuid: Any) -> None:
-    uuid._node = uuid._node or _NODE
-    uuid._generate_time_safe = None  # libuuid keeps its clock in a file.
+    put(uuid, "_node", uuid._node or _NODE)
+    put(uuid, "_generate_time_safe", None)  # libuuid keeps its clock in a file.
 
 
 def _libraries(util: Any) -> None:
-    util._findSoname_ldconfig = _from_linker_cache
-    util._findLib_gcc = util._findLib_ld = lambda name: None
+    put(util, "_findSoname_ldconfig", _from_linker_cache)
+    for finder in ("_findLib_gcc", "_findLib_ld"):
+        put(util, finder, lambda name: None)
 
 
 def _from_linker_cache(name: str) -> str | None:

@@ -1,27 +1,27 @@
-"""An invocation being recorded. On the request's path it only takes snapshots; `finish` does the rest later.
-
-Nothing here raises into the app: whatever goes wrong marks the recording incomplete.
-"""
+"""An invocation being recorded. On the request's path it only takes snapshots; `draft` gathers them later."""
 
 import os
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import cache
+from itertools import count
 from time import localtime, time
 from types import TracebackType
 from typing import Any, Self
 
-import msgspec
-
-from rewound.effects.codec import Tree, UnencodableError, encode
+from rewound.effects.codec import plain_text
+from rewound.effects.codec.snapshots import FullError, Snapshot, take
 from rewound.effects.gateway import Run, Scope, scope_var
 from rewound.effects.gateway.call_sites import call_site
-from rewound.effects.recording import Call, Environment, Invocation, Kind, Outcome, Recording, TapedValue
+from rewound.effects.record.draft import Draft, DraftCall, unencodable
+from rewound.effects.record.memory import BUDGET_BYTES, Share
+from rewound.effects.recording import Kind
 
 MAX_CALLS = 100_000
 MAX_BYTES = 64 << 20
-_READING_BYTES = 60
-_to_json = msgspec.json.Encoder().encode
+# What the objects around a call's or a reading's values take.
+_CALL_BYTES, _READING_BYTES = 500, 120
+_MAX_REASONS = 20
+_numbers = count()
 
 
 @cache
@@ -44,18 +44,19 @@ class LiveCall:
         "_ended",
         "_error",
         "_head",
-        "_later",
+        "_make_answer",
+        "_make_request",
         "_request",
-        "_site",
         "_token",
     )
 
-    def __init__(self, capture: "Capture", head: tuple[str, str, Tree, bool, str]) -> None:
+    def __init__(self, capture: "Capture", head: tuple[str, str, bool, str, str], request: object) -> None:
         self._capture, self._head = capture, head
-        self._answer = self._error = None
-        self._later: Callable[[], object] | None = None
-        self._request: Callable[[], object] | None = None
-        self._site = call_site(4)
+        self._request = None if request is None else capture.snapshot(request, head)
+        self._answer: Snapshot | None = None
+        self._error: Snapshot | None = None
+        self._make_answer: Callable[[], object] | None = None
+        self._make_request: Callable[[], object] | None = None
         self._began, self._ended = capture.tick(), 0
 
     def __enter__(self) -> Self:
@@ -68,16 +69,21 @@ class LiveCall:
         del self._token
         if error is not None and self._error is None:
             self.fail(error)
+        self.close(None)
+
+    def close(self, error: BaseException | None) -> None:
+        if error is not None and not (self._error or self._answer or self._make_answer):
+            self.fail(error)
         self._ended = self._capture.tick()
 
     def answer(self, value: object) -> None:
         self._answer = self._capture.snapshot(value, self._head)
 
     def answer_later(self, make: Callable[[], object]) -> None:
-        self._later = make
+        self._make_answer = make
 
     def request_later(self, make: Callable[[], object]) -> None:
-        self._request = make
+        self._make_request = make
 
     def fail(self, error: BaseException) -> None:
         self._error = self._capture.snapshot(error, self._head)
@@ -88,30 +94,23 @@ class LiveCall:
     def discard(self) -> None:
         self._began = 0
 
-    def _close(self) -> Call:
-        port, operation, request, reads, task = self._head
-        lost = "request"
-        try:
-            if self._request is not None:
-                request = self._capture.snapshot(self._request(), self._head)
-            lost = "answer"
-            if self._later is not None and self._error is None:
-                self.answer(self._later())
-        except Exception as error:
-            self._capture.incomplete(f"the {lost} of {port}.{operation} was lost ({type(error).__name__})")
-        cancelled = self._error is not None and self._error["$error"].endswith("exceptions:CancelledError")
-        return Call(
+    def _draft(self) -> DraftCall:
+        port, operation, reads, task, site = head = self._head
+        later = self._capture.snapshot_of
+        request = self._request if self._make_request is None else later(self._make_request, head)
+        answer = self._answer if self._make_answer is None or self._error else later(self._make_answer, head)
+        port, operation = plain_text(port), plain_text(operation)  # Either may be an enum's member.
+        return (
             port,
             operation,
             request,
-            self._answer,
+            answer,
             self._error,
-            cancelled,
-            reads,
+            bool(reads),
             task,
             self._began,
             self._ended,
-            self._site,
+            site,
         )
 
 
@@ -121,65 +120,104 @@ class Capture(Run):
     ) -> None:
         super().__init__()
         self.kind, self.entry = kind, entry
+        self.number = next(_numbers)
         self.starting_up = kind == "startup"
         self.max_calls, self.max_bytes = max_calls, max_bytes
         self.size = 0
         self.at = time()
-        self.input: Tree = None
-        self.outcome = Outcome()
+        self.input: Snapshot | None = None
+        self.returned: Snapshot | None = None
+        self.raised: Snapshot | None = None
         self.startup: Capture | None = None
-        self.file: tuple[str, bytes] | None = None  # A start-up's name and content, once it is finished.
-        # Runs off the request's path, before redaction, for entry points that put off their own encoding.
+        # Runs off the request's path, for entry points that put off the snapshots of their input and outcome.
         self.complete: Callable[[], None] | None = None
         self._calls: list[LiveCall] = []
-        self._readings: list[TapedValue] = []
+        self._readings: list[tuple[str, str, str, str, Any]] = []
+        self._buffers: list[list[Any]] = []
         self._opaque: dict[str, None] = {}
         self._incomplete: dict[str, None] = {}
+        self._share = Share()
         self._full = False
+        self._last_tick = self._late_bytes = 0
+        self._drafted: Draft | None = None
 
-    def snapshot(self, value: object, where: tuple[Any, ...]) -> Tree:
-        """`where` begins with the two parts of a name for the value's place."""
-        if self._full:
-            return None
+    def snapshot(self, value: object, where: tuple[Any, ...]) -> Snapshot | None:
+        """`where` begins with the two parts of a name for the value's place. It never raises."""
         try:
-            tree = encode(value)
-            return tree if self.grow(len(_to_json(tree))) else None
-        except Exception as error:
-            what = error if isinstance(error, UnencodableError) else f"a value ({type(error).__name__})"
-            self.incomplete(f"{where[0]}.{where[1]} has {what}, which cannot be encoded")
+            return take(value, self._grow_late if self._late_bytes else self.grow)
+        except FullError:
             return None
+        except Exception as error:
+            self.incomplete(unencodable(f"{where[0]}.{where[1]}", error))
+            return None
+
+    def snapshot_of(self, make: Callable[[], object], where: tuple[Any, ...]) -> Snapshot | None:
+        try:
+            return self.snapshot(make(), where)
+        except Exception as error:
+            self.incomplete(f"a part of {where[0]}.{where[1]} was lost ({type(error).__name__})")
+            return None
+
+    def buffer(self) -> list[Any]:
+        kept: list[Any] = []
+        self._buffers.append(kept)
+        return kept
 
     def grow(self, size: int) -> bool:
+        if self._full:
+            return False
         self.size += size
         if self.size > self.max_bytes:
+            self._fill(f"it outgrew max_bytes={self.max_bytes:,}")
+        elif self.size > self._share.size and not self._share.cover(self.size, budget := self._budget()):
+            self._fill(f"the process's recordings, under way and queued, had reached {budget >> 20} MiB")
+        return not self._full
+
+    def _budget(self) -> int:
+        return max(BUDGET_BYTES, 2 * self.max_bytes)
+
+    def _grow_late(self, size: int) -> bool:
+        """Counts the snapshots of what was kept for later, which `grow` has counted once already."""
+        self._late_bytes += size
+        if self._late_bytes > self.max_bytes:
             self._fill(f"it outgrew max_bytes={self.max_bytes:,}")
         return not self._full
 
     def _fill(self, why: str) -> None:
         self.incomplete(why)
-        self._full = True
-        self.over = True
+        self.release()
+
+    def release(self) -> None:
+        """Frees what the capture holds, with its share of the memory, and keeps nothing more."""
+        self._empty()
+        self._share.release()
+
+    def _empty(self) -> None:
+        self._full = self.over = True
+        lists: list[list[Any]] = [self._calls, self._readings, *self._buffers]
+        for kept in lists:
+            kept.clear()
+        self.input = self.returned = self.raised = self.complete = None
 
     def record(self, scope: Scope, port: str, operation: str, request: object, reads: bool) -> LiveCall:
-        tree = None if request is None else self.snapshot(request, (port, operation))
-        call = LiveCall(self, (port, operation, tree, reads, scope.task))
+        call = LiveCall(self, (port, operation, reads, scope.task, call_site()), request)
         if len(self._calls) >= self.max_calls:
             self._fill(f"it made more than max_calls={self.max_calls:,} calls")
-        elif not self.over:
+        elif not self.over and self.grow(_CALL_BYTES):
             self._calls.append(call)
         return call
 
     def read(self, scope: Scope, source: str, module: str, line: str, live: Any) -> Any:
-        if self.grow(_READING_BYTES):
-            self._readings.append(TapedValue(source, scope.task, module, line, live))
+        if self.grow(_READING_BYTES + (len(live) if type(live) is str else 0)):
+            self._readings.append((source, scope.task, module, line, live))
         return live
 
     def incomplete(self, what: str) -> None:
-        if len(self._incomplete) < 20:
-            self._incomplete[what] = None
+        if len(self._incomplete) < _MAX_REASONS:
+            self._incomplete[str(what)] = None
 
     def opaque(self, name: str) -> None:
-        self._opaque[name] = None
+        self._opaque[str(name)] = None
 
     def end(self) -> None:
         """From here on, a task that outlives the invocation is no longer part of it."""
@@ -188,37 +226,50 @@ class Capture(Run):
 
     @property
     def empty(self) -> bool:
-        return not (self._calls or self._readings or self._opaque or self._incomplete or self.notes)
+        return not (
+            self._drafted or self._calls or self._readings or self._opaque or self._incomplete or self.notes
+        )
 
-    def finish(self, startup: str | None = None) -> Recording:
-        """Builds the recording, which is not yet redacted."""
+    def draft(self) -> Draft:
+        """Takes the snapshots that were put off, and frees everything else. They count until `release`."""
+        if self._drafted is not None:
+            return self._drafted
+        try:
+            draft = self._draft()
+        finally:
+            self._empty()
+        if self.starting_up:  # Each process that writes for this one needs it again.
+            self._drafted = draft
+            self._share.release()
+        return draft
+
+    def _draft(self) -> Draft:
+        self._late_bytes = 1
         if self.complete is not None:
             self.complete()
         calls = []
         for call in self._calls:
             if call._began and 0 < call._ended < self._last_tick:
-                calls.append(call._close())
+                calls.append(call._draft())
             elif call._began and not self.starting_up:
                 self.incomplete("{}.{} was still under way when the invocation ended".format(*call._head))
         tasks = {
             task: (began, ended if ended and ended < self._last_tick else None)
             for task, (began, ended) in self.tasks().items()
         }
-        at = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="microseconds")
         notes = self.snapshot(self.notes, ("recording", "notes")) if self.notes else None
-        return Recording(
-            format="rewound-recording",
-            version=1,
-            startup=startup,
-            environment=Environment(
-                os.environ.get("TZ") or _system_zone(), os.environ.get("PYTHONHASHSEED") or None
-            ),
-            invocation=Invocation(self.kind, self.entry, self.input, at),
-            outcome=self.outcome,
-            calls=calls,
-            tasks=tasks,
-            readings=self._readings,
-            notes=notes or {},
-            opaque=list(self._opaque),
-            incomplete=list(self._incomplete),
+        return Draft(
+            self.kind,
+            self.entry,
+            self.at,
+            (os.environ.get("TZ") or _system_zone(), os.environ.get("PYTHONHASHSEED") or None),
+            self.input,
+            self.returned,
+            self.raised,
+            calls,
+            tasks,
+            self._readings[:],
+            notes,
+            list(self._opaque),
+            list(self._incomplete),
         )

@@ -6,14 +6,15 @@ from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
-from rewound.effects.codec import encodable
+from rewound.effects.codec import Deferred, encodable
+from rewound.effects.codec.snapshots import thaw
 from rewound.effects.codec.type_names import module_name
 from rewound.effects.gateway import Process, current, scope_var
+from rewound.effects.gateway.boundary import safely
 from rewound.effects.gateway.generators import Resumption, Step, Yields, followed, generates
 from rewound.effects.gateway.signatures import positional_names, receiver_name, short_name
 from rewound.effects.record.capture import Capture
 from rewound.effects.record.recorder import Recorder
-from rewound.effects.recording import Outcome
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,28 +28,39 @@ def recorded(function: F) -> F:
     names = positional_names(function)
     receiver = receiver_name(names)
 
-    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Invocation | None:
-        if (recorder := _recorder()) is None:
-            return None
+    def given(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         # Positional arguments keep their names, for redaction and for people; a replay passes them by position.
         named = {names[at] if at < len(names) else str(at): value for at, value in enumerate(args)}
         if receiver in named and not encodable(named[receiver]):
             del named[receiver]  # A replay uses the app's own object.
-        return _Invocation(recorder, entry, {"args": named, "kwargs": kwargs})
+        return {"args": named, "kwargs": kwargs}
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Invocation | None:
+        for recorder in Process.recorders[:1]:
+            try:
+                if not in_invocation() and recorder.sampled():
+                    return _Invocation(recorder, entry, given(args, kwargs))
+            except Exception as error:
+                recorder.lost(error)
+        return None
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if (invocation := begin(args, kwargs)) is None:
             return function(*args, **kwargs)
         with invocation.running():
-            return invocation.returning(function(*args, **kwargs))
+            result = function(*args, **kwargs)
+            safely(invocation.capture, invocation.returning, result)
+        return result
 
     @wraps(function)
     async def acall(*args: Any, **kwargs: Any) -> Any:
         if (invocation := begin(args, kwargs)) is None:
             return await function(*args, **kwargs)
         with invocation.running():
-            return invocation.returning(await function(*args, **kwargs))
+            result = await function(*args, **kwargs)
+            safely(invocation.capture, invocation.returning, result)
+        return result
 
     if generates(function):
         entry_points[entry] = followed(function, lambda args, kwargs: _Iteration(begin(args, kwargs)))
@@ -57,13 +69,10 @@ def recorded(function: F) -> F:
     return cast(F, entry_points[entry])
 
 
-def _recorder() -> Recorder | None:
-    """The recorder that wants an invocation beginning here. An entry point inside another belongs to the outer."""
-    for recorder in Process.recorders[-1:]:
-        scope = current()
-        if (scope is None or scope.run.starting_up) and recorder.sampled():
-            return cast(Recorder, recorder)
-    return None
+def in_invocation() -> bool:
+    """Whether one is under way here. An entry point inside another belongs to the outer."""
+    scope = current()
+    return scope is not None and not scope.run.starting_up
 
 
 class _Invocation:
@@ -83,32 +92,36 @@ class _Invocation:
         try:
             yield
         except BaseException as error:
-            if self._yields:
-                self._yields.fail(error)
-            else:
-                capture.outcome = Outcome(raised=self._snapshot(error))
-            if not isinstance(error, Exception | SystemExit):
-                capture.incomplete(f"it was interrupted by {type(error).__name__}")
+            safely(capture, self._raising, error)
             raise
         finally:
             if not self._suspended:
-                capture.outcome = self._yields.outcome() if self._yields else capture.outcome
                 self._recorder.keep(capture)
             if scope_var.get(None) is capture.root:  # Not so when an abandoned coroutine is closed elsewhere.
                 scope_var.reset(token)
 
-    def returning(self, result: Any) -> Any:
-        self.capture.outcome = Outcome(self._snapshot(result))
-        return result
+    def _raising(self, error: BaseException) -> None:
+        if self._yields:
+            self._yields.fail(error)
+        else:
+            self.capture.raised = self._snapshot(error)
+        if not isinstance(error, Exception | SystemExit):
+            self.capture.incomplete(f"it was interrupted by {type(error).__name__}")
+
+    def returning(self, result: Any) -> None:
+        self.capture.returned = self._snapshot(result)
 
     def resuming(self, how: Resumption) -> None:
-        self._yields = self._yields or Yields(self._snapshot)
+        if self._yields is None:
+            yields = self._yields = Yields(
+                lambda item: (kept := self._snapshot(item)) and Deferred(thaw, kept)
+            )
+            self.capture.complete = lambda: self.returning(yields.outcome().returned)
         if how.sent is not None or how.thrown is not None:
             self.capture.incomplete("its caller did not simply iterate it to the end")
 
-    def stepping(self, step: Step) -> Step:
-        self._suspended = self._yields is not None and self._yields.note(step)
-        return step
+    def stepping(self, step: Step) -> None:
+        self._suspended = self._yields is not None and self._yields.note(step) and not self.capture.over
 
 
 class _Iteration:
@@ -118,15 +131,19 @@ class _Iteration:
         self._invocation = invocation
 
     def step(self, how: Resumption, live: Callable[[], Step]) -> Step:
-        if (invocation := self._invocation) is None:
+        if (invocation := self._invocation) is None or invocation.capture.over:
             return live()
-        invocation.resuming(how)
+        safely(invocation.capture, invocation.resuming, how)
         with invocation.running():
-            return invocation.stepping(live())
+            step = live()
+            safely(invocation.capture, invocation.stepping, step)
+        return step
 
     async def astep(self, how: Resumption, live: Callable[[], Awaitable[Step]]) -> Step:
-        if (invocation := self._invocation) is None:
+        if (invocation := self._invocation) is None or invocation.capture.over:
             return await live()
-        invocation.resuming(how)
+        safely(invocation.capture, invocation.resuming, how)
         with invocation.running():
-            return invocation.stepping(await live())
+            step = await live()
+            safely(invocation.capture, invocation.stepping, step)
+        return step

@@ -1,4 +1,4 @@
-"""Turns invocations into files."""
+"""Decides which invocations to record, and where."""
 
 import os
 import threading
@@ -8,22 +8,27 @@ from typing import Self
 from rewound.effects import adapters
 from rewound.effects.gateway import Process
 from rewound.effects.record.capture import MAX_BYTES, MAX_CALLS, Capture
-from rewound.effects.record.writer import RecorderStats, Writer
+from rewound.effects.record.scribe import failure
+from rewound.effects.record.writer import Destination, RecorderStats, writer
 from rewound.effects.recording import Kind
 
 # A process that imports the app and serves nothing, such as a task worker, never ends its start-up.
 _STARTUP_CAPS = 20_000, 16 << 20
 _sampler = Random()  # Its own, so that sampling does not disturb an app that seeds `random`.
 _draw = _sampler.random
-_startup_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_sampler.seed)
+_startup_lock = threading.RLock()
+
+
+def switched_off() -> bool:
+    return os.environ.get("REWOUND", "").strip().lower() in ("off", "0", "false", "no")
 
 
 def watch_startup() -> None:
     """Installs the adapters and begins the start-up recording, for the next `Recorder` to keep."""
+    if Process.replaying or switched_off():
+        return
     adapters.install()
-    if not Process.replaying and (Process.ambient is None or Process.ambient.run.over):
+    if Process.ambient is None or Process.ambient.run.over:
         Process.ambient = Capture("startup", "start-up", *_STARTUP_CAPS).root
 
 
@@ -45,33 +50,43 @@ class Recorder:
         self.folder = os.path.abspath(os.path.expanduser(folder))
         self.sample = sample
         self._caps = max_calls, max_bytes
-        self._writer = Writer(self.folder, max_folder_bytes, max_queue)
+        self._destination = Destination(self.folder, int(max_folder_bytes), max_queue)
         self._startup: Capture | None = None
-        self._starting = False
+        self._starting = self._running = False
 
     @property
     def stats(self) -> RecorderStats:
-        return self._writer.stats
+        return self._destination.stats
 
     def start(self) -> Self:
         """Calls made from now until the first invocation go into the start-up recording."""
-        if not Process.replaying and self not in Process.recorders:
+        if Process.recorders and not (self._running or Process.replaying):
+            raise RuntimeError(
+                f"a Recorder is writing to {Process.recorders[0].folder} already, and a process has only one; "
+                "use that one, or stop it first (a middleware's is its .recorder)"
+            )
+        return self.join()
+
+    def join(self) -> Self:
+        """Starts beside any other, for a middleware. `@recorded` functions stay with the first."""
+        if not (self._running or Process.replaying or switched_off()):
             watch_startup()
             startup = Process.ambient and Process.ambient.run
             self._startup = startup if isinstance(startup, Capture) else None
-            self._starting = True
+            self._starting = self._running = True
             Process.recorders.append(self)
         return self
 
     def stop(self) -> None:
         """Returns once every recording is on disk."""
-        if self in Process.recorders:
+        if self._running:
+            self._running = False
             Process.recorders.remove(self)
             self.end_startup()
-            self._writer.close()
+            writer().flush(close=not Process.recorders)
 
     def flush(self) -> None:
-        self._writer.flush()
+        writer().flush()
 
     def __enter__(self) -> Self:
         return self.start()
@@ -81,25 +96,46 @@ class Recorder:
 
     def end_startup(self) -> None:
         with _startup_lock:
-            if self._starting and (startup := self._startup):
-                if Process.ambient is startup.root:
-                    Process.ambient = None
-                    startup.end()
-                if not startup.empty:
-                    self._writer.submit(startup)
-            self._starting = False
+            startup, self._starting = self._startup if self._starting else None, False
+            if startup and Process.ambient is startup.root:
+                Process.ambient = None
+                startup.end()
+        if startup and not startup.empty:
+            writer().submit(startup, self._destination)
 
     def sampled(self) -> bool:
         """Decides about one invocation, which is about to begin."""
         if self._starting and not Process.replaying:
             self.end_startup()
-        return _draw() < self.sample and not Process.replaying
+        return _draw() < self.sample and self._running and not Process.replaying
 
     def begin(self, kind: Kind, entry: str) -> Capture:
         capture = Capture(kind, entry, *self._caps)
         capture.startup = self._startup
+        for gap in Process.blind_spots:
+            capture.incomplete(gap)
         return capture
 
     def keep(self, capture: Capture) -> None:
-        capture.end()
-        self._writer.submit(capture)
+        """Ends the invocation, and queues it for writing. It never raises."""
+        try:
+            capture.end()
+            writer().submit(capture, self._destination)
+        except Exception as error:
+            self.lost(error)
+
+    def lost(self, error: Exception) -> None:
+        """Counts an invocation that could not be recorded at all."""
+        self._destination.count(failure(error))
+
+
+def _after_fork() -> None:
+    global _startup_lock
+    _startup_lock = threading.RLock()
+    _sampler.seed()
+    for recorder in Process.recorders:
+        recorder._destination.stats = RecorderStats()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

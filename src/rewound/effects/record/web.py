@@ -10,14 +10,58 @@ from typing import Any
 
 import msgspec
 
-from rewound.effects.gateway import current
+from rewound.effects.codec import Deferred, UnencodableError, plain_text
+from rewound.effects.gateway import Run, current
 from rewound.effects.record.capture import MAX_BYTES, Capture
+from rewound.effects.record.entry_points import in_invocation
 from rewound.effects.record.recorder import Recorder
-from rewound.effects.recording import Outcome
 
 Headers = dict[str, Any]  # A name in lower case, to its value or to a list of them.
 UNREAD_BODY = "reading more of the request's body than production did"
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+
+
+class ServedRequest:
+    """Collects one request's body and its response as they pass, for a recording or for a replay."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.received: list[bytes] = run.buffer()
+        self.received_all = False
+        self.status: int | None = None
+        self.headers: list[tuple[str, str]] = []
+        self.sent: list[bytes] = run.buffer()
+        self.error: BaseException | None = None
+
+    def keep(self, chunks: list[bytes], chunk: bytes | str) -> None:
+        if chunk and self.run.grow(len(chunk)):
+            chunks.append(chunk.encode() if isinstance(chunk, str) else bytes(chunk))
+
+    def failed(self, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            self.error = error
+        elif not self.run.replaying:
+            self.run.incomplete(f"it was interrupted by {type(error).__name__}")
+
+    def response(self) -> Deferred:
+        """Raises the app's exception if it never began a response."""
+        if self.status is None and self.error is not None:
+            raise self.error
+        return Deferred(response_form, self.status, header_map(self.headers), self.sent, self.error)
+
+    def store(self, capture: Capture, request: dict[str, Any]) -> None:
+        """Fills the capture in. It runs off the request's path."""
+        headers = request["headers"]
+        expected = headers.get("content-length", None if "transfer-encoding" in headers else "0")
+        whole = self.received_all or expected == str(sum(map(len, self.received)))
+        capture.input = capture.snapshot(
+            Deferred(request_form, request, self.received, whole), ("request", "input")
+        )
+        if self.status is None and self.error is not None:
+            capture.raised = capture.snapshot(self.error, ("request", "outcome"))
+        else:
+            capture.returned = capture.snapshot(self.response(), ("request", "outcome"))
+        self.error = None  # Its traceback holds the app's frames, and they hold this.
 
 
 class Middleware:
@@ -25,65 +69,50 @@ class Middleware:
 
     def __init__(self, app: Any, folder: str | os.PathLike[str], sample: float = 1.0, **limits: int) -> None:
         self.app = app
-        self.recorder = Recorder(folder, sample, **limits).start()
+        self.recorder = Recorder(folder, sample, **limits).join()
 
     def __getattr__(self, name: str) -> Any:
         if name == "app":
             raise AttributeError(name)
         return getattr(self.app, name)
 
+    def _begin(self, request: Any) -> tuple[Capture, ServedRequest] | None:
+        """Begins to record the request if it is sampled. It never raises."""
+        try:
+            if self.recorder.sampled() and not in_invocation():
+                return self._capture(request)
+        except Exception as error:
+            self.recorder.lost(error)
+        return None
 
-class ServedRequest:
-    """Collects one request's body and its response as they pass. With no capture, it collects for a replay."""
+    def _capture(self, request: Any) -> tuple[Capture, ServedRequest]:
+        raise NotImplementedError
 
-    def __init__(self, capture: Capture | None = None) -> None:
-        self._capture = capture
-        self.received: list[bytes] = []
-        self.received_all = False
-        self.status: int | None = None
-        self.headers: list[tuple[str, str]] = []
-        self.sent: list[bytes] = []
-        self.error: BaseException | None = None
 
-    def keep(self, chunks: list[bytes], chunk: bytes) -> None:
-        if chunk and (self._capture is None or self._capture.grow(len(chunk))):
-            chunks.append(bytes(chunk))
+def request_form(request: dict[str, Any], pieces: list[bytes], whole: bool) -> dict[str, Any]:
+    body = _decompressed(_joined(pieces), request["headers"])
+    if body is None:
+        raise UnencodableError(f"a body that is encoded as {request['headers']['content-encoding']}")
+    return request | {"body": body} | ({} if whole else {"unread": True})
 
-    def response(self) -> dict[str, Any]:
-        """Raises the app's exception if it never began a response."""
-        if self.status is None and self.error is not None:
-            raise self.error
-        headers = header_map(self.headers)
-        headers.pop("content-length", None)
-        response = {
-            "status": self.status,
-            "headers": headers,
-            "body": _readable(b"".join(self.sent), headers),
-        }
-        return response if self.error is None else response | {"error": self.error}
 
-    def store(self, request: dict[str, Any]) -> None:
-        """Fills the capture in. It runs off the request's path."""
-        capture: Any = self._capture
-        headers, body = request["headers"], b"".join(self.received)
-        plain = _decompressed(body, headers)
-        if plain is None:
-            capture.incomplete(f"the request's body is encoded as {headers['content-encoding']}")
-        expected = headers.get("content-length", None if "transfer-encoding" in headers else "0")
-        whole = self.received_all or expected == str(len(body))
-        capture.size -= len(body) + sum(map(len, self.sent))  # The snapshots count them again.
-        request |= {"body": plain or b"", **({} if whole else {"unread": True})}
-        capture.input = capture.snapshot(request, ("request", "input"))
-        if self.status is None and self.error is not None:
-            capture.outcome = Outcome(raised=capture.snapshot(self.error, ("request", "outcome")))
-        else:
-            capture.outcome = Outcome(capture.snapshot(self.response(), ("request", "outcome")))
+def response_form(status: int | None, headers: Headers, pieces: list[bytes], error: object) -> dict[str, Any]:
+    headers.pop("content-length", None)
+    response = {"status": status, "headers": headers, "body": _readable(_joined(pieces), headers)}
+    return response if error is None else response | {"error": error}
+
+
+def _joined(pieces: list[bytes]) -> bytes:
+    """Empties `pieces`, so that a large body is held once."""
+    body = b"".join(pieces)
+    pieces.clear()
+    return body
 
 
 def header_map(pairs: Iterable[tuple[str, str]]) -> Headers:
     grouped: dict[str, list[str]] = {}
     for name, value in pairs:
-        grouped.setdefault(name.lower(), []).append(str(value))
+        grouped.setdefault(plain_text(name).lower(), []).append(plain_text(value))
     return {name: values[0] if len(values) == 1 else values for name, values in grouped.items()}
 
 

@@ -37,6 +37,7 @@ class Warming:
             name
             for name, module in list(sys.modules.items())[self._modules :]
             if name.partition(".")[0] != self._package
+            and not name.startswith("rewound.effects.adapters.")  # Each must wait for its library.
             and not app_file(getattr(module, "__file__", None) or "<none>")
         ]
         patterns = [

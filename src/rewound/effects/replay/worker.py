@@ -20,6 +20,7 @@ from rewound.effects.gateway.call_sites import app_file
 from rewound.effects.guard import audit, channel, confine
 from rewound.effects.guard.confine import Confinement
 from rewound.effects.guard.writable import is_under
+from rewound.effects.patching import put
 from rewound.effects.reasons import EffectReason
 from rewound.effects.replay.examine import Examined, examine
 from rewound.effects.replay.warming import Warming
@@ -91,7 +92,7 @@ def _distrust_older_bytecode() -> None:
             raise OSError  # The loader then compiles the source.
         return path_stats(loader, path)
 
-    SourceFileLoader.path_stats = checked  # type: ignore[method-assign,assignment]
+    put(SourceFileLoader, "path_stats", checked)
 
 
 def _start(setup: Setup) -> tuple[Any, Started]:

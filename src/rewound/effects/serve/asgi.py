@@ -9,6 +9,7 @@ from urllib.parse import quote
 from rewound.effects.asgi import OBSERVED, Message, observe
 from rewound.effects.record.web import ServedRequest, as_sent, refuse_unread_body
 from rewound.effects.serve import event_loop
+from rewound.effects.serve.run import current_run
 
 _state: dict[str, Any] = {}
 _lifespans: list[asyncio.Task[None]] = []
@@ -38,7 +39,7 @@ async def start(app: Any) -> None:
 
 def body(app: Any, request: dict[str, Any]) -> Callable[[], Awaitable[Any]]:
     headers, content = as_sent(request)
-    observed = [ServedRequest()]
+    observed: list[ServedRequest] = []
     scope = {
         "type": "http",
         "asgi": {"version": "3.0", "spec_version": request["spec_version"]},
@@ -59,6 +60,7 @@ def body(app: Any, request: dict[str, Any]) -> Callable[[], Awaitable[Any]]:
 
     async def serve() -> Any:
         responded = asyncio.Event()
+        observed.append(ServedRequest(current_run()))
 
         async def receive() -> Message:
             if pending:

@@ -12,7 +12,16 @@ from typing import Any
 from rewound.effects import adapters
 from rewound.effects.adapters.runtime.taps import replace_function
 from rewound.effects.codec import UnencodableError, encode
-from rewound.effects.gateway import Interrupted, PoolWork, Process, Scope, scope_var, virtual_time
+from rewound.effects.gateway import (
+    Interrupted,
+    PoolWork,
+    Process,
+    Run,
+    Scope,
+    current,
+    scope_var,
+    virtual_time,
+)
 from rewound.effects.gateway.generators import Yields
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Outcome, Recording
@@ -28,6 +37,9 @@ _DAEMON_TURNS, _PARKED_TURNS = 100, 5
 def enter_harness() -> None:
     """From here on, no port of this process calls through."""
     Process.replaying = True
+    for patch in Process.harness_patches:
+        patch()
+    Process.harness_patches = ()
     adapters.install()
     virtual_time.install()
     replace_function(time, "sleep", lambda seconds: virtual_time.sleep(seconds))
@@ -55,6 +67,12 @@ def open_ledger(responder: HashResponder, rules: Rules, *, starting_up: bool = F
     return ledger
 
 
+def current_run() -> Run:
+    scope: Any = current()
+    run: Run = scope.run
+    return run
+
+
 def complete(value: Any) -> Any:
     if isinstance(value, Awaitable):
         from rewound.effects.serve import event_loop
@@ -67,6 +85,8 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
     ledger = open_ledger(responder, rules)
     ending = None
     try:
+        for gap in Process.blind_spots:
+            ledger.incomplete(gap)
         ending = _outcome(complete(body()), ledger)
     except BaseException as error:
         if isinstance(error, Interrupted) and not ledger.refusals:

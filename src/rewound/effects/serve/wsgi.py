@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rewound.effects.record.web import ServedRequest, as_sent, refuse_unread_body
+from rewound.effects.serve.run import current_run
 from rewound.effects.wsgi import BARE_HEADERS, FIELDS, watched_start
 
 
@@ -43,9 +44,9 @@ def body(app: Any, request: dict[str, Any]) -> Callable[[], Any]:
         environ[key if key in BARE_HEADERS else f"HTTP_{key}"] = value
 
     def serve() -> Any:
-        served = ServedRequest()
+        served = ServedRequest(current_run())
         try:
-            response = app(environ, watched_start(lambda *_: len, served))
+            response = app(environ, watched_start(lambda *_, **__: len, served))
             try:
                 for chunk in response:
                     served.keep(served.sent, chunk)

@@ -1,35 +1,25 @@
-"""Django's signing, passwords and CSRF tokens. A stand-in does not verify, so each check is a port."""
+"""Django's signing, passwords and CSRF tokens."""
 
-import inspect
 import sys
 from collections.abc import Callable
-from functools import partial
+from operator import itemgetter
 from typing import Any
 
-from rewound.effects import adapters
-from rewound.effects.adapters.credentials import credential_scope
-from rewound.effects.adapters.patching import Function, around, redirect
+from rewound.effects.adapters.credentials import credential_port
+from rewound.effects.adapters.intercepting import Described
 from rewound.effects.codec import Secret
 
 PORT = "django"
 Arguments = dict[str, Any]
 
 
-def _port(operation: str, request: Callable[[Arguments], object], *, issues: bool = False) -> Function:
+def _port(
+    owner: Any, method: str, operation: str, request: Callable[[Arguments], object], *, issues: bool = False
+) -> None:
     """`request` picks what is compared from the arguments. `issues` says that the answer is itself a secret."""
-
-    def call(live: Function, *args: Any, **options: Any) -> Any:
-        if (scope := credential_scope()) is None:
-            return live(*args, **options)
-        try:
-            bound = inspect.signature(live).bind(*args, **options)
-        except TypeError:
-            return live(*args, **options)
-        name = "token" if issues else "value"
-        asked = request(bound.arguments)
-        return scope.call(PORT, operation, asked, lambda: {name: live(*args, **options)}, reads=True)[name]
-
-    return call
+    name = "token" if issues else "value"
+    forms: Any = {"save": lambda result: {name: result}, "load": itemgetter(name)}
+    credential_port(owner, method, lambda given: Described(PORT, operation, request(given), **forms))
 
 
 def _secrets(*names: str) -> Callable[[Arguments], object]:
@@ -41,43 +31,37 @@ def _signing(given: Arguments) -> object:
 
 
 def _checking(given: Arguments) -> object:
-    token = given["signed_obj"] if "signed_obj" in given else given["signed_value"]
-    return {"token": token, "max_age": given.get("kwargs", given).get("max_age")}
+    token = next(given[name] for name in ("signed_obj", "signed_value", "value") if name in given)
+    return {"token": token, "max_age": given.get("max_age")}
 
 
-def _sign(signing: Any) -> None:
-    around(signing.Signer, "sign_object", _port("sign", _signing, issues=True))
-    around(signing.Signer, "unsign_object", _port("unsign", _checking))
+def install_signing() -> None:
+    signing = sys.modules["django.core.signing"]
+    _port(signing.Signer, "sign_object", "sign", _signing, issues=True)
+    _port(signing.Signer, "unsign_object", "unsign", _checking)
     for signer in (signing.Signer, signing.TimestampSigner):
-        around(signer, "sign", _port("sign", _signing, issues=True))
-        around(signer, "unsign", _port("unsign", _checking))
+        _port(signer, "sign", "sign", _signing, issues=True)
+        _port(signer, "unsign", "unsign", _checking)
 
 
-def _passwords(hashers: Any) -> None:
-    redirect(hashers.verify_password, _port("verify_password", _secrets("password", "encoded")))
-    redirect(hashers.make_password, _port("make_password", _secrets("password"), issues=True))
+def install_passwords() -> None:
+    hashers = sys.modules["django.contrib.auth.hashers"]
+    _port(hashers, "verify_password", "verify_password", _secrets("password", "encoded"))
+    _port(hashers, "make_password", "make_password", _secrets("password"), issues=True)
 
 
-def _sessions(base_user: Any) -> None:
-    digest = _port("session_hash", lambda given: {"password": given["self"].password}, issues=True)
-    around(base_user.AbstractBaseUser, "_get_session_auth_hash", digest)
+def install_sessions() -> None:
+    user = sys.modules["django.contrib.auth.base_user"].AbstractBaseUser
+    _port(
+        user,
+        "_get_session_auth_hash",
+        "session_hash",
+        lambda given: {"password": given["self"].password},
+        issues=True,
+    )
 
 
-def _csrf(csrf: Any) -> None:
-    redirect(csrf._mask_cipher_secret, _port("csrf_token", _secrets("secret"), issues=True))
-    redirect(csrf._does_token_match, _port("csrf_check", _secrets("request_csrf_token", "csrf_secret")))
-
-
-def _patch(module: str, patch: Callable[[Any], None]) -> None:
-    patch(sys.modules[module])
-
-
-def install() -> None:
-    """Some of these cannot be imported before `django.setup()`, so each waits for the app to import it."""
-    for module, patch in (
-        ("django.core.signing", _sign),
-        ("django.contrib.auth.hashers", _passwords),
-        ("django.contrib.auth.base_user", _sessions),
-        ("django.middleware.csrf", _csrf),
-    ):
-        adapters.register(module, partial(_patch, module, patch))
+def install_csrf() -> None:
+    csrf = sys.modules["django.middleware.csrf"]
+    _port(csrf, "_mask_cipher_secret", "csrf_token", _secrets("secret"), issues=True)
+    _port(csrf, "_does_token_match", "csrf_check", _secrets("request_csrf_token", "csrf_secret"))

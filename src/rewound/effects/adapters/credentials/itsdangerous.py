@@ -3,18 +3,19 @@
 Payloads are recorded as the JSON inside them, so that redaction and diffs reach into a session.
 """
 
-import inspect
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
-from functools import wraps
+from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 from itsdangerous import BadSignature, Serializer, Signer, TimedSerializer, TimestampSigner
 
-from rewound.effects.adapters.credentials import credential_scope
+from rewound.effects.adapters.credentials import credential_port
+from rewound.effects.adapters.intercepting import Described
 from rewound.effects.codec import Secret
 from rewound.effects.secrets.masking import CONFIGURED
 
@@ -22,74 +23,52 @@ PORT = "itsdangerous"
 _PUBLIC_SALTS = (None, b"itsdangerous", b"itsdangerous.Signer", b"cookie-session", "cookie-session")
 
 
+Opened = Callable[[Any, Any], dict[str, Any]]
+
+
 def install() -> None:
     for cls in (Serializer, TimedSerializer):
-        _make_port(cls, "loads", _checking(_opened, _closed))
-    _make_port(Serializer, "dumps", _signing(_opened))
+        credential_port(cls, "loads", partial(_checking, "loads", "s", _opened, _closed))
+    credential_port(Serializer, "dumps", partial(_signing, "dumps", "obj", _opened))
     for signer in (Signer, TimestampSigner):
-        _make_port(signer, "unsign", _checking(_opened_bytes, _closed_bytes))
-        _make_port(signer, "sign", _signing(_opened_bytes))
+        credential_port(
+            signer, "unsign", partial(_checking, "unsign", "signed_value", _opened_bytes, _closed_bytes)
+        )
+        credential_port(signer, "sign", partial(_signing, "sign", "value", _opened_bytes))
 
 
-# From (the object, the first argument, the other arguments, the live call) to the call's result.
-_Port = Callable[[Any, str, Any, dict[str, Any], Callable[[], Any]], Any]
+def _options(owner: Any, given: dict[str, Any]) -> dict[str, Any]:
+    salt = given.pop("salt", None) or owner.salt
+    return given | {"salt": salt if salt in _PUBLIC_SALTS else CONFIGURED, "key": CONFIGURED}
 
 
-def _make_port(cls: type, method: str, through: _Port) -> None:
-    live = vars(cls)[method]
-    names = list(inspect.signature(live).parameters)[1:]
-
-    @wraps(live)
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if credential_scope() is None:
-            return live(self, *args, **kwargs)
-        options = dict(zip(names, args, strict=False)) | kwargs
-        subject = options.pop(names[0], None)
-        salt = options.pop("salt", None) or self.salt
-        options |= {"salt": salt if salt in _PUBLIC_SALTS else CONFIGURED, "key": CONFIGURED}
-        return through(self, method, subject, options, lambda: live(self, *args, **kwargs))
-
-    setattr(cls, method, call)
-
-
-def _signing(opened: Callable[[Any, Any], dict[str, Any]]) -> _Port:
-    def through(
-        owner: Any, method: str, payload: Any, options: dict[str, Any], live: Callable[[], Any]
-    ) -> Any:
-        scope: Any = credential_scope()
-        request = opened(owner, payload) | options
-        if "json" in request:
-            request["json"] = msgspec.json.decode(request["json"])
-        return scope.call(PORT, method, request, lambda: {"token": live()}, reads=True)["token"]
-
-    return through
+def _signing(method: str, subject: str, opened: Opened, given: dict[str, Any]) -> Described:
+    owner = given.pop("self")
+    request = opened(owner, given.pop(subject)) | _options(owner, given)
+    if "json" in request:
+        request["json"] = msgspec.json.decode(request["json"])
+    return Described(PORT, method, request, save=lambda token: {"token": token}, load=itemgetter("token"))
 
 
 def _checking(
-    opened: Callable[[Any, Any], dict[str, Any]], closed: Callable[[Any, dict[str, Any]], Any]
-) -> _Port:
-    def through(owner: Any, method: str, token: Any, options: dict[str, Any], live: Callable[[], Any]) -> Any:
-        scope: Any = credential_scope()
-        request, dated = {"token": token, **options}, options.get("return_timestamp")
-        if scope.replaying:
-            answer = scope.serve(PORT, method, request, reads=True)
-            return (closed(owner, answer), answer["signed_at"]) if dated else closed(owner, answer)
-        with scope.record(PORT, method, request, reads=True) as call:
-            try:
-                result = live()
-            except BadSignature as error:
-                call.fail(_without_payload(error))
-                raise
-            call.answer(
-                opened(owner, result[0]) | {"signed_at": result[1]} if dated else opened(owner, result)
-            )
-        return result
+    method: str, subject: str, opened: Opened, closed: Callable[[Any, Any], Any], given: dict[str, Any]
+) -> Described:
+    owner, dated = given.pop("self"), given.get("return_timestamp")
 
-    return through
+    def save(result: Any) -> dict[str, Any]:
+        return opened(owner, result[0]) | {"signed_at": result[1]} if dated else opened(owner, result)
+
+    def load(answer: dict[str, Any]) -> Any:
+        return (closed(owner, answer), answer["signed_at"]) if dated else closed(owner, answer)
+
+    request = {"token": given.pop(subject)} | _options(owner, given)
+    return Described(PORT, method, request, save=save, load=load, save_error=_without_payload)
 
 
-def _without_payload(error: BadSignature) -> BadSignature:
+def _without_payload(error: BaseException) -> BaseException:
     """The payload of an expired session is still a session, in base64."""
+    if not isinstance(error, BadSignature):
+        return error
     hidden = copy(error)
     hidden.payload = error.payload and Secret(error.payload)
     return hidden

@@ -200,7 +200,6 @@ class RoundTrip:
         )
 
     def _recorded_request(self) -> Form:
-        self._call.grow(-self._kept)  # The finished forms are counted in its place.
         notes = self.scope.notes
         if self._scheme == "https":
             hosts = notes.setdefault(_TLS_HOSTS, [])

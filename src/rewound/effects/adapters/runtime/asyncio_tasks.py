@@ -2,40 +2,33 @@
 
 import asyncio
 import sys
-from contextvars import copy_context
-from functools import wraps
 from typing import Any
 
-from rewound.effects.gateway import scope_var, virtual_time
+from rewound.effects.adapters.intercepting import intercept
+from rewound.effects.gateway import Scope, scope_var, virtual_time
+from rewound.effects.gateway.boundary import WATCH, Watching
+from rewound.effects.patching import put
 
 
 def install() -> None:
-    follow_tasks(asyncio.BaseEventLoop)
+    intercept(asyncio.BaseEventLoop, "create_task", _create_task, WATCH)
     # The loop reads its clock at every turn, for every request, and has no use for the tap on it.
-    asyncio.BaseEventLoop.time = virtual_time.monotonic  # type: ignore[method-assign,assignment]
+    put(asyncio.BaseEventLoop, "time", virtual_time.monotonic)
 
 
 def install_uvloop() -> None:
-    follow_tasks(sys.modules["uvloop"].Loop)
+    intercept(sys.modules["uvloop"].Loop, "create_task", _create_task, WATCH)
 
 
-def follow_tasks(loop_class: Any) -> None:
-    create_task = loop_class.create_task
-
-    @wraps(create_task)
-    def create_task_in_scope(loop: Any, coro: Any, **options: Any) -> Any:
-        parent = scope_var.get(None)
-        if parent is None and not options:
-            return create_task(loop, coro)
-        # A context that the caller supplies may be shared between tasks, so it is left as it is.
-        if parent is None or parent.run.over or options.get("context") is not None:
-            return create_task(loop, coro, **options)
-        child, context = parent.spawn(), copy_context()
-        context.run(scope_var.set, child)
-        task = context.run(create_task, loop, coro, **options)
-        task.add_done_callback(child.end)
-        if child.replaying:
-            child.worker = task
-        return task
-
-    loop_class.create_task = create_task_in_scope
+def _create_task(scope: Scope, /, *args: Any, context: object = None, **options: Any) -> Watching:
+    # A context that the caller supplies may be shared between tasks, so it is left as it is.
+    if scope_var.get(None) is not scope or context is not None:
+        return
+    child = scope.spawn()
+    task, error = yield child
+    if error is not None:
+        child.end()
+        return
+    task.add_done_callback(child.end)
+    if child.replaying:
+        child.worker = task

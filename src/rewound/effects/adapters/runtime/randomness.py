@@ -4,105 +4,93 @@ import os
 import random
 import sys
 import uuid
-from collections.abc import Callable
-from functools import wraps
-from types import SimpleNamespace
+from functools import partial
+from types import FrameType
 from typing import Any
 
-from rewound.effects.adapters.runtime.taps import read, replace_function
-from rewound.effects.gateway import Process, current, scope_var, unrecorded
+from rewound.effects.adapters.intercepting import intercept
+from rewound.effects.adapters.runtime.taps import read, replace_function, tap_function
+from rewound.effects.gateway import Scope
+from rewound.effects.gateway.boundary import WATCH, Instead, Watching, tap
+from rewound.effects.gateway.spies import within
+from rewound.effects.patching import Function, put, redirect, wrap
 from rewound.effects.recording import SECRET_BYTES, SECRET_DRAW, UUID_SOURCE
 
 _urandom = os.urandom
 
 
 def install() -> None:
-    shared = random._inst
-    for name, tap in (("random", _fraction(shared.random)), ("getrandbits", _bits(shared.getrandbits))):
-        replace_function(random, name, tap)
-        setattr(shared, name, tap)
-    replace_function(os, "urandom", _secret_bytes)
-    _tap_generators()
+    for name, through in (("random", _fraction), ("getrandbits", _bits)):
+        tap_function(random, name, through)
+        put(random._inst, name, getattr(random, name))
+    intercept(random.Random, "seed", _seed, WATCH)
+    tap_function(os, "urandom", _secret_bytes)
     for name in ("uuid1", "uuid6", "uuid7"):
         if hasattr(uuid, name):
-            replace_function(uuid, name, _timed_uuid(getattr(uuid, name)))
+            redirect(getattr(uuid, name), _as_one_reading(partial(_timed_uuid, name)))
+    # `secrets` draws from these.
+    system = random.SystemRandom
+    wrap(system, "random", _as_one_reading(_fraction))
+    wrap(system, "randbytes", _as_one_reading(_secret_bytes))
+    wrap(
+        system,
+        "getrandbits",
+        _as_one_reading(lambda scope, caller, live, _, k: _drawn(scope, caller, live, _, 1 << k)),
+    )
+    wrap(system, "_randbelow", _as_one_reading(_drawn))
+    wrap(system, "choice", _choosing)
+    if secrets := sys.modules.get("secrets"):  # It has bound these two already.
+        replace_function(secrets, "choice", secrets._sysrand.choice)
+        replace_function(secrets, "randbits", secrets._sysrand.getrandbits)
 
 
-def _fraction(live: Callable[..., float]) -> Callable[..., float]:
-    def tap(*generator: Any) -> Any:
-        value = live(*generator)
-        scope = scope_var.get(Process.ambient)
-        return value if scope is None or scope.run.over else read(scope, "random", value, sys._getframe(1))
-
-    return tap
+def _as_one_reading(through: Function) -> Function:
+    """Taps a function that itself uses tapped ones."""
+    return lambda live: tap(partial(within, None, live), through)
 
 
-def _bits(live: Callable[..., int]) -> Callable[..., int]:
-    def tap(count: int, /) -> Any:
-        value = live(count)
-        scope = scope_var.get(Process.ambient)
-        if scope is None or scope.run.over:
-            return value
-        return int(read(scope, f"bits-{count}", f"{value:x}", sys._getframe(1)), 16)
-
-    return tap
+def _fraction(scope: Scope, caller: FrameType, live: float, *_: object) -> Any:
+    return read(scope, "random", live, caller)
 
 
-def _secret_bytes(size: int, /) -> bytes:
-    live = _urandom(size)
-    scope = scope_var.get(Process.ambient)
-    if scope is None or scope.run.over:
-        return live
-    caller = sys._getframe(1)
+def _bits(scope: Scope, caller: FrameType, live: int, count: int) -> int:
+    return int(read(scope, f"bits-{count}", f"{live:x}", caller), 16)
+
+
+def _seed(scope: Scope, generator: random.Random, a: Any = None, version: int = 2) -> Watching:
+    """A generator that is left to seed itself gets a taped seed."""
+    if a is None:
+        taped = int(read(scope, "seed", _urandom(16).hex(), sys._getframe()), 16)
+        yield Instead(None, (generator, taped, version), {})
+
+
+def _secret_bytes(scope: Scope, caller: FrameType, live: bytes, *_: object, **__: object) -> bytes:
     if caller.f_code.co_name == "uuid4":
         return uuid.UUID(read(scope, UUID_SOURCE, str(uuid.UUID(bytes=live, version=4)), caller)).bytes
     taped = bytes.fromhex(read(scope, SECRET_BYTES, live.hex(), caller))
-    return taped if len(taped) == size else live
+    return taped if len(taped) == len(live) else live
 
 
-def _timed_uuid(live: Callable[..., uuid.UUID]) -> Callable[..., uuid.UUID]:
-    def tap(*args: Any, **kwargs: Any) -> uuid.UUID:
-        if (scope := current()) is None:
-            return live(*args, **kwargs)
-        with unrecorded():
-            value = live(*args, **kwargs)
-        return uuid.UUID(read(scope, live.__name__, str(value), sys._getframe(1)))
-
-    return tap
+def _timed_uuid(
+    source: str, scope: Scope, caller: FrameType, live: uuid.UUID, *_: object, **__: object
+) -> uuid.UUID:
+    taped = uuid.UUID(read(scope, source, str(live), caller))
+    return live if taped == live else taped
 
 
-def _tap_generators() -> None:
-    """A new `Random()` gets a taped seed. `SystemRandom` is what `secrets` draws from."""
-    system: Any = random.SystemRandom
-    seed, below, choice, bits = random.Random.seed, system._randbelow, system.choice, system.getrandbits
-    untapped = SimpleNamespace(getrandbits=lambda count: bits(None, count))
-
-    @wraps(seed)
-    def seed_from_tape(generator: random.Random, a: Any = None, version: int = 2) -> None:
-        if a is None and (scope := current()):
-            a = int(read(scope, "seed", _urandom(16).hex(), sys._getframe(1)), 16)
-        seed(generator, a, version)
-
-    def secret_choice(generator: random.Random, seq: Any) -> Any:
-        # A character is taped as itself, so that redaction can tell when the draws spell a secret.
-        if (scope := current()) is None or not isinstance(seq, str) or not seq.isascii() or not seq:
-            return choice(generator, seq)
-        live = seq[below(untapped, len(seq))]
-        taped = read(scope, SECRET_DRAW, live, sys._getframe(1))
-        return taped if len(taped) == 1 and taped in seq else live
-
-    random.Random.seed = seed_from_tape  # type: ignore[method-assign,assignment]
-    system.randbytes = lambda generator, n: _secret_bytes(n)
-    system.getrandbits = lambda generator, k: _drawn(bits(generator, k), 1 << k)
-    system.random = _fraction(system.random)
-    system._randbelow = lambda generator, bound: _drawn(below(untapped, bound), bound)
-    system.choice = secret_choice
-    if secrets := sys.modules.get("secrets"):  # It has bound these two already.
-        replace_function(secrets, "choice", lambda seq: secrets._sysrand.choice(seq))
-        replace_function(secrets, "randbits", lambda k: secrets._sysrand.getrandbits(k))
-
-
-def _drawn(live: int, bound: int) -> int:
-    scope = current()
-    taped = live if scope is None else read(scope, SECRET_DRAW, live, sys._getframe(1))
+def _drawn(scope: Scope, caller: FrameType, live: int, generator: object, bound: int) -> int:
+    taped: int = read(scope, SECRET_DRAW, live, caller)
     return taped if 0 <= taped < bound else live
+
+
+def _choosing(live: Function) -> Function:
+    """A character is taped as itself, so that redaction can tell when the draws spell a secret."""
+    from_text = _as_one_reading(_character)(live)
+    return lambda generator, seq: (from_text if isinstance(seq, str) and seq.isascii() else live)(
+        generator, seq
+    )
+
+
+def _character(scope: Scope, caller: FrameType, live: str, generator: object, text: str) -> str:
+    taped: str = read(scope, SECRET_DRAW, live, caller)
+    return taped if len(taped) == 1 and taped in text else live

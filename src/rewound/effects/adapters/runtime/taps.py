@@ -6,18 +6,29 @@ import re
 import sys
 import traceback
 from collections.abc import Callable
-from functools import lru_cache, update_wrapper
-from types import FrameType, ModuleType
+from functools import lru_cache
+from types import BuiltinFunctionType, FrameType, ModuleType
 from typing import Any
 
 from rewound.effects.codec.type_names import module_name
 from rewound.effects.gateway import Scope
+from rewound.effects.gateway.boundary import tap
 from rewound.effects.gateway.call_sites import app_file
 from rewound.effects.gateway.tape import line_digest
+from rewound.effects.patching import put
+from rewound.effects.patching.look_alikes import Builtin
 
 # These only pass a value on: the reading belongs to their caller.
 _GO_BETWEENS = frozenset(
-    {"random", "secrets", "uuid", "email.utils", "rewound.effects.adapters.runtime.randomness"}
+    {
+        "random",
+        "secrets",
+        "uuid",
+        "email.utils",
+        "rewound.effects.adapters.runtime.randomness",
+        "rewound.effects.gateway.boundary",
+        "rewound.effects.gateway.spies",
+    }
 )
 # These read for their own needs, and always get live values.
 _LIVE = frozenset(
@@ -40,22 +51,19 @@ def _caller(module: str | None, filename: str, line: int) -> tuple[str, str] | N
     return module_name(module or ""), line_digest(linecache.getline(filename, line or 0))
 
 
-class _Builtin(staticmethod):  # type: ignore[type-arg]
-    """Like the C function that it replaces, it does not become a method in a class, and it pickles by name."""
-
-    def __reduce__(self) -> str:
-        return self.__name__
-
-
-def replace_function(module: ModuleType, name: str, tap: Callable[..., Any]) -> None:
+def replace_function(module: ModuleType, name: str, replacement: Callable[..., Any]) -> None:
     """Also replaces the copies that the app's modules have made with `from module import name`."""
     original = getattr(module, name)
-    replacement = _Builtin(update_wrapper(tap, original))
-    replacement.__module__ = module.__name__
-    setattr(module, name, replacement)
-    for names in app_modules().values():
+    if type(original) is BuiltinFunctionType:
+        replacement = Builtin(replacement, original)
+    put(module, name, replacement)
+    for app_module, names in app_modules().items():
         for alias in [alias for alias, value in names.items() if value is original]:
-            names[alias] = replacement
+            put(sys.modules[app_module], alias, replacement)
+
+
+def tap_function(module: ModuleType, name: str, through: Callable[..., Any]) -> None:
+    replace_function(module, name, tap(getattr(module, name), through))
 
 
 @lru_cache(maxsize=1)

@@ -5,35 +5,43 @@ from functools import partial
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
-from rewound.effects.adapters.patching import Function, around
+from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.gateway import Scope, spawning_scope
+from rewound.effects.gateway.boundary import WATCH, Instead, Watching
+from rewound.effects.patching import Function
+
+
+def install() -> None:
+    intercept(ThreadPool, "apply_async", _apply_async, WATCH)
+    intercept(ThreadPool, "_map_async", _map_async, WATCH)
+    intercept(ThreadPool, "imap", _imap, WATCH)
+    intercept(ThreadPool, "imap_unordered", _imap, WATCH)
 
 
 def _apply_async(
-    live: Function,
+    scope: Scope,
     pool: Any,
     func: Function,
     args: Any = (),
     kwds: Any = None,
     callback: Function | None = None,
     error_callback: Function | None = None,
-) -> Any:
-    if parent := spawning_scope():
-        func = partial(parent.spawn_in_pool().perform, func)
-        callback, error_callback = _as_one_task(parent, (callback, error_callback))
-    return live(pool, func, args, kwds or {}, callback, error_callback)
+) -> Watching:
+    if spawning_scope():
+        func = partial(scope.spawn_in_pool().perform, func)
+        yield Instead(
+            None, (pool, func, args, kwds or {}, *_as_one_task(scope, (callback, error_callback))), {}
+        )
 
 
 def _map_async(
-    live: Function, pool: Any, func: Function, items: Any, mapper: Function, chunksize: Any = None, *ends: Any
-) -> Any:
-    if (parent := spawning_scope()) is None:
-        return live(pool, func, items, mapper, chunksize, *ends)
-
-    def perform(child: Scope, item: Any) -> Any:
-        return child.perform(mapper, (func, [item]))[0]
-
-    return live(pool, perform, list(_tasks(parent, items)), _starmap, chunksize, *_as_one_task(parent, ends))
+    scope: Scope, pool: Any, func: Function, items: Any, mapper: Function, chunksize: Any = None, *ends: Any
+) -> Watching:
+    if spawning_scope():
+        # The pool reads an iterator itself. Other items are read here, and so come before the callbacks' task.
+        tasks = _tasks(scope, items) if isinstance(items, Iterator) else list(_tasks(scope, items))
+        run_chunk = lambda chunk: [child.perform(mapper, (func, [item]))[0] for child, item in chunk[1]]  # noqa: E731
+        yield Instead(None, (pool, func, tasks, run_chunk, chunksize, *_as_one_task(scope, ends)), {})
 
 
 def _as_one_task(parent: Scope, callbacks: tuple[Function | None, ...]) -> list[Function | None]:
@@ -42,32 +50,13 @@ def _as_one_task(parent: Scope, callbacks: tuple[Function | None, ...]) -> list[
     return [callback and partial(child.perform, callback) for callback in callbacks]
 
 
-def _imap(live: Function, pool: Any, func: Function, iterable: Any, *args: Any, **options: Any) -> Any:
-    if (parent := spawning_scope()) is None:
-        return live(pool, func, iterable, *args, **options)
-    # The pool's own thread reads the iterable, so that is a task too, and the items' tasks are its children.
-    feeder = parent.spawn()
-
-    def feed() -> Iterator[tuple[Scope, Any]]:
-        tasks = _tasks(feeder, iterable)
-        while task := feeder.perform(next, tasks, None):
-            yield task
-
-    return live(pool, lambda task: task[0].perform(func, task[1]), feed(), *args, **options)
+def _imap(scope: Scope, pool: Any, func: Function, iterable: Any, *args: Any, **options: Any) -> Watching:
+    if spawning_scope():
+        # The pool's own thread reads the iterable, so that is a task too, and the items' tasks are its children.
+        feeder = scope.spawn()
+        tasks = iter(partial(feeder.perform, next, _tasks(feeder, iterable), None), None)
+        yield Instead(None, (pool, lambda task: task[0].perform(func, task[1]), tasks, *args), options)
 
 
 def _tasks(parent: Scope, items: Any) -> Iterator[tuple[Scope, Any]]:
-    for item in items:
-        yield parent.spawn_in_pool(), item
-
-
-def _starmap(chunk: tuple[Function, Any]) -> list[Any]:
-    function, tasks = chunk
-    return [function(*task) for task in tasks]
-
-
-def install() -> None:
-    around(ThreadPool, "apply_async", _apply_async)
-    around(ThreadPool, "_map_async", _map_async)
-    around(ThreadPool, "imap", _imap)
-    around(ThreadPool, "imap_unordered", _imap)
+    return ((parent.spawn_in_pool(), item) for item in items)

@@ -4,23 +4,29 @@ from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper  # type: ignore[import-untyped]
 
-from rewound.effects.adapters.connecting import opening
-from rewound.effects.adapters.patching import Function, around, housekeeping
-from rewound.effects.adapters.sql.pool_setup import answers_of, carry, setting_up
+from rewound.effects.adapters.connecting import serve_opening, watch_opening
+from rewound.effects.adapters.intercepting import housekeeping, intercept
+from rewound.effects.adapters.sql.pool_setup import Listener, answers_of, carry
+from rewound.effects.gateway import Scope, unrecorded
+from rewound.effects.gateway.boundary import Watching
+from rewound.effects.patching import Function
 
 
-def _connect(live: Function, database: Any) -> None:
-    with opening(database.vendor), setting_up(database):
-        live(database)
-
-
-def _ensure_connection(live: Function, database: Any) -> None:
-    live(database)
+def _watch_connect(scope: Scope | None, database: Any) -> Watching:
+    listener = Listener(scope)
+    yield from watch_opening(scope, database.vendor, under=listener.root)
+    listener.remember(database)
     carry(answers_of(database))
 
 
+def _serve_connect(live: Function, database: Any) -> None:
+    serve_opening(database.vendor)
+    with unrecorded():
+        live(database)
+
+
 def install() -> None:
-    around(BaseDatabaseWrapper, "connect", _connect)
-    around(BaseDatabaseWrapper, "ensure_connection", _ensure_connection)
+    intercept(BaseDatabaseWrapper, "connect", _watch_connect, _serve_connect, always=True)
+    intercept(BaseDatabaseWrapper, "ensure_connection", lambda scope, database: carry(answers_of(database)))
     for method in ("close_if_unusable_or_obsolete", "close_if_health_check_failed"):
         housekeeping(BaseDatabaseWrapper, method)

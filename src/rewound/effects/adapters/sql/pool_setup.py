@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from typing import Any, Self
 
 from rewound.effects.codec import encode
-from rewound.effects.gateway import Scope, current, replaying, unrecorded
+from rewound.effects.gateway import Run, Scope, current, replaying, scope_var, unrecorded
 from rewound.effects.recording import digest
 
 Answers = dict[str, Any]
@@ -22,18 +21,17 @@ def is_tidying_up(scope: Scope, operation: str) -> bool:
 class _Overheard:
     """Takes the place of a recorded call, for a statement on a new connection."""
 
-    def __init__(self, request: dict[str, Any]) -> None:
+    def __init__(self, request: Any) -> None:
         self.request: Callable[[], Any] = lambda: request
         self.make: Callable[[], Any] = dict
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        pass
+    def _ignore(self, *_: Any) -> None:
+        """Only rows matter, and those come by `answer_later`."""
 
-    def answer(self, value: object) -> None:
-        pass
+    __exit__ = answer = fail = discard = close = _ignore
 
     def request_later(self, make: Callable[[], Any]) -> None:
         self.request = make
@@ -45,33 +43,38 @@ class _Overheard:
         return True
 
 
-class _Listener:
-    """Takes the place of a scope, and of its run, while a pool sets a connection up."""
+class Listener(Run):
+    """The run under which a pool sets a connection up, live. A watch yields its `root`, and then calls `remember`."""
 
-    replaying = False
+    def __init__(self, outer: Scope | None) -> None:
+        super().__init__()
+        self._outer = outer
+        self._heard: list[_Overheard] = []
 
-    def __init__(self) -> None:
-        self.heard: list[_Overheard] = []
-        self.notes: dict[str, Any] = {}
-        self.run = self
+    def record(self, scope: Scope, port: str, operation: str, request: object, reads: bool) -> _Overheard:
+        call = _Overheard(request)
+        if operation == "execute":
+            self._heard.append(call)
+        return call
 
-    def record(self, scope: object, port: str, operation: str, request: Any, reads: bool) -> _Overheard:
-        self.heard.append(_Overheard(request))
-        return self.heard[-1]
-
-    def grow(self, size: int) -> bool:
-        return True
+    def read(self, scope: Scope, source: str, module: str, line: str, live: Any) -> Any:
+        return live
 
     def incomplete(self, what: str) -> None:
-        pass
+        if self._outer is not None:
+            self._outer.incomplete(what)
 
-    def recorded_host(self, host: str) -> str:
-        return host
+    def opaque(self, name: str) -> None:
+        """A pool's hooks are not compared."""
 
-
-_listener: ContextVar[Any] = ContextVar("rewound_listener", default=None)
-# Database adapters run statements under `current() or listener()`.
-listener = _listener.get
+    def remember(self, pool: object) -> None:
+        """Keeps the answers with `pool`, since a replay on a cold pool asks again."""
+        self.over = True
+        answers = answers_of(pool)
+        for call in self._heard:
+            request, results = call.request(), call.make().get("results", ())
+            if len(answers) < _MAX_ANSWERS and any(any(result.get("values", ())) for result in results):
+                answers[question(request["sql"], request.get("params"))] = results
 
 
 def answers_of(pool: object) -> Answers:
@@ -81,24 +84,6 @@ def answers_of(pool: object) -> Answers:
 
 def question(sql: str, params: object = None) -> str:
     return digest(encode([sql, params or None]))[:12]
-
-
-@contextmanager
-def setting_up(pool: object) -> Iterator[None]:
-    """Housekeeping whose answers `pool` remembers, since a replay on a cold pool asks again."""
-    listening = _Listener()
-    token = _listener.set(None if replaying() else listening)
-    try:
-        with unrecorded():
-            yield
-    finally:
-        _listener.reset(token)
-    answers = answers_of(pool)
-    for call in listening.heard:
-        with suppress(Exception):
-            request, answer = call.request(), call.make()
-            if len(answers) < _MAX_ANSWERS and any(any(r.get("values", ())) for r in answer["results"]):
-                answers[question(request["sql"], request.get("params"))] = answer["results"]
 
 
 def carry(answers: Answers) -> None:
@@ -114,3 +99,16 @@ def remembered(scope: Scope, request: dict[str, Any]) -> list[Any] | None:
         results: list[Any] = scope.notes[_ANSWERS][question(request["sql"], request.get("params"))]
         return results
     return None
+
+
+@contextmanager
+def setting_up(pool: object) -> Iterator[None]:
+    listening = Listener(current())
+    with unrecorded():
+        token = None if replaying() else scope_var.set(listening.root)
+        try:
+            yield
+        finally:
+            if token:
+                scope_var.reset(token)
+    listening.remember(pool)

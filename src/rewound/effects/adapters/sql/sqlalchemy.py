@@ -1,14 +1,17 @@
 """SQLAlchemy needs no port of its own: its drivers have them. This keeps its pools' housekeeping out of recordings."""
 
+from functools import partial
 from typing import Any
 
 from sqlalchemy.engine.default import DefaultDialect
 from sqlalchemy.pool import base
 
-from rewound.effects.adapters.connecting import opening
-from rewound.effects.adapters.patching import Function, around, housekeeping
-from rewound.effects.adapters.sql.pool_setup import Answers, answers_of, carry, question, setting_up
-from rewound.effects.gateway import current, unrecorded
+from rewound.effects.adapters.connecting import serve_opening, watch_opening
+from rewound.effects.adapters.intercepting import housekeeping, intercept
+from rewound.effects.adapters.sql.pool_setup import Answers, Listener, answers_of, carry, question
+from rewound.effects.gateway import Scope, unrecorded
+from rewound.effects.gateway.boundary import MUTED, Watching
+from rewound.effects.patching import Function
 
 
 def _first_answers(dialect: Any) -> Answers:
@@ -29,37 +32,51 @@ def _first_answers(dialect: Any) -> Answers:
     return {question(sql): [{"columns": ["value"], "values": [[value]]}] for sql, value in values.items()}
 
 
-def _check_out(live: Function, cls: Any, pool: Any, *args: Any, **options: Any) -> Any:
-    dialect = pool._dialect
-    if (scope := current()) is None or not isinstance(dialect, DefaultDialect):
-        return live(cls, pool, *args, **options)
-    if scope.replaying:
-        carry(_first_answers(dialect))
-    with opening(dialect.name):
-        connection = live(cls, pool, *args, **options)
-    if not scope.replaying:
+def _watch_checkout(scope: Scope, cls: Any, /, pool: Any, *args: Any, **options: Any) -> Watching:
+    if not isinstance(dialect := pool._dialect, DefaultDialect):
+        return
+    _, error = yield from watch_opening(scope, dialect.name)
+    if error is None:
         answers = answers_of(dialect)
         if "_rewound_described" not in vars(dialect):  # It may have connected before there was an adapter.
             answers |= _first_answers(dialect)
             vars(dialect)["_rewound_described"] = True
         carry(answers)
-    return connection
 
 
-def _connect(live: Function, record: Any) -> None:
-    with setting_up(record._ConnectionRecord__pool._dialect):
-        live(record)
+def _serve_checkout(live: Function, cls: Any, /, pool: Any, *args: Any, **options: Any) -> Any:
+    if isinstance(dialect := pool._dialect, DefaultDialect):
+        carry(_first_answers(dialect))
+        serve_opening(dialect.name)
+    return live(cls, pool, *args, **options)
 
 
-def _reset(live: Function, connection: Any, pool: Any, *args: Any, **options: Any) -> Any:
-    if pool._reset_on_return is base.reset_commit:  # That commit is how the app keeps its rows.
-        return live(connection, pool, *args, **options)
+def _watch_connect(scope: Scope | None, record: Any) -> Watching:
+    listener = Listener(scope)
+    yield listener.root
+    listener.remember(record._ConnectionRecord__pool._dialect)
+
+
+def _quietly(live: Function, /, *args: Any, **options: Any) -> Any:
     with unrecorded():
-        return live(connection, pool, *args, **options)
+        return live(*args, **options)
+
+
+def _commits_on_return(pool: Any) -> bool:
+    """That commit is how the app keeps its rows, so it is no housekeeping."""
+    return pool._reset_on_return is base.reset_commit
+
+
+def _watch_reset(scope: Scope, connection: Any, /, pool: Any, *args: Any, **options: Any) -> Watching:
+    yield None if _commits_on_return(pool) else MUTED
+
+
+def _serve_reset(live: Function, connection: Any, /, pool: Any, *args: Any, **options: Any) -> Any:
+    return (live if _commits_on_return(pool) else partial(_quietly, live))(connection, pool, *args, **options)
 
 
 def install() -> None:
-    around(base._ConnectionFairy, "_checkout", _check_out)
-    around(base._ConnectionFairy, "_reset", _reset)
-    around(base._ConnectionRecord, "_ConnectionRecord__connect", _connect)
+    intercept(base._ConnectionFairy, "_checkout", _watch_checkout, _serve_checkout)
+    intercept(base._ConnectionFairy, "_reset", _watch_reset, _serve_reset)
+    intercept(base._ConnectionRecord, "_ConnectionRecord__connect", _watch_connect, _quietly, always=True)
     housekeeping(DefaultDialect, "_do_ping_w_event")

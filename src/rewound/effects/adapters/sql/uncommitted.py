@@ -22,9 +22,9 @@ def _token(connection: object) -> object:
     return vars(connection).setdefault("_rewound_token", object())
 
 
-def note(scope: Any, connection: object, text: str) -> None:
+def note(scope: Scope, connection: object, text: str) -> None:
     """Takes each statement that is no read and runs inside a transaction."""
-    if not isinstance(scope, Scope) or scope.housekeeping:
+    if scope.housekeeping:
         return
     if write := _WRITE.match(text):
         _writes.setdefault(scope.run, {}).setdefault(_token(connection), set()).add((scope.task, write[0]))

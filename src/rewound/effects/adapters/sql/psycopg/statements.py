@@ -14,7 +14,7 @@ from psycopg.types.json import Json, Jsonb
 
 from rewound.effects.adapters.patching import Function, around, uncovered
 from rewound.effects.adapters.sql import uncommitted
-from rewound.effects.adapters.sql.pool_setup import listener, remembered
+from rewound.effects.adapters.sql.pool_setup import remembered
 from rewound.effects.adapters.sql.psycopg.offline import PORT, describe_server, offline
 from rewound.effects.adapters.sql.psycopg.results import Result, RowLoader, save
 from rewound.effects.adapters.sql.psycopg.transactions import (
@@ -216,7 +216,7 @@ def _executing(live: Function) -> Function:
     def execute(
         cursor: Any, query: Any, params: Any = None, *, prepare: Any = None, binary: Any = None
     ) -> Any:
-        if (scope := current() or listener()) is None:
+        if (scope := current()) is None:
             return live(cursor, query, params, prepare=prepare, binary=binary)
         if scope.replaying:
             _Execution(scope, cursor, query, params).serve()
@@ -228,7 +228,7 @@ def _executing(live: Function) -> Function:
 
 
 async def _async_execute(live: Function, cursor: Any, query: Any, params: Any = None, **options: Any) -> Any:
-    if (scope := current() or listener()) is None:
+    if (scope := current()) is None:
         return await live(cursor, query, params, **options)
     if scope.replaying:
         await _Execution(scope, cursor, query, params).aserve()

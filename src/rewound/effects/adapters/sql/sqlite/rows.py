@@ -1,119 +1,108 @@
 """A sqlite3 cursor's rows. SQLite works them out as they are fetched, so a recording holds those that were."""
 
+import gc
 import sqlite3
 from collections import deque
-from collections.abc import Callable
 from copy import copy, deepcopy
-from functools import lru_cache
+from datetime import date, datetime, time
+from decimal import Decimal
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any
+from uuid import UUID
 
+from rewound.effects.adapters.sql.batches import size_of
 from rewound.effects.codec import Secret
-from rewound.effects.gateway import current
+from rewound.effects.gateway import Run, current
+from rewound.effects.gateway.boundary import Watching, safely
 from rewound.effects.secret_names import is_secret_name
 
 # The C methods, taken before the adapter replaces them.
 _connect, _execute = sqlite3.Connection.__init__, sqlite3.Cursor.execute
-_fetchone, _fetchall = sqlite3.Cursor.fetchone, sqlite3.Cursor.fetchall
-_ROWCOUNT: Any = vars(sqlite3.Cursor)["rowcount"]
-_CELL_BYTES = 8
-_IMMUTABLE_CONVERTERS = {"DATE", "TIMESTAMP"}
+_fetchone = sqlite3.Cursor.fetchone
+_IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes, date, datetime, time, Decimal, UUID})
 
 Row = tuple[Any, ...]
 
 
-class Rows:
-    """Rows that wait to be fetched, and the error that follows them."""
-
-    def __init__(self) -> None:
-        self.waiting: deque[Row] = deque()
-        self.error: Exception | None = None
-        self.ended = False
-
-    def take(self, cursor: Any, count: int | None) -> list[Any]:
-        """`count` rows, or all that are left, as the cursor's row factory makes them."""
-        waiting = self.waiting
-        if not self.ended:
-            self._pull(cursor, count)
-        if count is None or count > len(waiting):
-            rows = list(waiting)
-            waiting.clear()
-            if error := self.error:
-                self.error = None
-                raise error
-        else:
-            rows = [waiting.popleft() for _ in range(count)]
-        if (factory := cursor.row_factory) is None:
-            return rows
-        source = self._described(cursor, factory)
-        return [factory(source, row) for row in rows]
-
-    def _pull(self, cursor: Any, count: int | None) -> None:
-        raise NotImplementedError
-
-    def _described(self, cursor: Any, factory: Any) -> Any:
-        return cursor
+def has_rows_left(cursor: sqlite3.Cursor) -> bool:
+    """Fetching a row to find out would change what the app sees. The cursor lets go of its statement at the last."""
+    return "Statement" in [type(part).__name__ for part in gc.get_referents(cursor)]
 
 
-class LiveRows(Rows):
-    def __init__(self, cursor: Any, result: dict[str, Any], grow: Callable[[int], bool]) -> None:
-        super().__init__()
-        self._result, self._grow = result, grow
-        self._kept: list[Row] = []
+def check_interpreter() -> None:
+    cursor = _execute(_scratch().cursor(), "VALUES (1), (2)")
+    if [_fetchone(cursor) and has_rows_left(cursor) for _ in range(2)] != [True, False]:
+        raise RuntimeError("this sqlite3 does not show when a cursor has no rows left")
+    _scratch().close()
+    _scratch.cache_clear()
+
+
+class LiveRows:
+    """The rows that the app has fetched from one statement, and how they ended."""
+
+    def __init__(self, run: Run, cursor: Any, result: dict[str, Any]) -> None:
+        self._run, self._result = run, result
+        self._kept: list[Row] = run.buffer()
         self._failure: Exception | None = None
-        self._keeping = True
-        # What the app's own converters make, the app may change afterwards.
-        converts = sqlite3.converters.keys() - _IMMUTABLE_CONVERTERS
-        self._copying = bool(converts) or cursor.connection.text_factory not in (str, bytes)
+        self._ended = not has_rows_left(cursor)
+        self._in_factory = False
 
-    def _pull(self, cursor: Any, count: int | None) -> None:
-        """Stays one row ahead, which tells a replay that a single row was the only one."""
-        factory, cursor.row_factory = cursor.row_factory, None
-        rows: list[Row] = []
-        try:
-            if count is None:
-                rows, self.ended = _fetchall(cursor), True
-            while not self.ended and len(rows) + len(self.waiting) <= (count or 0):
-                if (row := _fetchone(cursor)) is None:
-                    self.ended = True
-                else:
-                    rows.append(row)
-        except sqlite3.ProgrammingError:
-            raise  # The wrong thread, or a closed database: nothing was fetched.
-        except Exception as error:
-            self.error, self._failure = error.with_traceback(None), copy(error)  # Neither holds the cursor.
-            self.ended = True
-        finally:
-            cursor.row_factory = factory
-        self.waiting += rows
-        if self.ended and (rowcount := _ROWCOUNT.__get__(cursor)) != self._result["rowcount"]:
+    def watch_fetch(self, cursor: Any) -> Watching:
+        if self._ended or self._run.over:
+            return
+        if (factory := cursor.row_factory) is None:
+            rows, error = yield None
+            if rows:
+                self._keep(rows if type(rows) is list else [rows])
+        else:
+            try:
+                cursor.row_factory = partial(self._through, factory)
+                _, error = yield None
+            finally:
+                cursor.row_factory = factory
+        if isinstance(error, sqlite3.ProgrammingError):
+            return  # The wrong thread, or a closed database: nothing was fetched.
+        if isinstance(error, Exception) and not (isinstance(error, StopIteration) or self._in_factory):
+            self._failure = copy(error)  # Without the traceback, which holds the cursor.
+        self._ended = self._failure is not None or not has_rows_left(cursor)
+        if self._ended and (rowcount := cursor.rowcount) != self._result["rowcount"]:
             self._result["last_rowcount"] = rowcount
-        if self._keeping and rows:
-            self._keep(rows)
+
+    def _through(self, factory: Any, cursor: Any, row: Row) -> Any:
+        """Sees each row before the app's factory does, which runs again in a replay."""
+        safely(self._run, self._keep, [row])
+        self._in_factory = True
+        made = factory(cursor, row)
+        self._in_factory = False
+        return made
 
     def _keep(self, rows: list[Row]) -> None:
-        self._keeping = self._grow(len(rows) * len(rows[0]) * _CELL_BYTES)
-        try:
-            self._kept += deepcopy(rows) if self._copying else rows
-        except Exception:
-            self._kept += rows  # What cannot be copied cannot be encoded, and that is reported by name.
+        cells = list(chain.from_iterable(rows))
+        if not _IMMUTABLE.issuperset(
+            map(type, cells)
+        ):  # What a converter makes, the app may change afterwards.
+            rows, cells = deepcopy(rows), [*map(repr, cells)]
+        if self._run.grow(size_of(cells)):
+            self._kept += rows
 
     def saved(self) -> dict[str, Any]:
-        self._keeping = False
         names = self._result["columns"]
         columns = [list(column) for column in zip(*self._kept, strict=True)] or [[] for _ in names]
         values = [Secret(c) if is_secret_name(name) else c for name, c in zip(names, columns, strict=True)]
         saved = self._result | {"values": values}
         if self._failure is not None:
             saved["error"] = self._failure
-        return saved if self.ended else saved | {"unfinished": True}
+        return saved if self._ended else saved | {"unfinished": True}
 
 
-class RecordedRows(Rows):
+class RecordedRows:
+    """Rows that wait to be fetched in a replay, and the error that follows them."""
+
     def __init__(self, saved: dict[str, Any]) -> None:
-        super().__init__()
         self._saved = saved
-        self.waiting += zip(*saved.get("values", ()), strict=True)
-        self.error, self.ended = saved.get("error"), "unfinished" not in saved
+        self._waiting: deque[Row] = deque(zip(*saved.get("values", ()), strict=True))
+        self._error, self._ended = saved.get("error"), "unfinished" not in saved
         self._names = tuple(saved.get("columns", ()))
         self.description = tuple((name, *[None] * 6) for name in self._names) or None
         self.lastrowid = saved.get("lastrowid")
@@ -122,19 +111,30 @@ class RecordedRows(Rows):
     def rowcount(self) -> int:
         """A statement with RETURNING is counted once its rows are fetched."""
         at_first = self._saved.get("rowcount", -1)
-        return int(at_first if self.waiting else self._saved.get("last_rowcount", at_first))
+        return int(at_first if self._waiting else self._saved.get("last_rowcount", at_first))
 
     def close(self) -> None:
-        self.waiting.clear()
-        self.error, self.ended = sqlite3.ProgrammingError("Cannot operate on a closed cursor."), True
+        self._waiting.clear()
+        self._error, self._ended = sqlite3.ProgrammingError("Cannot operate on a closed cursor."), True
 
-    def _pull(self, cursor: Any, count: int | None) -> None:
-        if (count is None or count > len(self.waiting)) and (scope := current()):
-            scope.incomplete("fetching rows from SQLite that the recorded invocation left unread")
-
-    def _described(self, cursor: Any, factory: Any) -> Any:
+    def take(self, cursor: Any, count: int | None) -> list[Any]:
+        """`count` rows, or all that are left, as the cursor's row factory makes them."""
+        waiting = self._waiting
+        if count is None or count > len(waiting):
+            if not self._ended and (scope := current()):
+                scope.incomplete("fetching rows from SQLite that the recorded invocation left unread")
+            rows = list(waiting)
+            waiting.clear()
+            if error := self._error:
+                self._error = None
+                raise error
+        else:
+            rows = [waiting.popleft() for _ in range(count)]
+        if (factory := cursor.row_factory) is None:
+            return rows
         is_row = isinstance(factory, type) and issubclass(factory, sqlite3.Row)
-        return _cursor_with(self._names) if is_row else cursor
+        source = _cursor_with(self._names) if is_row else cursor
+        return [factory(source, row) for row in rows]
 
 
 @lru_cache(maxsize=256)

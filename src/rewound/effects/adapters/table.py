@@ -1,0 +1,111 @@
+"""Every library that rewound knows: its adapter, the versions that this supports, and what it relies on."""
+
+from typing import NamedTuple
+
+
+class Adapter(NamedTuple):
+    """Names of a library's attributes are written `module:Class.name`."""
+
+    library: str  # The module whose import calls for the adapter.
+    # Its module in this package, and the function that installs it unless that is `install`. None if there is none.
+    module: str | None
+    distribution: str = "Python"
+    oldest: str = ""
+    # Public methods of which every use of the library calls one. Without an adapter they mark the recording.
+    doors: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()  # Private names that it reads. Those that it replaces are checked anyway.
+
+
+def _names(module: str, names: str) -> tuple[str, ...]:
+    return tuple(f"{module}:{name}" for name in names.split())
+
+
+_TRANSPORTS = "HTTPTransport.handle_request AsyncHTTPTransport.handle_async_request"
+
+ADAPTERS = (
+    Adapter("threading", "runtime.threads"),
+    Adapter("concurrent.futures.thread", "runtime.executors"),
+    Adapter("multiprocessing.pool", "runtime.thread_pools"),
+    Adapter("asyncio", "runtime.asyncio_tasks"),
+    Adapter("uvloop", "runtime.asyncio_tasks:install_uvloop", "uvloop"),
+    Adapter("time", "runtime.clocks"),
+    Adapter("_time_machine", "runtime.clocks:install_time_machine", "time-machine"),
+    Adapter("random", "runtime.randomness"),
+    Adapter("httpx", "http.httpx_transports", "httpx", "0.24", _names("httpx", _TRANSPORTS)),
+    Adapter("httpx2", "http.httpx_transports:install_httpx2", "httpx2", "", _names("httpx2", _TRANSPORTS)),
+    Adapter(
+        "aiohttp", "http.aiohttp_sessions", "aiohttp", "3.9", _names("aiohttp", "ClientRequest.__init__")
+    ),
+    Adapter(
+        "urllib3", "http.urllib3_pools", "urllib3", "1.26", _names("urllib3", "HTTPConnectionPool.urlopen")
+    ),
+    Adapter(
+        "urllib.request",
+        "http.urllib_handlers",
+        doors=_names("urllib.request", "AbstractHTTPHandler.do_open"),
+    ),
+    Adapter(
+        "sqlite3",
+        "sql.sqlite",
+        doors=_names("sqlite3", "Cursor.execute Cursor.executemany Cursor.executescript")
+        + _names("sqlite3", "Connection.execute Connection.executemany Connection.commit"),
+    ),
+    Adapter(
+        "aiosqlite",
+        "sql.sqlite.aio",
+        "aiosqlite",
+        "",
+        _names("aiosqlite", "Connection.execute Cursor.execute"),
+    ),
+    Adapter(
+        "psycopg",
+        "sql.psycopg",
+        "psycopg",
+        "3.1",
+        _names("psycopg", "Connection.wait AsyncConnection.wait"),
+    ),
+    Adapter(
+        "psycopg_pool",
+        "sql.psycopg.pools",
+        "psycopg-pool",
+        "",
+        _names("psycopg_pool", "ConnectionPool.getconn AsyncConnectionPool.getconn"),
+    ),
+    Adapter("sqlalchemy", "sql.sqlalchemy", "SQLAlchemy", "1.4", _names("sqlalchemy.pool", "Pool.connect")),
+    Adapter(
+        "django.db.backends.base.base",
+        "sql.django",
+        "Django",
+        "4.2",
+        _names("django.db.backends.base.base", "BaseDatabaseWrapper.cursor"),
+    ),
+    Adapter(
+        "redis",
+        "redis",
+        "redis",
+        "4.5",
+        _names("redis.connection", "Connection.send_packed_command")
+        + _names("redis.asyncio.connection", "Connection.send_packed_command"),
+    ),
+    Adapter("smtplib", "smtp", doors=_names("smtplib", "SMTP.send")),
+    Adapter("subprocess", "subprocesses", doors=_names("subprocess", "Popen.__init__")),
+    Adapter("rewound.limiter", "limiter"),
+    Adapter("jwt", "credentials.pyjwt", "PyJWT", "2.4", _names("jwt", "PyJWS.encode PyJWS.decode_complete")),
+    Adapter(
+        "itsdangerous",
+        "credentials.itsdangerous",
+        "itsdangerous",
+        "2.0",
+        _names("itsdangerous", "Signer.get_signature Signer.verify_signature"),
+    ),
+    # Some of these cannot be imported before `django.setup()`, so each waits for the app to import it.
+    *(
+        Adapter(module, f"credentials.django:install_{part}", "Django", "4.2", _names(module, doors))
+        for module, part, doors in (
+            ("django.core.signing", "signing", "Signer.signature"),
+            ("django.contrib.auth.hashers", "passwords", "check_password make_password"),
+            ("django.contrib.auth.base_user", "sessions", "AbstractBaseUser.get_session_auth_hash"),
+            ("django.middleware.csrf", "csrf", "get_token CsrfViewMiddleware.process_view"),
+        )
+    ),
+)

@@ -1,0 +1,200 @@
+"""The boundary between an app and its recording. Nothing that goes wrong on our side crosses it.
+
+An adapter never makes a live call itself. It gives a *watch*, a generator that describes the call, yields, and is
+then sent how the call ended:
+
+    def watch(scope, client, key):
+        call = scope.record("cache", "get", {"key": key})
+        value, error = yield call
+        if error is None:
+            call.answer(value)
+
+In between, `guest` makes the real call, once and with the app's own arguments, and the app gets its result. If the
+watch raises, the recording is incomplete. What the watch yields says what the real call runs under:
+
+    an OpenCall   nothing else is recorded, and an exception is the answer unless the watch gives one
+    MUTED         nothing is recorded
+    a Scope       that scope
+    None          the caller's own scope; a watch that returns without yielding means the same
+    Instead       one of those, and other arguments: for an iterator that cannot be read twice
+"""
+
+import inspect
+import logging
+import sys
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
+
+from rewound.effects.gateway.process import Process
+from rewound.effects.gateway.scope import Run, Scope, scope_var
+from rewound.effects.patching import Function
+
+# The real call's result and None, or None and what it raised.
+Ending = tuple[Any, BaseException | None]
+Watching = Generator[Any, Ending, Any]
+Watch = Callable[..., Watching | None]
+
+MUTED: Any = object()
+WATCH: Any = object()
+_logged: set[tuple[str, type]] = set()
+
+
+class Instead(NamedTuple):
+    under: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
+def guest(
+    live: Function, watch: Watch | None, serve: Function | None = None, *, always: bool = False
+) -> Function:
+    """Wraps `live`, which may be a coroutine function or a generator function.
+
+    While recording, `watch(scope, *args, **kwargs)` sees each call. With `always` it also sees those outside any
+    run, with None for the scope. In a harness, `serve(live, *args, **kwargs)` takes the call's place; if `serve` is
+    WATCH, the watch sees it there too.
+    """
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if Process.replaying and serve is not WATCH:
+            return serve(live, *args, **kwargs) if serve else live(*args, **kwargs)
+        scope = scope_var.get(Process.ambient)
+        if watch is None or ((scope is None or scope.run.over) and not always):
+            return live(*args, **kwargs)
+        visit = _Visit(live, watch, scope, args, kwargs)
+        try:
+            result = live(*visit.args, **visit.kwargs)
+        except BaseException as error:
+            visit.end(None, error)
+            raise
+        visit.end(result, None)
+        return result
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        if Process.replaying and serve is not WATCH:
+            served = serve(live, *args, **kwargs) if serve else live(*args, **kwargs)
+            return await served if inspect.iscoroutine(served) else served
+        scope = scope_var.get(Process.ambient)
+        if watch is None or ((scope is None or scope.run.over) and not always):
+            return await live(*args, **kwargs)
+        visit = _Visit(live, watch, scope, args, kwargs)
+        try:
+            result = await live(*visit.args, **visit.kwargs)
+        except BaseException as error:
+            visit.end(None, error)
+            raise
+        visit.end(result, None)
+        return result
+
+    def generate(*args: Any, **kwargs: Any) -> Any:
+        if Process.replaying and serve is not WATCH:
+            return (yield from serve(live, *args, **kwargs) if serve else live(*args, **kwargs))
+        scope = scope_var.get(Process.ambient)
+        if watch is None or scope is None or scope.run.over:
+            return (yield from live(*args, **kwargs))
+        visit = _Visit(live, watch, scope, args, kwargs)
+        visit.leave()  # The caller runs between the steps, and may abandon them.
+        try:
+            result = yield from live(*visit.args, **visit.kwargs)
+        except BaseException as error:
+            visit.end(None, error)
+            raise
+        visit.end(result, None)
+        return result
+
+    if inspect.isgeneratorfunction(live):
+        return generate
+    return acall if inspect.iscoroutinefunction(live) else call
+
+
+class _Visit:
+    """One watched call, from its description to its answer."""
+
+    __slots__ = ("_call", "_live", "_scope", "_steps", "_token", "args", "kwargs")
+
+    def __init__(
+        self, live: Function, watch: Watch, scope: Scope | None, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._live, self._scope, self.args, self.kwargs = live, scope, args, kwargs
+        self._steps: Any = None
+        self._call: Any = None
+        self._token: Any = None
+        try:
+            steps = watch(None if scope is None or scope.run.over else scope, *args, **kwargs)
+            if steps is None or (under := next(steps, self)) is self:
+                return
+        except Exception as error:
+            lose(scope.run if scope else None, live, error)
+            return
+        self._steps = steps
+        if type(under) is Instead:
+            under, self.args, self.kwargs = under
+        if type(under) is Scope:
+            self._token = scope_var.set(under)
+        elif under is not None:
+            self._token = scope_var.set(None)
+            self._call = None if under is MUTED else under
+
+    def leave(self) -> None:
+        if (token := self._token) is not None:
+            self._token = None
+            try:  # noqa: SIM105
+                scope_var.reset(token)
+            except ValueError:  # An abandoned coroutine is closed in another context.
+                pass
+
+    def end(self, result: Any, error: BaseException | None) -> None:
+        if self._steps is None:
+            return
+        try:
+            try:
+                self._steps.send((result, error))
+            except StopIteration:
+                pass
+            finally:
+                self.leave()
+            if self._call is not None:
+                self._call.close(error)
+        except Exception as fault:
+            lose(self._scope.run if self._scope else None, self._live, fault)
+
+
+def tap(live: Function, through: Function) -> Function:
+    """Wraps a source of time or randomness. Within a run, its value is `through(scope, caller, value, *args)`."""
+
+    def tapped(*args: Any, **kwargs: Any) -> Any:
+        value = live(*args, **kwargs)
+        scope = scope_var.get(Process.ambient)
+        if scope is None or scope.run.over:
+            return value
+        try:
+            return through(scope, sys._getframe(1), value, *args, **kwargs)
+        except Exception as error:
+            lose(scope.run, live, error)
+            return value
+
+    return tapped
+
+
+def safely(run: Run | None, note: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls `note`, for work that is no watch: noting a stream's piece, say. It gives None if that raises."""
+    try:
+        return note(*args, **kwargs)
+    except Exception as error:
+        lose(run, note, error)
+        return None
+
+
+def lose(run: Run | None, where: object, error: Exception) -> None:
+    """Marks the recording incomplete, and logs each kind of fault once. The error's text may hold a secret."""
+    name = str(getattr(where, "__qualname__", None) or type(where).__qualname__)
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    place = f" in {trace.tb_frame.f_globals.get('__name__')}, line {trace.tb_lineno}" if trace else ""
+    what = f"a call of {name}, whose recording raised {type(error).__name__}{place}"
+    if run is not None:
+        run.incomplete(what)
+    if (name, type(error)) not in _logged:
+        _logged.add((name, type(error)))
+        logging.getLogger("rewound").warning("The app went on, but rewound could not record %s", what)

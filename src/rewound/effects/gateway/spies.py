@@ -1,0 +1,113 @@
+"""Proxies that let a stream pass, and report what goes through it. They are part of the boundary."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Container, Iterable, Iterator
+from typing import Any
+
+from rewound.effects.gateway.boundary import safely
+from rewound.effects.gateway.scope import Run, Scope, scope_var
+from rewound.effects.patching import Function
+
+# Takes a method's name, its arguments, its result, and what it raised.
+Report = Callable[[str, tuple[Any, ...], dict[str, Any], Any, BaseException | None], object]
+# Takes each item and None, and last None and what ended the iteration: StopIteration, or an error.
+Note = Callable[[Any, BaseException | None], object]
+
+
+class Spy:
+    """Stands for `target`, and reports each call of the `methods`. It has only the attributes that `target` has."""
+
+    __slots__ = ("_spy_methods", "_spy_report", "_spy_run", "_spy_target")
+
+    def __init__(self, target: Any, run: Run, methods: Container[str], report: Report) -> None:
+        for slot, value in zip(Spy.__slots__, (methods, report, run, target), strict=True):
+            object.__setattr__(self, slot, value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._spy_target.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(object.__getattribute__(self, "_spy_target"), name)
+        if name not in self._spy_methods:
+            return found
+
+        def reported(*args: Any, **kwargs: Any) -> Any:
+            try:
+                result = found(*args, **kwargs)
+            except BaseException as error:
+                safely(self._spy_run, self._spy_report, name, args, kwargs, None, error)
+                raise
+            safely(self._spy_run, self._spy_report, name, args, kwargs, result, None)
+            return result
+
+        return reported
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._spy_target, name, value)
+
+    def __iter__(self) -> Iterator[Any]:
+        def note(item: Any, error: BaseException | None) -> None:
+            self._spy_report("__next__", (), {}, item, error)
+
+        return passing(iter(self._spy_target), self._spy_run, note)
+
+    def __next__(self) -> Any:
+        return self.__getattr__("__next__")()
+
+    def __enter__(self) -> Any:
+        entered = self._spy_target.__enter__()
+        return self if entered is self._spy_target else entered
+
+    def __exit__(self, *error: Any) -> Any:
+        return self._spy_target.__exit__(*error)
+
+
+def within(scope: Scope | None, work: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """Runs the app's `work` in `scope`."""
+    token = scope_var.set(scope)
+    try:
+        return work(*args, **kwargs)
+    finally:
+        scope_var.reset(token)
+
+
+def passing(source: Iterable[Any], run: Run, note: Note, scope: Scope | None = None) -> Iterator[Any]:
+    """Yields the items of `source`. With a `scope`, the source is the app's own code, and runs in it."""
+    items = None
+    while True:
+        token = scope and scope_var.set(scope)
+        try:
+            if items is None:
+                items = iter(source)
+            item = next(items)
+        except BaseException as error:
+            safely(run, note, None, error)
+            if isinstance(error, StopIteration):
+                return
+            raise
+        finally:
+            if token:
+                scope_var.reset(token)
+        safely(run, note, item, None)
+        yield item
+
+
+async def apassing(
+    source: AsyncIterable[Any], run: Run, note: Note, scope: Scope | None = None
+) -> AsyncIterator[Any]:
+    items = aiter(source)
+    while True:
+        token = scope and scope_var.set(scope)
+        try:
+            item = await anext(items)
+        except StopAsyncIteration:
+            safely(run, note, None, StopIteration())
+            return
+        except BaseException as error:
+            safely(run, note, None, error)
+            raise
+        finally:
+            if token and scope_var.get(None) is scope:
+                scope_var.reset(token)
+        safely(run, note, item, None)
+        yield item

@@ -1,0 +1,77 @@
+"""A recording on its way from the app's process to the one that writes it: snapshots, not yet encoded or redacted."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from rewound.effects.codec import Tree, UnencodableError, encode
+from rewound.effects.codec.snapshots import Snapshot, thaw
+from rewound.effects.recording import (
+    FORMAT,
+    RECORDING_FORMAT_VERSION,
+    Call,
+    Environment,
+    Invocation,
+    Kind,
+    Outcome,
+    Recording,
+    TapedValue,
+    Tasks,
+)
+
+# In the order of a `Call`'s fields, without `cancelled`.
+DraftCall = tuple[str, str, Snapshot | None, Snapshot | None, Snapshot | None, bool, str, int, int, str]
+
+
+def unencodable(place: str, error: Exception) -> str:
+    what = error if isinstance(error, UnencodableError) else f"a value ({type(error).__name__})"
+    return f"{place} has {what}, which cannot be encoded"
+
+
+@dataclass
+class Draft:
+    kind: Kind
+    entry: str
+    at: float
+    environment: tuple[str | None, str | None]
+    input: Snapshot | None
+    returned: Snapshot | None
+    raised: Snapshot | None
+    calls: list[DraftCall]
+    tasks: Tasks
+    readings: list[tuple[str, str, str, str, Any]]
+    notes: Snapshot | None
+    opaque: list[str]
+    incomplete: list[str]
+
+    def develop(self, startup: str | None = None) -> Recording:
+        """Builds the recording, which is not yet redacted. It uses the draft up."""
+        at = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="microseconds")
+        return Recording(
+            format=FORMAT,
+            version=RECORDING_FORMAT_VERSION,
+            startup=startup,
+            environment=Environment(*self.environment),
+            invocation=Invocation(self.kind, self.entry, self._tree(self.input, "the input"), at),
+            outcome=Outcome(self._tree(self.returned, "the outcome"), self._tree(self.raised, "the outcome")),
+            calls=list(map(self._call, self.calls)),
+            tasks=self.tasks,
+            readings=[TapedValue(*reading) for reading in self.readings],
+            notes=self._tree(self.notes, "a note") or {},
+            opaque=self.opaque,
+            incomplete=self.incomplete,
+        )
+
+    def _call(self, call: DraftCall) -> Call:
+        name = f"{call[0]}.{call[1]}"
+        request, answer, error = (self._tree(snapshot, name) for snapshot in call[2:5])
+        cancelled = error is not None and error["$error"].endswith("exceptions:CancelledError")
+        return Call(call[0], call[1], request, answer, error, cancelled, *call[5:])
+
+    def _tree(self, snapshot: Snapshot | None, place: str) -> Tree:
+        try:
+            return None if snapshot is None else encode(thaw(snapshot))
+        except Exception as error:
+            if (why := unencodable(place, error)) not in self.incomplete:
+                self.incomplete.append(why)
+            return None
