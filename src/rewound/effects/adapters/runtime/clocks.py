@@ -3,6 +3,7 @@
 import datetime as dt
 import sys
 import time
+from importlib.util import module_from_spec
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -50,7 +51,13 @@ def install_time_machine() -> None:
 
         return call
 
-    extension = sys.modules["_time_machine"]
+    extension: Any = sys.modules["_time_machine"]
+    if getattr(spec := extension.__spec__, "_initializing", False):  # It has just looked them up, and must again.
+        with set_aside(_patches):
+            spec.loader.exec_module(again := module_from_spec(spec))
+        for name, function in vars(again).items():
+            if callable(function):
+                put(extension, name, function)
     for name in [name for name in vars(extension) if "patch" in name]:
         wrap(extension, name, without_taps)
 
