@@ -1,0 +1,77 @@
+"""The whole trial of one application: serve it, record it, serve it again, and replay."""
+
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from apps.application import Application, HarnessError, Site
+from apps.journeys import Transcript, drive
+from apps.replays import replay, shell_command
+from apps.sameness import changed
+from apps.sites import prepare, serve
+
+
+@dataclass
+class Result:
+    name: str
+    requests: int = 0  # In the journey, without the recorder.
+    recordings: int = 0
+    matched: int = 0
+    causes: list[dict[str, Any]] = field(default_factory=list)
+    broken: list[str] = field(default_factory=list)  # Steps that fail only with the recorder.
+    changed: list[str] = field(default_factory=list)  # Responses that differ with the recorder.
+    serve_seconds: float | None = None
+    record_seconds: float | None = None
+    replay_seconds: float | None = None
+    replay_command: str | None = None
+    replay_error: str | None = None
+    error: str | None = None  # The app does not work even without the recorder, so nothing was measured.
+
+
+def measure(app: Application, folder: Path, *, sample: float = 1.0, rounds: int = 1) -> Result:
+    """Leaves the recorded site in `folder`/recorded, in place of any earlier one."""
+    result = Result(app.name)
+    try:
+        before = _plain(_fresh(app, folder / "plain"), rounds)
+        site = _fresh(app, folder / "recorded")
+        recorded = _recorded(site, sample, rounds)
+        after = _plain(_fresh(app, folder / "plain"), rounds)
+    except HarnessError as error:
+        return Result(app.name, error=str(error))
+    result.requests, result.broken = len(after.steps), recorded.broken
+    result.changed = changed(before, recorded, after)
+    result.serve_seconds = after.seconds  # The first run may have had to compile bytecode.
+    result.record_seconds = recorded.seconds if recorded.steps else None
+    result.replay_command = shell_command(site)
+    try:
+        replayed = replay(site)
+    except HarnessError as error:
+        result.replay_error = str(error)
+    else:
+        result.causes, result.replay_seconds = replayed.causes, replayed.seconds
+        result.recordings = sum(cause["count"] for cause in result.causes)
+        result.matched = sum(cause["count"] for cause in result.causes if cause["verdict"] == "matched")
+    return result
+
+
+def _fresh(app: Application, folder: Path) -> Site:
+    if (folder / "site.json").exists():
+        shutil.rmtree(folder)
+    return prepare(app, folder)
+
+
+def _plain(site: Site, rounds: int) -> Transcript:
+    with serve(site) as mailbox:
+        transcript = drive(site, mailbox, rounds=rounds)
+    if transcript.broken:
+        raise HarnessError("\n".join(["the journey fails without the recorder:", *transcript.broken]))
+    return transcript
+
+
+def _recorded(site: Site, sample: float, rounds: int) -> Transcript:
+    try:
+        with serve(site, sample=sample) as mailbox:
+            return drive(site, mailbox, rounds=rounds)
+    except HarnessError as error:
+        return Transcript(broken=[str(error)])

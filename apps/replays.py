@@ -1,0 +1,59 @@
+"""Replays a site's recordings with the command line, as a user would."""
+
+import json
+import shlex
+import subprocess
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from apps.application import HarnessError, Site
+
+
+@dataclass(frozen=True)
+class Replay:
+    document: dict[str, Any]  # What `rewound replay --json` printed.
+    seconds: float  # Of the whole process.
+
+    @property
+    def causes(self) -> list[dict[str, Any]]:
+        """How many recordings have each verdict and reason, the commonest first, with one's entry point."""
+        recordings = self.document["recordings"]
+        counts = Counter((each["verdict"], each["reason"]) for each in recordings)
+        first = {(each["verdict"], each["reason"]): each["entry"] for each in reversed(recordings)}
+        return [
+            {"verdict": verdict, "reason": reason, "count": count, "example": first[verdict, reason]}
+            for (verdict, reason), count in counts.most_common()
+        ]
+
+
+def replay(site: Site, *options: str) -> Replay:
+    """Leaves the report in the site's replay.json, and what the app printed in replay.log."""
+    began = time.perf_counter()
+    done = subprocess.run(
+        [*_command(site), "--json", *options], capture_output=True, text=True, **site.options
+    )
+    seconds = time.perf_counter() - began
+    (site.folder / "replay.json").write_text(done.stdout)
+    (site.folder / "replay.log").write_text(done.stderr)
+    try:
+        document = json.loads(done.stdout)
+    except ValueError:
+        document = {}
+    if "refusal" in document:
+        raise HarnessError("the replay was refused ({reason}): {message}".format_map(document["refusal"]))
+    if "recordings" not in document:
+        raise HarnessError(f"the replay gave no verdicts:\n{(done.stderr + done.stdout)[-1500:]}")
+    return Replay(document, seconds)
+
+
+def shell_command(site: Site) -> str:
+    """The same replay for a shell, with its report as text."""
+    variables = [f"{name}={value}" for name, value in site.options["env"].items() if name != "PATH"]
+    words = shlex.join([*variables, *_command(site)])
+    return f'(cd {shlex.quote(str(site.folder))} && env -i PATH="$PATH" {words})'
+
+
+def _command(site: Site) -> list[str]:
+    return [site.program("rewound"), "replay", "recordings", "--app", "recorded:application"]
