@@ -4,8 +4,7 @@ from rewound.limiter.decision import Decision
 from rewound.limiter.fields import PolicyError
 from rewound.limiter.grammar import Policy, build_strategy, parse_spec
 from rewound.limiter.limiter import Limiter
-from rewound.limiter.model import Strategy
-from rewound.limiter.spec import Spec
+from rewound.limiter.model import Spec, Strategy
 from rewound.limiter.stores import StoreError
 from rewound.limiter.stores.memory import MemoryStore
 from rewound.limiter.stores.redis import RedisStore

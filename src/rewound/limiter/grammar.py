@@ -1,5 +1,6 @@
 """The one grammar of policies: a strategy, an optional rate, then fields; `;` stacks a further limit."""
 
+import copyreg
 import re
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,8 +8,7 @@ from typing import Any, TypeAlias
 
 from rewound.limiter.catalog import find_model
 from rewound.limiter.fields import PolicyError, Values, flag, fold, suggestion
-from rewound.limiter.model import Model, Strategy
-from rewound.limiter.spec import Spec
+from rewound.limiter.model import Model, Spec, Strategy
 from rewound.refusal import Reason
 
 Policy: TypeAlias = str | Mapping[str, Any] | Spec | Strategy
@@ -35,6 +35,11 @@ def parse_spec(policy: Policy) -> Spec:
 def build_strategy(policy: Policy) -> Strategy:
     spec = parse_spec(policy)
     return spec.model.build(spec)
+
+
+# Both are built again when unpickled, so that a transition stays the one that the engine compiled.
+copyreg.pickle(Spec, lambda spec: (parse_spec, (spec.to_mapping(),)))
+copyreg.pickle(Strategy, lambda strategy: (build_strategy, (strategy.spec,)))
 
 
 def _from_text(text: str) -> Spec:

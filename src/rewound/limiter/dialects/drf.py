@@ -8,8 +8,7 @@ from typing import Any
 from rewound.limiter.decision import MAX, MAX_FLOAT
 from rewound.limiter.dialects.history import FIRST, HEAD, LATEST, NEEDED, SLOTS, cold, expire, remember
 from rewound.limiter.fields import Field, Spelled, Values, duration, whole
-from rewound.limiter.model import FULL, Model, Params, State, Strategy, Transition, Verdict
-from rewound.limiter.spec import Spec
+from rewound.limiter.model import FULL, Model, Params, Spec, State, Strategy, Transition, Verdict
 
 _UNITS = {1000: "second", 60_000: "minute", 3_600_000: "hour", 86_400_000: "day"}
 

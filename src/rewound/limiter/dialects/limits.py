@@ -8,8 +8,7 @@ from rewound.limiter.decision import MAX, MAX_FLOAT
 from rewound.limiter.dialects import history
 from rewound.limiter.dialects.limits_windows import FIXED, LIFE, MOVING, SLIDING, WINDOWS
 from rewound.limiter.fields import Field, PolicyError, Spelled, Values, duration, fold, one_of, whole
-from rewound.limiter.model import Model, Params, Strategy
-from rewound.limiter.spec import Spec
+from rewound.limiter.model import Model, Params, Spec, Strategy
 
 _DAY = 86_400_000
 _UNITS = {

@@ -16,8 +16,7 @@ from rewound.limiter.fields import (
     whole,
     write_duration,
 )
-from rewound.limiter.model import Bucket, Model, Params, Strategy
-from rewound.limiter.spec import Spec
+from rewound.limiter.model import Bucket, Model, Params, Spec, Strategy
 
 _UNITS = {1000: "s", 60_000: "m"}
 _MOST = 10**9  # keeps every product that nginx forms exact in a double

@@ -7,8 +7,7 @@ from dataclasses import replace
 from math import ceil, floor
 
 from rewound.limiter.decision import MAX_FLOAT
-from rewound.limiter.model import NEVER, Params, State, Strategy, Transition, Verdict
-from rewound.limiter.spec import Spec
+from rewound.limiter.model import NEVER, Params, Spec, State, Strategy, Transition, Verdict
 from rewound.limiter.strategies import bucket, counter, sliding_window
 
 EXPIRY = 1

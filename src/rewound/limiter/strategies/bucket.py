@@ -6,8 +6,7 @@ from math import ceil, floor, lcm
 
 from rewound.limiter.decision import MAX, MAX_FLOAT
 from rewound.limiter.fields import MONOTONE_LIMIT, MONOTONE_PERIOD, exact
-from rewound.limiter.model import Bucket, Model, Params, State, Strategy, Transition, Verdict
-from rewound.limiter.spec import Spec
+from rewound.limiter.model import Bucket, Model, Params, Spec, State, Strategy, Transition, Verdict
 
 
 def step(params: Params, state: State, now: float, cost: float) -> Verdict:

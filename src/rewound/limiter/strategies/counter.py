@@ -4,8 +4,7 @@ from math import ceil, floor
 
 from rewound.limiter.decision import MAX, MAX_FLOAT
 from rewound.limiter.fields import LIMIT, MONOTONE_LIMIT, PERIOD, Field, Values, one_of, whole
-from rewound.limiter.model import NEVER, Model, Params, State, Strategy, Transition, Verdict
-from rewound.limiter.spec import Spec
+from rewound.limiter.model import NEVER, Model, Params, Spec, State, Strategy, Transition, Verdict
 from rewound.limiter.strategies import sliding_window
 
 DAY = 86_400_000

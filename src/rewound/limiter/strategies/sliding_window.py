@@ -8,8 +8,7 @@ from math import ceil, floor
 
 from rewound.limiter.decision import MAX, MAX_FLOAT
 from rewound.limiter.fields import LIMIT, PERIOD, Field, exact, whole
-from rewound.limiter.model import FULL, Model, Params, State, Strategy, Transition, Verdict
-from rewound.limiter.spec import Spec
+from rewound.limiter.model import FULL, Model, Params, Spec, State, Strategy, Transition, Verdict
 from rewound.limiter.strategies.ledger import COLD, END, HEAD, LAST, charge, seek
 
 
