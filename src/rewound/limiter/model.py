@@ -124,12 +124,20 @@ class Spec(Mapping[str, Any]):
     `parse_spec` makes one. `spec.limit` and `spec["limit"]` read a field of its first limit.
     """
 
-    def __init__(self, model: Model, given: Sequence[Values], limits: Sequence[Values]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        given: Sequence[Values],
+        limits: Sequence[Values],
+        dialect: "Callable[[Spec], Spec] | None" = None,
+    ) -> None:
         self.model = model
         self.strategy = model.name
         # Edits start from what was written, so that a default goes on following the field it copies.
         self.given = tuple(given)
         self.limits = tuple(limits)
+        # Set on a policy that other software recorded: gives any edit of it as that software would run it.
+        self.dialect = dialect
 
     @cached_property
     def digest(self) -> str:

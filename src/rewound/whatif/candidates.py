@@ -7,11 +7,10 @@ from typing import Any, TypeAlias
 
 from rewound.limiter import Policy, PolicyError, Spec, parse_spec
 from rewound.limiter.catalog import find_model
-from rewound.limiter.dialects.throttlekit import in_dialect
 from rewound.limiter.fields import exact, plain
 from rewound.limiter.grammar import assemble, field_name, read_fields, used_fields
 from rewound.limiter.model import Model
-from rewound.trace import Trace, assert_replayable_trace, assert_well_formed_trace
+from rewound.trace import Trace, assert_replayable_trace
 
 
 @dataclass(frozen=True)
@@ -68,15 +67,15 @@ class Candidate:
         self.policy: Any = flat.pop(0) if flat and not isinstance(flat[0], Edit) else None
         self.edits: tuple[Any, ...] = tuple(flat)
 
-    def resolve(self, baseline: Spec, *, throttlekit: bool = False) -> Spec:
-        """`throttlekit` keeps edits of that software's trace in its dialect."""
+    def resolve(self, baseline: Spec) -> Spec:
+        """The policy that this candidate stands for, given the baseline."""
         try:
             if self.policy is not None:
                 return edited(parse_spec(self.policy), self.edits)
             spec = edited(baseline, self.edits)
         except PolicyError as error:
             raise PolicyError(error.message, error.field) from None
-        return in_dialect(spec) if throttlekit else spec
+        return baseline.dialect(spec) if baseline.dialect else spec
 
     def __repr__(self) -> str:
         return f"Candidate({self.name!r}, {', '.join(map(repr, filter(None, (self.policy, *self.edits))))})"
@@ -91,10 +90,7 @@ def as_candidate(change: Change) -> Candidate:
 
 def candidate_field(trace: Trace, field: str, value: Any) -> Spec:
     """The trace's own policy with one field changed."""
-    trace = assert_well_formed_trace(trace)
-    recorded = assert_replayable_trace(trace).spec
-    candidate = Candidate(field, set_field(field, value))
-    return candidate.resolve(recorded, throttlekit=trace.fingerprint.from_throttlekit)
+    return Candidate(field, set_field(field, value)).resolve(assert_replayable_trace(trace).spec)
 
 
 def edited(base: Spec, edits: Iterable[Edit]) -> Spec:

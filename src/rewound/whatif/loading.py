@@ -131,7 +131,7 @@ def open_trace(
         redacted_keys=trace.steps.keys if trace.redacted else (),
     )
     workload = InMemory(facts, Piece(groups, trace.steps.keys), len(groups))
-    workload.recorded, workload.throttlekit = grouped.strategy.spec, trace.fingerprint.from_throttlekit
+    workload.recorded = grouped.strategy.spec
     return workload
 
 

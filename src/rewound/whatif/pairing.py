@@ -67,13 +67,8 @@ class Pairing:
         after = replace(after, selection=view_after or view_before or Selection())
         edits = self._edits_of(name)
         if edits and after.spec:
-            throttlekit = (
-                bool(trace and trace.throttlekit) and self._before.is_absent and self._after.is_absent
-            )
             try:
-                after = replace(
-                    after, spec=Candidate(name, *edits).resolve(after.spec, throttlekit=throttlekit)
-                )
+                after = replace(after, spec=Candidate(name, *edits).resolve(after.spec))
             except PolicyError as error:
                 raise (PolicyError(f"{name}: {error.message}") if self.is_named else error) from None
         refusal = before.refusal or after.refusal

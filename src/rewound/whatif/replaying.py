@@ -61,8 +61,7 @@ def replay(
         return recording.check_identity()
     if not skip_identity_check:
         recording.check_identity()
-    throttlekit = recording.trace.fingerprint.from_throttlekit
-    spec = as_candidate(candidate).resolve(recording.strategy.spec, throttlekit=throttlekit)
+    spec = as_candidate(candidate).resolve(recording.strategy.spec)
     return recording.replay(build_strategy(spec))
 
 

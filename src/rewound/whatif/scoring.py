@@ -83,14 +83,12 @@ def scorecard(
     columns = tuple({reducer.name: reducer for reducer in (*DEFAULT_REDUCERS, *reducers)}.values())
     given = parse_spec("none" if current is None else current)
     likely = [
-        build_strategy(spec)
-        for spec in (given, *_resolved(wanted[:1], given, False))
-        if isinstance(spec, Spec)
+        build_strategy(spec) for spec in (given, *_resolved(wanted[:1], given)) if isinstance(spec, Spec)
     ]
     check = not (skip_identity_check and wanted)
     with open_workload(traffic, loading, likely, selection=selection, check_identity=check) as workload:
         baseline = given if current is not None else workload.recorded or given
-        specs = _resolved(wanted, baseline, workload.throttlekit and current is None)
+        specs = _resolved(wanted, baseline)
         strategies = [
             build_strategy(spec) for spec in dict.fromkeys((baseline, *specs)) if isinstance(spec, Spec)
         ]
@@ -115,11 +113,11 @@ def scorecard(
     return Scorecard(workload.facts, row("baseline", baseline), rows, columns, notes, studied)
 
 
-def _resolved(candidates: Sequence[Candidate], baseline: Spec, throttlekit: bool) -> list[Spec | PolicyError]:
+def _resolved(candidates: Sequence[Candidate], baseline: Spec) -> list[Spec | PolicyError]:
     specs: list[Spec | PolicyError] = []
     for candidate in candidates:
         try:
-            specs.append(candidate.resolve(baseline, throttlekit=throttlekit))
+            specs.append(candidate.resolve(baseline))
         except PolicyError as error:
             specs.append(error)
     return specs

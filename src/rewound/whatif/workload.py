@@ -81,7 +81,6 @@ class Piece:
 class Workload(ABC):
     facts: Facts
     recorded: Spec | None = None  # a trace's own policy
-    throttlekit: bool = False
 
     @abstractmethod
     def fold(

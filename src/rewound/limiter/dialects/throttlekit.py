@@ -131,11 +131,10 @@ MODELS = tuple(
 
 
 def in_dialect(spec: Spec) -> Spec:
-    """The policy as throttlekit would run it."""
-    if spec.strategy == "quota" and spec.reset_cadence != "rolling":
-        return spec
-    model = next((model for model in MODELS if model.name == PREFIX + spec.strategy), spec.model)
-    return Spec(model, spec.given, spec.limits)
+    """The policy as throttlekit would run it. Candidates that edit the result stay in the dialect."""
+    is_calendar = spec.strategy == "quota" and spec.reset_cadence != "rolling"
+    own = (model for model in MODELS if model.name == PREFIX + spec.strategy and not is_calendar)
+    return Spec(next(own, spec.model), spec.given, spec.limits, in_dialect)
 
 
 SCRIPT_SHA1 = {
