@@ -12,7 +12,7 @@ import pytest
 from rewound.bridge.history import BridgeReason
 from rewound.effects.reasons import EffectReason
 from rewound.refusal import Reason
-from rewound.whatif.partitions.cluster import ClusterReason
+from rewound.whatif.workloads.partitions.cluster import ClusterReason
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

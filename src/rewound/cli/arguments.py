@@ -11,7 +11,7 @@ from rewound.cli.parser import Option
 from rewound.refusal import Reason, ReplayRefusedError
 
 if TYPE_CHECKING:
-    from rewound.whatif.candidates import Edit
+    from rewound.whatif.policies.candidates import Edit
 
 
 From = Annotated[

@@ -23,7 +23,7 @@ def command(
 ) -> int:
     """Save a trace in another form, or turn logs into one table that reads faster."""
     from rewound.report import layout
-    from rewound.whatif.converting import convert
+    from rewound.whatif.questions.convert import convert
 
     arguments.check_outputs(sources, target)
     with loader as loading:

@@ -52,7 +52,8 @@ def command(
     from rewound.report.limits.plan import plan_document, plan_text
     from rewound.traffic.export import table_form
     from rewound.whatif import plan
-    from rewound.whatif.gate import judge, read_budgets
+    from rewound.whatif.results.gate import read_budgets
+    from rewound.whatif.results.plan import judge
     from rewound.whatif.studies import study_policy
 
     if json and markdown:

@@ -33,9 +33,9 @@ def command(
     """Compare many candidate policies on the same traffic."""
     from rewound.report.limits.score import score_document, score_text
     from rewound.whatif import scorecard
-    from rewound.whatif.policies import one_view
+    from rewound.whatif.policies.files import one_view
+    from rewound.whatif.policies.sweeps import swept
     from rewound.whatif.studies import study_candidates
-    from rewound.whatif.sweeps import swept
 
     arguments.check_outputs([*traffic, *arguments.files([current, *(to or ())])], html)
     (baseline, *policies), selection = one_view([current, *(to or ())], name)

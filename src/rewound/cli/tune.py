@@ -37,7 +37,7 @@ def command(
     """Find the tightest value of a field that stays within a budget."""
     from rewound.report.limits.tune import tune_document, tune_text
     from rewound.whatif import tune
-    from rewound.whatif.policies import one_view
+    from rewound.whatif.policies.files import one_view
     from rewound.whatif.studies import study_tuned
 
     arguments.check_outputs([*traffic, *arguments.files([to, *(ignore_key or ())])], html)

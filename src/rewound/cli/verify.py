@@ -32,9 +32,9 @@ def command(
     """Check that a trace reproduces, or that a model of today's limiter reproduces a log's denials."""
     from rewound.report.limits import verify as report
     from rewound.whatif import verify_log
-    from rewound.whatif.loading import find_traces, open_trace
-    from rewound.whatif.policies import one_view
-    from rewound.whatif.verifying import TOLERANCE
+    from rewound.whatif.policies.files import one_view
+    from rewound.whatif.questions.verify import TOLERANCE
+    from rewound.whatif.workloads.loading import find_traces, open_trace
 
     asks_about_log = any(each is not None for each in (current, denied_where, tolerance, name))
     with arguments.key_display(redact_keys) as show_key, loader as loading:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Protocol
 
 from rewound.refusal import Reason, ReplayRefusedError
-from rewound.whatif.comparing import Comparison
-from rewound.whatif.exploring import Explorer
-from rewound.whatif.loading import Loading, Traffic, open_trace
-from rewound.whatif.pairing import Pairing
-from rewound.whatif.planning import open_comparisons
-from rewound.whatif.policies import Side
-from rewound.whatif.results import PolicyPlan
+from rewound.whatif.explore import Explorer
+from rewound.whatif.policies.files import Side
+from rewound.whatif.questions.plan import open_comparisons
+from rewound.whatif.questions.plan.compare import Comparison
+from rewound.whatif.questions.plan.pairing import Pairing
+from rewound.whatif.results.plan import PolicyPlan
+from rewound.whatif.workloads.loading import Loading, Traffic, open_trace
 
 if TYPE_CHECKING:
     from rewound.live import LiveShadow

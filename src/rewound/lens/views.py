@@ -16,11 +16,11 @@ from rewound.refusal import Reason, ReplayRefusedError
 from rewound.report.html.charts import value_text
 from rewound.report.html.limits import limit_templates
 from rewound.report.html.pages import asset, chart_scripts, page
-from rewound.whatif.candidates import edited, set_field
-from rewound.whatif.curves import dial_values
-from rewound.whatif.exploring import Explorer, slider_stops
-from rewound.whatif.notes import policy_notes
-from rewound.whatif.results import Plan
+from rewound.whatif.explore import Explorer, slider_stops
+from rewound.whatif.measures.curves import dial_values
+from rewound.whatif.policies.candidates import edited, set_field
+from rewound.whatif.results.notes import policy_notes
+from rewound.whatif.results.plan import Plan
 
 Document: TypeAlias = dict[str, Any]
 _PACKAGE = "rewound.lens"

@@ -13,8 +13,8 @@ from rewound.refusal import ReplayRefusedError, refusing_if_slim
 from rewound.trace import Trace, TraceRecorder, record_limiter
 
 if TYPE_CHECKING:
-    from rewound.whatif.candidates import Change
-    from rewound.whatif.scoring import Flips
+    from rewound.whatif.policies.candidates import Change
+    from rewound.whatif.questions.score import Flips
 
 State = Literal["ok", "truncated", "empty", "refused", "poisoned"]
 
@@ -131,7 +131,7 @@ class LiveShadow:
         try:
             with refusing_if_slim():
                 from rewound.whatif import replay
-                from rewound.whatif.scoring import Flips
+                from rewound.whatif.questions.score import Flips
             found = replay(trace.kept_prefix(), candidate).divergence
         except ReplayRefusedError as refusal:
             return WhatIf("refused", *size, refusal=refusal)

@@ -10,7 +10,7 @@ from rewound.report.words import amount, counted, instant, is_date, length, shor
 
 if TYPE_CHECKING:
     from rewound.traffic import Reading
-    from rewound.whatif.workload import Facts
+    from rewound.whatif.workloads.workload import Facts
 
 WIDTH = 100
 _BARS = " ▁▂▃▄▅▆▇█"

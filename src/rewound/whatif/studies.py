@@ -1,21 +1,15 @@
-"""What pages show beyond a command's figures. Each function is a `study`, run while the traffic is loaded."""
+"""Works out what pages show beyond a command's figures. Each function is a `study`, run while the traffic is loaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from rewound.limiter import Spec, build_strategy, parse_spec
-from rewound.whatif.comparing import Comparison
-from rewound.whatif.curves import Curve, denial_curve
-from rewound.whatif.peaks import Peaks, peak_rates
-from rewound.whatif.policies import Side
-from rewound.whatif.results import PolicyPlan
-from rewound.whatif.workload import Workload
-
-
-@dataclass(frozen=True)
-class Study:
-    peaks: tuple[Peaks, ...]
-    curve: Curve | None = None
+from rewound.whatif.measures.curves import denial_curve
+from rewound.whatif.measures.peaks import peak_rates
+from rewound.whatif.policies.files import Side
+from rewound.whatif.questions.plan.compare import Comparison
+from rewound.whatif.results.plan import PolicyPlan, Study
+from rewound.whatif.workloads.workload import Workload
 
 
 def study_policy(workload: Workload, policy: PolicyPlan, field: str | None = None) -> Study:

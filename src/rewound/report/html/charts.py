@@ -9,12 +9,12 @@ import numpy as np
 from rewound.limiter.fields import write_duration
 from rewound.report.escape import printable
 from rewound.report.words import amount, instant, is_date, length, shortened
-from rewound.whatif.curves import Curve, dial_values, swept_field
-from rewound.whatif.impact import NEWLY_ALLOWED, NEWLY_DENIED, STILL_DENIED, Bins, Impact
-from rewound.whatif.key_detail import KeyDetail
-from rewound.whatif.peaks import Peaks
-from rewound.whatif.scoring import Scorecard
-from rewound.whatif.tuning import Tuning
+from rewound.whatif.measures.curves import Curve, dial_values, swept_field
+from rewound.whatif.measures.impact import NEWLY_ALLOWED, NEWLY_DENIED, STILL_DENIED, Bins, Impact
+from rewound.whatif.measures.key_detail import KeyDetail
+from rewound.whatif.measures.peaks import Peaks
+from rewound.whatif.questions.score import Scorecard
+from rewound.whatif.questions.tune import Tuning
 
 Chart: TypeAlias = dict[str, Any]
 MOST_BARS = 30

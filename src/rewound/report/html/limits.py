@@ -13,11 +13,11 @@ from rewound.report.html.pages import chart_scripts, environment, page, write_pa
 from rewound.report.limits import plan, score, tune
 from rewound.report.limits.key_detail import why
 from rewound.report.words import counted
-from rewound.whatif.gate import Gate
-from rewound.whatif.results import Plan, PolicyPlan
-from rewound.whatif.scoring import Scorecard
-from rewound.whatif.tuning import Tuning
-from rewound.whatif.workload import Facts
+from rewound.whatif.questions.score import Scorecard
+from rewound.whatif.questions.tune import Tuning
+from rewound.whatif.results.gate import Gate
+from rewound.whatif.results.plan import Plan, PolicyPlan
+from rewound.whatif.workloads.workload import Facts
 
 MOST_KEYS = 200
 

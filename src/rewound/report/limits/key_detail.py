@@ -8,7 +8,7 @@ from rewound.limiter import Strategy
 from rewound.report import layout
 from rewound.report.words import amount, counted, instant, length
 from rewound.trace.model import number
-from rewound.whatif.key_detail import DenialRun, KeyDetail
+from rewound.whatif.measures.key_detail import DenialRun, KeyDetail
 
 
 def why(run: DenialRun, strategy: Strategy) -> str:

@@ -7,9 +7,9 @@ from rewound.report.escape import markdown, markdown_code
 from rewound.report.limits.key_detail import why
 from rewound.report.limits.plan import delays_text, range_text, side_text, summary_line
 from rewound.report.words import amount, counted, instant, length, shortened
-from rewound.whatif.gate import Gate
-from rewound.whatif.results import Plan, PolicyPlan
-from rewound.whatif.workload import Facts
+from rewound.whatif.results.gate import Gate
+from rewound.whatif.results.plan import Plan, PolicyPlan
+from rewound.whatif.workloads.workload import Facts
 
 MOST_CHARACTERS = 60_000  # GitHub takes 65,536
 _MOST_ROWS = 30

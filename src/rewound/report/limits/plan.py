@@ -10,11 +10,11 @@ from rewound.report import layout
 from rewound.report.limits.key_detail import key_detail_document, key_detail_lines
 from rewound.report.words import counted, instant, length, refusal_document, share
 from rewound.trace.model import number
-from rewound.whatif.gate import Gate
-from rewound.whatif.impact import NEWLY_ALLOWED, NEWLY_DENIED, Impact
-from rewound.whatif.policies import Side
-from rewound.whatif.results import Delays, Plan, PolicyPlan
-from rewound.whatif.workload import Facts
+from rewound.whatif.measures.impact import NEWLY_ALLOWED, NEWLY_DENIED, Impact
+from rewound.whatif.policies.files import Side
+from rewound.whatif.results.gate import Gate
+from rewound.whatif.results.plan import Delays, Plan, PolicyPlan
+from rewound.whatif.workloads.workload import Facts
 
 SIGNS = {"changed": "~", "unchanged": " ", "added": "+", "removed": "-"}
 _COLUMNS = 60

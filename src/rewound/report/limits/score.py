@@ -5,7 +5,7 @@ from typing import Any
 from rewound.report import layout
 from rewound.report.limits.plan import traffic_document
 from rewound.report.words import amount, counted, refusal_document, share
-from rewound.whatif.scoring import Row, Scorecard
+from rewound.whatif.questions.score import Row, Scorecard
 
 INCOMPARABLE = (
     "* Another strategy gives this figure another meaning, so it does not compare with the baseline's."

@@ -7,7 +7,7 @@ from rewound.limiter.fields import write_duration
 from rewound.report import layout
 from rewound.report.limits.plan import traffic_document
 from rewound.report.words import amount, counted
-from rewound.whatif.tuning import Tuning
+from rewound.whatif.questions.tune import Tuning
 
 
 def tune_text(tuning: Tuning, *, show_lines: bool = True) -> str:

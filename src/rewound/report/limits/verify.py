@@ -6,8 +6,8 @@ from typing import Any
 from rewound.report import layout
 from rewound.report.limits.plan import traffic_document
 from rewound.report.words import counted, share
-from rewound.whatif.verifying import Verification
-from rewound.whatif.workload import Workload
+from rewound.whatif.questions.verify import Verification
+from rewound.whatif.workloads.workload import Workload
 
 
 def verified_trace_text(trace: Workload) -> str:

@@ -1,0 +1,86 @@
+"""Tries one candidate after another on traffic that stays loaded."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+from threading import Lock
+
+from rewound.limiter import Spec, build_strategy
+from rewound.limiter.fields import exact, plain
+from rewound.whatif.engine import Decisions, run
+from rewound.whatif.measures.curves import dial_values
+from rewound.whatif.measures.denials import Dial
+from rewound.whatif.measures.key_detail import KeyDetail, key_detail
+from rewound.whatif.questions.plan.compare import Comparison
+from rewound.whatif.results.plan import PolicyPlan, Study
+from rewound.whatif.studies import study_policy
+from rewound.whatif.workloads.workload import InMemory
+
+_ONE_AT_A_TIME = Lock()
+_REACH = 20  # a slider runs from the value divided by this to the value times this
+_LEADING_DIGITS = (*range(10, 21), 22, 25, 28, 30, 35, 40, 45, 50, 55, 60, 70, 80, 90)
+_NUMBERS = [Fraction(10) ** power * digits for power in range(-10, 15) for digits in _LEADING_DIGITS]
+_PERIODS = [
+    Fraction(count * unit)
+    for unit, counts in (
+        (1, (1, 2, 5, 10, 20, 50, 100, 200, 500)),
+        (1000, (1, 2, 3, 5, 10, 15, 20, 30, 45)),
+        (60_000, (1, 2, 3, 5, 10, 15, 20, 30, 45)),
+        (3_600_000, (1, 2, 3, 6, 12)),
+        (86_400_000, (1, 2, 7, 14, 30)),
+    )
+    for count in counts
+]
+
+
+@dataclass(frozen=True)
+class Explorer:
+    """The candidate side of `comparison` gives the view of the traffic, and its policy is replaced."""
+
+    comparison: Comparison
+
+    @cached_property
+    def _baseline(self) -> Decisions | None:
+        workload, verdicts = self.comparison.workload, self.comparison.verdicts
+        if not isinstance(workload, InMemory) or verdicts.marks is not None:
+            return None
+        return run(verdicts.current, workload.piece.groups, distributions=verdicts.current.delays)
+
+    def _turn(self) -> AbstractContextManager[object]:
+        """On disk, one question takes all of the memory that is allowed."""
+        return nullcontext() if isinstance(self.comparison.workload, InMemory) else _ONE_AT_A_TIME
+
+    def _with(self, candidate: Spec) -> PolicyPlan:
+        policy = self.comparison.policy
+        return replace(policy, candidate=replace(policy.candidate, spec=candidate))
+
+    def compare(self, candidate: Spec) -> PolicyPlan:
+        """As `plan` has it, but for `denied_range`, which would take two more replays."""
+        with self._turn():
+            trial = replace(
+                self.comparison, policy=self._with(candidate), baseline=self._baseline, brackets=False
+            )
+            return trial.run((), ())[0]
+
+    def study(self, candidate: Spec, field: str | None) -> Study:
+        assert self.comparison.workload
+        with self._turn():
+            return study_policy(self.comparison.workload, self._with(candidate), field)
+
+    def history(self, candidate: Spec, key: str) -> KeyDetail | None:
+        assert self.comparison.workload
+        with self._turn():
+            return key_detail(self.comparison.workload, build_strategy(candidate), key)
+
+
+def slider_stops(spec: Spec, field: str) -> list[float]:
+    """Round values that the field accepts, around its own and with it."""
+    dial, value = Dial(spec, field), exact(dial_values(spec)[field])
+    low, high = value / _REACH, max(value, 5 * dial.step) * _REACH
+    ladder = _PERIODS if dial.name == "period" else _NUMBERS
+    notches = [each / dial.step for each in ladder if low <= each <= high]
+    whole = [int(notch) for notch in notches if notch.denominator == 1]
+    if low <= dial.step:
+        whole.append(0)
+    return sorted({plain(value), *(dial.value(notch) for notch in whole if dial.at(notch))})

@@ -1,0 +1,1 @@
+"""Figures that are worked out by replaying policies over a workload."""

@@ -1,0 +1,169 @@
+"""The difference between two sets of verdicts on the same arrivals: in total, by key and over time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import floor
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from rewound.whatif.engine import compiler, threads
+from rewound.whatif.engine.groups import Bools, Floats, Groups, Ints
+from rewound.whatif.workloads.workload import Facts, Piece
+
+PASSED, NEWLY_ALLOWED, NEWLY_DENIED, STILL_DENIED = range(4)
+MOST_BINS = 120
+_SECOND, _MINUTE, _HOUR, _DAY = 1000, 60_000, 3_600_000, 86_400_000
+_ROUND_WIDTHS = (
+    *(1, 2, 5, 10, 20, 50, 100, 200, 500),
+    *(count * unit for unit in (_SECOND, _MINUTE) for count in (1, 2, 5, 10, 15, 30)),
+    *(count * _HOUR for count in (1, 2, 3, 6, 12)),
+    *(2**power * _DAY for power in range(24)),
+)
+_KEY_COUNTS = ("requests", "newly_allowed", "newly_denied", "still_denied")
+_SIGNATURE = "int <- ints floats bools bools float float bool ints2d! floats2d!"
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Equal stretches of time, on round edges, that cover the traffic."""
+
+    start_ms: int
+    width_ms: int
+    count: int
+
+    @staticmethod
+    def over(facts: Facts, *others: Facts) -> "Bins":
+        spans = [(each.first_ms or 0, each.last_ms or 0) for each in (facts, *others) if each.requests]
+        first, last = floor(min(map(min, spans))), floor(max(map(max, spans)))
+        fits = (w for w in _ROUND_WIDTHS if w >= facts.resolution_ms and last // w - first // w < MOST_BINS)
+        width = next(fits)
+        return Bins(first // width * width, width, last // width - first // width + 1)
+
+
+@dataclass(frozen=True)
+class Impact:
+    bins: Bins
+    timeline: Ints  # [bin, PASSED ... STILL_DENIED]
+    _keys: tuple[pl.DataFrame, ...]
+
+    def _count(self, *outcomes: int) -> int:
+        return int(self.timeline[:, outcomes].sum())
+
+    @property
+    def requests(self) -> int:
+        return int(self.timeline.sum())
+
+    @property
+    def denied_before(self) -> int:
+        return self._count(NEWLY_ALLOWED, STILL_DENIED)
+
+    @property
+    def denied_after(self) -> int:
+        return self._count(NEWLY_DENIED, STILL_DENIED)
+
+    @property
+    def newly_denied(self) -> int:
+        return self._count(NEWLY_DENIED)
+
+    @property
+    def newly_allowed(self) -> int:
+        return self._count(NEWLY_ALLOWED)
+
+    @cached_property
+    def keys(self) -> pl.DataFrame:
+        """A row for each key with a flip: key, requests, newly_allowed, newly_denied, still_denied, first_denied_ms."""
+        keys = pl.concat(self._keys, rechunk=False)
+        if len(self._keys) > 1 and (repeated := _repeated(keys["key"])).any():
+            # Few keys have several rows, and grouping all of them would take many times their memory.
+            sums = pl.col(_KEY_COUNTS).sum(), pl.col("first_denied_ms").min()
+            keys = pl.concat([keys.filter(~repeated), keys.filter(repeated).group_by("key").agg(*sums)])
+        flipped = (keys["newly_denied"] > 0) | (keys["newly_allowed"] > 0)
+        return keys if flipped.all() else keys.filter(flipped)
+
+    def settled(self) -> "Impact":
+        """Once all pieces are in: drops the rows of split keys that turned out to have no flip."""
+        return Impact(self.bins, self.timeline, (self.keys,)) if len(self._keys) > 1 else self
+
+    def top_keys(self, count: int) -> list[dict[str, Any]]:
+        count = min(count, len(self.keys))
+        order = [-pl.col("newly_denied"), -pl.col("newly_allowed"), pl.col("key")]
+        # Ranking takes several times a frame's memory, so millions of keys are ranked a slice at a time.
+        best = [each.bottom_k(count, by=order) for each in self.keys.iter_slices(1 << 18)]
+        return pl.concat(best).sort(order).head(count).to_dicts() if best else []
+
+    def __add__(self, other: "Impact") -> "Impact":
+        return Impact(self.bins, self.timeline + other.timeline, self._keys + other._keys)
+
+
+def _repeated(keys: pl.Series) -> pl.Series:
+    """True of every key that occurs twice, and of hardly any other."""
+    hashes = keys.hash()
+    ordered = np.sort(hashes.to_numpy())
+    return hashes.is_in(pl.Series(ordered[1:][ordered[1:] == ordered[:-1]]).implode())
+
+
+def compare(piece: Piece, before: Bools, after: Bools, bins: Bins, groups: Groups | None = None) -> Impact:
+    """`groups` narrows the piece to some of its arrivals, and keeps its keys."""
+    groups = piece.groups if groups is None else groups
+    compiled = compiler.worth_compiling(len(groups) // 2)
+
+    def tally_share(starts: Ints) -> tuple[Ints, Floats]:
+        timeline, by_key = np.zeros((bins.count, 4), np.int64), np.empty((len(starts), 6))
+        span = float(bins.start_ms), float(bins.width_ms)
+        arguments = (starts, groups.at, before, after, *span, piece.split, timeline, by_key)
+        return timeline, by_key[: compiler.call(_tally, _SIGNATURE, arguments, compiled)]
+
+    shares = threads.shares(groups.starts, compiled)
+    timelines, rows = zip(*threads.spread(tally_share, shares, len(groups)), strict=True)
+    last_row, *counts, first_denied = np.concatenate(rows).T
+    keys = pl.DataFrame(
+        {
+            "key": piece.keys(groups.starts.searchsorted(last_row.astype(np.int64), "right") - 1),
+            **{name: column.astype(np.int64) for name, column in zip(_KEY_COUNTS, counts, strict=True)},
+            "first_denied_ms": pl.Series(np.ascontiguousarray(first_denied), nan_to_null=True),
+        }
+    )
+    return Impact(bins, np.sum(timelines, axis=0), (keys,))
+
+
+def load_comparison() -> None:
+    """Compiles what `compare` runs."""
+    compiler.compile_function(_tally, _SIGNATURE)
+
+
+def _tally(
+    starts: Any,
+    at: Any,
+    before: Any,
+    after: Any,
+    origin: float,
+    width: float,
+    every_key: bool,
+    timeline: Any,
+    by_key: Any,
+) -> int:
+    """Fills the timeline, and a row of `by_key` for each group with a flip. Returns how many rows."""
+    written, last_bin = 0, timeline.shape[0] - 1
+    for group in range(1, len(starts)):
+        start, end = starts[group - 1], starts[group]
+        was_denied = is_denied = both = 0
+        for index in range(start, end):
+            old, new = 1 - before[index], 1 - after[index]
+            timeline[min(int((at[index] - origin) / width), last_bin), old + 2 * new] += 1
+            was_denied += old
+            is_denied += new
+            both += old * new
+        if was_denied + is_denied > 2 * both or (every_key and end > start):
+            first = start
+            while first < end and (after[first] or not before[first]):
+                first += 1
+            by_key[written, 0] = end - 1
+            by_key[written, 1] = end - start
+            by_key[written, 2] = was_denied - both
+            by_key[written, 3] = is_denied - both
+            by_key[written, 4] = both
+            by_key[written, 5] = at[first] if first < end else np.nan
+            written += 1
+    return written

@@ -1,0 +1,57 @@
+"""Writes the candidate's decisions, a row for each request, in input order."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from rewound.traffic.export import write_table
+from rewound.whatif.engine import run
+from rewound.whatif.questions.plan.compare import Comparison, Verdicts
+from rewound.whatif.workloads.workload import Piece
+
+
+def write_decisions(
+    path: str | os.PathLike[str], rows: Sequence[Comparison], named: bool, show_key: Callable[[str], str]
+) -> None:
+    """Named policies follow one another, told apart by a last column, `policy`."""
+    delays = any(row.verdicts.candidate.delays for row in rows)
+    facts = [row.workload.facts for row in rows if row.workload]
+    is_whole = {
+        "at": all(each.whole_instants for each in facts),
+        "cost": all(each.whole_costs for each in facts),
+    }
+    whole = [name for name in is_whole if is_whole[name]]
+
+    def frames() -> Iterator[pl.DataFrame]:
+        for row in rows:
+            assert row.workload
+            job = partial(_decide, row.verdicts, delays, show_key)
+            for frame in row.workload.in_input_order(job, row.verdicts.strategies):
+                frame = frame.with_columns(pl.col(whole).cast(pl.Int64))
+                yield frame.with_columns(policy=pl.lit(row.policy.name)) if named else frame
+
+    if rows:
+        write_table(path, frames())
+
+
+def _decide(verdicts: Verdicts, delays: bool, show_key: Callable[[str], str], piece: Piece) -> pl.DataFrame:
+    groups = piece.groups
+    decided = run(verdicts.candidate, groups, columns=True)
+    numbers = np.arange(len(groups.sizes), dtype=np.uint32)
+    keys = piece.keys(numbers)
+    if show_key is not str:
+        keys = pl.Series(list(map(show_key, keys)), dtype=pl.String)
+    names = ["remaining", "reset_at", "retry_after_ms", *(["delay_ms"] if delays else [])]
+    return pl.DataFrame(
+        {
+            "key": keys.gather(numbers.repeat(groups.sizes)),
+            "at": groups.at,
+            "cost": np.ones(len(groups)) if groups.cost is None else groups.cost,
+            "was_allowed": verdicts.before(piece),
+            "allowed": decided.allowed,
+            **{name: decided.columns[name].astype(np.int64) for name in names},
+        }
+    )

@@ -1,0 +1,202 @@
+"""`tune`: finds the tightest value of one field that stays within a budget."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from math import isqrt
+
+from rewound.limiter import Policy, PolicyError, Spec, build_strategy, parse_spec
+from rewound.limiter.fields import plain
+from rewound.refusal import Reason, ReplayRefusedError
+from rewound.traffic import Selection
+from rewound.traffic.errors import misused
+from rewound.whatif.measures.denials import Dial, count_denials
+from rewound.whatif.results.gate import Allowance, key_list, read_budgets
+from rewound.whatif.results.notes import strategy_notes
+from rewound.whatif.results.plan import PolicyPlan
+from rewound.whatif.workloads.loading import Loading, Traffic, open_workload
+from rewound.whatif.workloads.workload import Facts, Piece, Workload
+
+# Where denials are not known to be monotone, every tighter value is tried, up to this much work.
+_SCAN_DECISIONS = 100_000_000
+_SCAN_VALUES = 10_000
+_CURVE = (Fraction(1, 4), Fraction(1, 2), Fraction(3, 4), Fraction(3, 2), Fraction(2))
+
+
+@dataclass(frozen=True)
+class Point:
+    value: float
+    denied: int
+    affected_keys: int
+    within_budget: bool
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """If the budget cannot be met, `policy` and `value` are None and the figures are the best that were seen."""
+
+    traffic: Facts
+    field: str
+    policy: Spec | None
+    value: float | None
+    denied: int
+    affected_keys: int
+    tightest: bool  # certain that no tighter value is within the budget
+    step: float
+    max_denied: int | None
+    max_affected_keys: int | None
+    curve: tuple[Point, ...]
+    notes: tuple[str, ...]
+    studied: PolicyPlan | None = None  # what `study` worked out while the traffic was loaded
+
+
+def tune(
+    traffic: Traffic,
+    policy: Policy,
+    vary: str,
+    *,
+    max_denied: Allowance = None,
+    max_affected_keys: Allowance = None,
+    ignore_keys: Collection[str] = (),
+    step: float | str | None = None,
+    loading: Loading | None = None,
+    selection: Selection | None = None,
+    study: Callable[[Workload, Spec], PolicyPlan] | None = None,
+) -> Tuning:
+    """The value returned was replayed and is within the budget, and one step tighter is not."""
+    budgets = read_budgets(max_denied=max_denied, max_affected_keys=max_affected_keys)
+    if not budgets:
+        raise misused("there is no budget; give --max-denied or --max-affected-keys")
+    loading, dial = loading or Loading(), Dial(parse_spec(policy), vary, step)
+    ignored = frozenset(key_list(ignore_keys))
+    with open_workload(traffic, loading, [build_strategy(dial.spec)], selection=selection) as workload:
+        facts = workload.facts
+        left_out = workload.fold(partial(_sizes, ignored), _add_sizes, []) if ignored else {}
+        totals = {
+            "max-denied": facts.requests - sum(left_out.values()),
+            "max-affected-keys": facts.keys - len(left_out),
+        }
+        if not totals["max-denied"]:
+            raise ReplayRefusedError(Reason.TRACE_EMPTY, "every key is ignored; leave some in the budget")
+        most_denied, most_keys = (
+            budgets[rule].most(total) if rule in budgets else None for rule, total in totals.items()
+        )
+        search = _Search(workload, dial, ignored, most_denied, most_keys, loading)
+        notch, tightest = search.solve()
+        curve = search.curve(notch)
+        spec = None if notch is None else dial.at(notch)
+        studied = study(workload, spec or dial.spec) if study else None
+    best = min(curve, key=lambda point: point.denied) if notch is None else search.points[notch]
+    notes = strategy_notes([build_strategy(spec or dial.spec)], facts)
+    if missing := len(ignored) - len(left_out):
+        notes += (f"{missing:,} of the ignored keys sent no request; check the spelling and the key column.",)
+    return Tuning(
+        traffic=facts,
+        field=dial.name,
+        policy=spec,
+        value=None if notch is None else best.value,
+        denied=best.denied,
+        affected_keys=best.affected_keys,
+        tightest=tightest,
+        step=plain(dial.step),
+        max_denied=most_denied,
+        max_affected_keys=most_keys,
+        curve=curve,
+        notes=notes,
+        studied=studied,
+    )
+
+
+class _Search:
+    def __init__(
+        self,
+        workload: Workload,
+        dial: Dial,
+        ignored: frozenset[str],
+        most_denied: int | None,
+        most_keys: int | None,
+        loading: Loading,
+    ) -> None:
+        self._workload, self._dial, self._ignored, self._loading = workload, dial, ignored, loading
+        self._most_denied, self._most_keys = most_denied, most_keys
+        self._highest = dial.highest()
+        self.points: dict[int, Point] = {}
+
+    def solve(self) -> tuple[int | None, bool]:
+        """The notch found, and whether it is certainly the tightest."""
+        dial = self._dial
+        ends = (dial.lowest, self._highest)
+        tight, loose = ends if dial.field.loosens > 0 else ends[::-1]
+        found = self._edge(tight, loose)
+        if found == tight or self._is_monotone():
+            return found, found is not None
+        direction = dial.field.loosens
+        tighter = range(tight, loose + direction if found is None else found, direction)
+        if len(tighter) > min(_SCAN_VALUES, _SCAN_DECISIONS // self._workload.facts.requests):
+            return found, False
+        found = next((notch for notch in tighter if self._fits(notch)), found)
+        return found, found is not None
+
+    def _edge(self, tight: int, loose: int) -> int | None:
+        """A notch that fits beside a tighter one that does not: gallops away from the start, then bisects."""
+        known = notch = self._dial.start
+        fits = self._fits(known)
+        end, factor = tight if fits else loose, 2
+        while self._fits(notch) == fits:
+            if notch == end:
+                return end if fits else None
+            known, notch = notch, min(notch * factor, end) if end > notch else max(notch // factor, end)
+            factor *= 2
+        inside, outside = (known, notch) if fits else (notch, known)
+        while abs(inside - outside) > 1:
+            low, high = sorted((inside, outside))
+            middle = isqrt(low * high) if high > 4 * low > 0 else (low + high) // 2
+            inside, outside = (middle, outside) if self._fits(middle) else (inside, middle)
+        return inside
+
+    def _is_monotone(self) -> bool:
+        """With unequal costs only "is this key ever denied" stays monotone, not how often."""
+        counts_hold = self._workload.facts.unit_cost or not self._most_denied
+        return self._dial.field.monotone and len(self._dial.spec.limits) == 1 and counts_hold
+
+    def _fits(self, notch: int) -> bool:
+        self._replay([notch])
+        return self.points[notch].within_budget
+
+    def curve(self, notch: int | None) -> tuple[Point, ...]:
+        if notch is None:
+            best = sorted(self.points, key=lambda each: (self.points[each].denied, each))[:8]
+            return tuple(self.points[each] for each in sorted(best))
+        near = {notch - 1, notch, notch + 1, *(round(notch * factor) for factor in _CURVE)}
+        notches = sorted(
+            each for each in near if self._dial.lowest <= each <= self._highest and self._dial.at(each)
+        )
+        self._replay(notches)
+        return tuple(self.points[each] for each in notches)
+
+    def _replay(self, notches: Iterable[int]) -> None:
+        strategies = {}
+        for notch in (each for each in notches if each not in self.points):
+            if (spec := self._dial.at(notch)) is None:
+                value = f"{self._dial.name}={self._dial.value(notch)}"
+                raise PolicyError(f"{self._dial.spec.strategy} does not take {value}; vary another field")
+            strategies[notch] = build_strategy(spec)
+        if not strategies:
+            return
+        self._loading.report(f"Trying {self._dial.name}={self._dial.value(min(strategies))}")
+        for notch, (denied, keys) in zip(
+            strategies, count_denials(self._workload, list(strategies.values()), self._ignored), strict=True
+        ):
+            limits = ((denied, self._most_denied), (keys, self._most_keys))
+            fits = all(most is None or actual <= most for actual, most in limits)
+            self.points[notch] = Point(self._dial.value(notch), denied, keys, fits)
+
+
+def _sizes(keys: frozenset[str], piece: Piece) -> dict[str, int]:
+    groups = piece.find(keys)
+    return dict(zip(piece.keys(groups), piece.groups.sizes[groups].tolist(), strict=True))
+
+
+def _add_sizes(some: dict[str, int], others: dict[str, int]) -> dict[str, int]:
+    return {key: some.get(key, 0) + others.get(key, 0) for key in some | others}

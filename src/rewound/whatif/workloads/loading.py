@@ -1,0 +1,261 @@
+"""Reads traces, logs and tables into workloads: in memory, on disk past a budget, or on a cluster."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rewound.limiter import Strategy
+from rewound.refusal import Reason, ReplayRefusedError
+from rewound.trace import Trace, assert_well_formed_trace
+from rewound.traffic import (
+    Arrivals,
+    Batch,
+    Reading,
+    ReadOptions,
+    Scan,
+    Selection,
+    expand_sources,
+    open_traffic,
+)
+from rewound.traffic.arrivals import Collector
+from rewound.traffic.errors import misused
+from rewound.traffic.trace_files import is_trace, load_trace
+from rewound.whatif.engine import compiler, runner
+from rewound.whatif.engine.groups import load as load_grouping
+from rewound.whatif.workloads.partitions.memory import default_budget, key_bytes, read_size, row_bytes
+from rewound.whatif.workloads.traces import GroupedTrace
+from rewound.whatif.workloads.workload import (
+    Facts,
+    InMemory,
+    Logs,
+    Piece,
+    Workload,
+    count_overlaps,
+    facts_of,
+    group_arrivals,
+    is_whole,
+)
+
+# A Trace, traces by name, Arrivals, a DataFrame, a Workload, or one or more paths and globs.
+Traffic: TypeAlias = Any
+Progress: TypeAlias = Callable[[str, float, float | None], None]
+
+WHOLE_TRACE = "A trace is replayed whole, as recorded: `where`, `key` and `cost` apply to logs only."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loading:
+    """How to read traffic that is given as paths."""
+
+    options: ReadOptions = field(default_factory=ReadOptions)
+    kept_prefix: bool = False
+    memory: str | int | None = None
+    scheduler: str | None = None
+    progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        if self.memory is not None:
+            read_size(self.memory)
+        if self.scheduler is not None and not self.scheduler.strip():
+            raise misused("--scheduler is empty; give it an address such as tcp://10.0.0.5:8786")
+
+    @property
+    def budget(self) -> int | None:
+        return None if self.memory is None else read_size(self.memory)
+
+    def report(self, label: str, done: float = 0, total: float | None = None) -> None:
+        if self.progress:
+            self.progress(label, done, total)
+
+
+def find_traces(traffic: Traffic, loading: Loading) -> dict[str, Trace | Path]:
+    """The traces in `traffic` by name, which for a file is its stem. Empty if it is a log or a table."""
+    traces: dict[str, Trace | Path] = {}
+    if isinstance(traffic, Trace) or (isinstance(traffic, Mapping) and {"version", "steps"} <= set(traffic)):
+        traces = {"default": assert_well_formed_trace(traffic)}
+    elif isinstance(traffic, Mapping):
+        traces = {
+            name: Path(each) if isinstance(each, str | os.PathLike) else assert_well_formed_trace(each)
+            for name, each in traffic.items()
+        }
+    elif _is_paths(traffic):
+        paths = expand_sources(traffic)
+        found = {path: isinstance(path, Path) and is_trace(path) for path in paths}
+        if any(found.values()) and not all(found.values()):
+            one, other = max(found, key=found.__getitem__), min(found, key=found.__getitem__)
+            raise misused(f"{one} is a trace and {other} is not; replay traces and logs separately")
+        for path in (Path(path) for path in paths if found[path]):
+            name = path.name.removesuffix(".gz").removesuffix(".zst").rsplit(".", 1)[0].removesuffix(".trace")
+            if traces.setdefault(name, path) != path:
+                raise misused(f"{traces[name]} and {path} are both traces named {name}; pass one of them")
+    if traces and loading.options != ReadOptions():
+        raise misused(
+            "a trace is replayed whole, as recorded; leave out --key, --where and the other reading options"
+        )
+    if traces and loading.scheduler:
+        raise misused("a trace is replayed in this process; leave out --scheduler")
+    return traces
+
+
+def _is_paths(traffic: Traffic) -> bool:
+    items = traffic if isinstance(traffic, list | tuple) else [traffic]
+    return all(isinstance(item, str | os.PathLike) for item in items)
+
+
+def open_trace(
+    source: Trace | Path, loading: Loading, *, check_identity: bool = True, notes: tuple[str, ...] = ()
+) -> InMemory:
+    loading.report("Reading the trace")
+    trace = load_trace(source) if isinstance(source, Path) else source
+    if loading.kept_prefix and (trace.truncated or trace.dropped):
+        notes += (
+            f"This covers only the {len(trace.steps):,} steps that were kept; {trace.dropped:,} were dropped.",
+        )
+        trace = trace.kept_prefix()
+    grouped = GroupedTrace(trace)
+    if check_identity:
+        grouped.check_identity()
+    groups = grouped.groups
+    reading = trace_reading((str(source),) if isinstance(source, Path) else (), len(groups), notes)
+    facts = replace(
+        facts_of(groups, reading, "key", None),
+        whole_instants=is_whole(groups.at),
+        redacted_keys=trace.steps.keys if trace.redacted else (),
+    )
+    workload = InMemory(facts, Piece(groups, trace.steps.keys), len(groups))
+    workload.recorded = grouped.strategy.spec
+    return workload
+
+
+@contextmanager
+def open_workload(
+    traffic: Traffic,
+    loading: Loading | None = None,
+    strategies: Sequence[Strategy] = (),
+    *,
+    selection: Selection | None = None,
+    flag: str | None = None,
+    preload: Sequence[Callable[[], None]] = (),
+    check_identity: bool = True,
+) -> Iterator[Workload]:
+    """One trace, or one view of logs, with at least one request."""
+    loading, selection = loading or Loading(), selection or Selection()
+    if isinstance(traffic, Workload):
+        yield traffic
+    elif traces := find_traces(traffic, loading):
+        if len(traces) > 1:
+            raise misused(f"this takes one trace at a time, and got {', '.join(traces)}; pass one of them")
+        if flag:
+            raise misused("a trace holds its own decisions; verify it with no policy and no condition")
+        notes = () if selection == Selection() else (WHOLE_TRACE,)
+        yield open_trace(next(iter(traces.values())), loading, check_identity=check_identity, notes=notes)
+    else:
+        with open_logs(traffic, [selection], loading, strategies, flag, preload) as logs:
+            if not logs.workloads[selection].facts.requests:
+                raise ReplayRefusedError(
+                    Reason.TRACE_EMPTY, "no request is selected; loosen the policy's `where`"
+                )
+            yield logs.workloads[selection]
+
+
+@contextmanager
+def open_logs(
+    traffic: Traffic,
+    selections: Sequence[Selection],
+    loading: Loading,
+    strategies: Sequence[Strategy] = (),
+    flag: str | None = None,
+    preload: Sequence[Callable[[], None]] = (),
+) -> Iterator[Logs]:
+    """Reads the logs once for all selections.
+
+    If they are large, `strategies` are compiled meanwhile, and each of `preload` compiles a function of the caller's.
+    """
+    selections, options = list(dict.fromkeys(selections)), loading.options
+    if isinstance(traffic, Arrivals):
+        if options != ReadOptions():
+            raise misused("these arrivals are read already; give the reading options to read_traffic")
+        if selections == [Selection()] and flag is None and not loading.scheduler:
+            yield _in_memory({Selection(): traffic})
+            return
+        if traffic.origin is None:
+            raise misused(
+                "these arrivals cannot be read again for a policy's own view; pass their source instead"
+            )
+        traffic, options = traffic.origin
+    scan = open_traffic(traffic, options, selections, flags=[flag] if flag else [])
+    if loading.scheduler:
+        from rewound.whatif.workloads.partitions.distributing import distributed
+
+        with distributed(scan, selections, loading.scheduler.strip(), loading.budget, loading.report) as logs:
+            yield logs
+        return
+    loaders = [partial(runner.load, strategy) for strategy in strategies if strategy.spec.strategy != "none"]
+    compiler.expect(3 * (scan.estimated_rows or 0), load_grouping, *loaders, *preload)
+    budget = loading.budget or default_budget()
+    with closing(scan.stream(loading.progress)) as stream:
+        read = _read_within(budget, scan, stream, strategies)
+        if isinstance(read, list):
+            logs = _in_memory(dict(zip(selections, read, strict=True)))
+            del read
+            yield logs
+            return
+        from rewound.whatif.workloads.partitions.disk import spilled
+
+        with spilled(scan, read, selections, budget, loading.report) as logs:
+            yield logs
+
+
+def _read_within(
+    budget: int, scan: Scan, stream: Iterator[Batch], strategies: Sequence[Strategy]
+) -> list[Arrivals] | Iterator[Batch]:
+    """Each view's arrivals; or, as soon as they are past the budget, all the batches from the first."""
+    each_row = row_bytes(scan.views, strategies)
+    collector = Collector(scan.views, scan.flag_columns, min(scan.estimated_rows or 0, budget // each_row))
+    tallies, done = [], 0
+    for batch in stream:
+        collector.add(batch.frame)
+        tallies.append(batch.tally)
+        done += batch.tally.size
+        rows = each_row * collector.rows
+        keys = key_bytes(sum(collector.key_counts.values()), collector.key_text_bytes)
+        # Files that are clearly going to be too large spill at once, which saves collecting their start.
+        if rows + keys > budget or (done and rows * (scan.size_bytes or 0) / done > 2 * budget):
+            return chain(collector.batches(tallies), stream)
+    return collector.arrivals(scan.finish(tallies))
+
+
+def _in_memory(views: Mapping[Selection, Arrivals]) -> Logs:
+    workloads = {
+        each: InMemory(*group_arrivals(arrivals), len(arrivals.at)) for each, arrivals in views.items()
+    }
+    first = next(iter(views.values()))
+    if len(views) == 1:
+        return Logs(workloads, next(iter(workloads.values())).facts, {})
+    columns = {id(arrivals.key_ids): arrivals for arrivals in views.values()}.values()
+    keys = sum(int(np.count_nonzero(np.bincount(arrivals.key_ids))) for arrivals in columns)
+    label = " and ".join(dict.fromkeys(arrivals.key_label for arrivals in columns))
+    facts = Facts(len(first.at), keys, float(first.at.min()), float(first.at.max()), first.reading, label)
+    masks = {selection: arrivals.selected for selection, arrivals in views.items()}
+    return Logs(workloads, facts, count_overlaps(masks, len(first.at)))
+
+
+def trace_reading(files: tuple[str, ...], steps: int, notes: tuple[str, ...]) -> Reading:
+    return Reading(
+        files=files,
+        format="trace",
+        rows=steps,
+        skipped_lines=0,
+        bad_lines=(),
+        resolution_ms=1,
+        subtracted_duration=False,
+        exact_format_hint=None,
+        notes=notes,
+    )

@@ -1,0 +1,120 @@
+import subprocess
+import sys
+
+from playwright.sync_api import expect
+
+from tests.effects.support import write_app
+from tests.pages import HOSTILE_KEYS, LOG, figure, hostile_table, open_report, plotted
+from tests.support import run_cli
+
+
+def test_plan_of_policy_files_draws_the_command_lines_figures(cli, page, tmp_path):
+    files = ("--from", LOG.with_name("limits.yaml"), "--to", LOG.with_name("limits.new.yaml"))
+    document = cli("plan", LOG, *files, "--html", tmp_path / "p.html", "--json").json
+    open_report(page, tmp_path / "p.html")
+    expect(figure(page, "newly denied")).to_have_text(str(document["summary"]["newly_denied"]))
+    for place, policy in enumerate(document["policies"]):
+        expect(page.locator("#policies tbody tr").nth(place)).to_contain_text(
+            f"{policy['name']} {policy['change']} ok {policy['from_hash']} → {policy['to_hash']}"
+        )
+        section = page.locator(f"#policy-{place + 1}")
+        series = plotted(section.locator(".timeline"))
+        assert (sum(series["requests"]), sum(series["newly denied"])) == (
+            policy["requests"],
+            policy["newly_denied"],
+        )
+        expect(section.locator(".curve")).to_contain_text(f"{policy['denied_after']} denied")
+        expect(section.locator(".peaks")).to_contain_text("limit ")
+    expect(page.locator("#policy-2 .timeline .xtick").first).to_contain_text(
+        "09:00"
+    )  # UTC, wherever it is read
+
+
+def test_keys_and_names_stay_text_and_the_table_sorts(cli, page, tmp_path):
+    (tmp_path / "p.json").write_text('{"limiters": {"</title><i>n</i>": "gcra 1/1m"}}')
+    details = ("--key-detail", HOSTILE_KEYS[1], "--protect", HOSTILE_KEYS[0])
+    cli("plan", hostile_table(tmp_path), "--to", tmp_path / "p.json", *details, "--html", tmp_path / "p.html")
+    open_report(page, tmp_path / "p.html")
+    keys = page.locator("td.key")
+    assert keys.all_text_contents() == HOSTILE_KEYS
+    expect(page.locator(".banner.bad")).to_contain_text(HOSTILE_KEYS[0])
+    expect(page.locator(".detail h2 code")).to_have_text(HOSTILE_KEYS[1])
+    expect(page.locator("#policies a")).to_have_text("</title><i>n</i>")
+    expect(page.locator("main :is(script, img, i, br)")).to_have_count(0)
+    for order in (HOSTILE_KEYS, HOSTILE_KEYS[::-1]):
+        page.locator(".keys").get_by_role("button", name="Requests").click()
+        assert keys.all_text_contents() == order
+
+
+def test_score_sorts_by_number_with_refusals_last_and_plotly_reads_no_tags(cli, page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "<b>a&amp;<br>.yaml").write_text("limiters: {a: gcra 30/1m}")
+    sweep = ("--to", "<b>a&amp;<br>.yaml", "--sweep", "burst=300,0,2")
+    rows = cli("score", LOG, *sweep, "--html", "s.html", "--json").json["rows"]
+    open_report(page, tmp_path / "s.html")
+    assert sorted(page.locator(".flips .ytick").all_text_contents()) == [rows[2]["name"], rows[0]["name"]]
+    expect(page.locator(".banner.bad")).to_contain_text("burst=0")
+    counts = [rows[2]["newly_denied"], rows[0]["newly_denied"]]
+    assert page.locator(".curve").evaluate("chart => chart.data[0].y") == counts
+    for order in ([*counts, 0], [0, *counts[::-1]]):
+        page.locator("#scores").get_by_role("button", name="Newly denied").click()
+        assert page.locator("#scores td:nth-child(2)").all_text_contents() == [
+            *map("{:,}".format, order),
+            "refused",
+        ]
+
+
+def test_tune_shows_the_answer_on_its_curve(cli, page, tmp_path):
+    arguments = ("--to", "nginx rate=60r/m nodelay", "--vary", "burst", "--max-denied", "20%")
+    document = cli("tune", LOG, *arguments, "--html", tmp_path / "t.html", "--json").json
+    open_report(page, tmp_path / "t.html")
+    expect(page.locator("#policy")).to_have_text(document["policy"])
+    expect(page.locator(".curve")).to_contain_text(f"answer: {document['value']}")
+    expect(page.locator("main")).to_contain_text(f"limit_req zone=limit1 burst={document['value']} nodelay;")
+    assert sum(plotted(page.locator(".timeline"))["newly denied"]) == document["denied"]
+
+
+APP = """
+from rewound import ManualClock
+from rewound.effects import port, recorded
+from rewound.limiter import Limiter
+
+api = Limiter("fixed-window 9/1s", clock=ManualClock(), name="api")
+
+@port("payments", shadow="stub")
+def charge(cents: int) -> str:
+    return "paid"
+
+@recorded
+def checkout(cents):
+    if not api.check("all").allowed:
+        return {"status": 429}
+    return {"status": 200, "charge": charge(cents), "note": "<i>old</i>"}
+"""
+
+
+def test_replay_groups_differences_and_never_calls_a_refusal_no_change(page, tmp_path):
+    def replay(*args):
+        done = run_cli("replay", "recordings", "--app", "app", "--html", "r.html", *args, cwd=tmp_path)
+        open_report(page, tmp_path / "r.html")
+        return done.returncode, page.locator("h1").inner_text()
+
+    write_app(tmp_path, APP)
+    script = "from app import *; from rewound.effects import Recorder\n"
+    script += "with Recorder('recordings'): [checkout(cents) for cents in (1, 2, 3)]"
+    subprocess.run([sys.executable, "-B", "-c", script], cwd=tmp_path, check=True)
+    assert replay() == (0, "No changes in 3 recordings and 6 calls checked")
+
+    assert replay("--policy", "api=fixed-window 1/1s") == (1, "2 of 3 recordings diverged")
+    expect(page.locator("#policy")).to_contain_text("200 becomes 429")
+    expect(page.locator("#policy")).to_contain_text("2 x payments.charge")
+
+    (tmp_path / "recordings" / "torn.json").write_text("{")
+    assert replay() == (2, "No full answer: 1 of 4 recordings could not be judged")
+
+    write_app(tmp_path, APP.replace("<i>old</i>", "</div><script>alert(1)</script>"))
+    assert replay() == (2, "3 of 4 recordings diverged, and 1 could not be judged")
+    assert [figure(page, name).inner_text() for name in ("matched", "diverged", "refused")] == ["0", "3", "1"]
+    expect(page.locator(".group")).to_have_count(2)
+    expect(page.locator("#group-1 .diff .bad")).to_contain_text("<i>old</i>")
+    expect(page.locator("#group-1 .diff .good")).to_contain_text("</div><script>alert(1)</script>")
