@@ -23,5 +23,5 @@ def read(saved):
 def tiny_blocks(monkeypatch):
     """Makes a few kilobytes cross as many boundaries as gigabytes do."""
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 700)
-    monkeypatch.setattr(blocks, "PIECE_BYTES", 2000)
+    monkeypatch.setattr(blocks, "PORTION_BYTES", 2000)
     monkeypatch.setattr(blocks, "BLOCK_ROWS", 7)

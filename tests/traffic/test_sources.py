@@ -159,14 +159,14 @@ def test_a_line_past_the_limit_is_refused(saved, tiny_blocks, monkeypatch):
     assert "a line of more than" in refusal(saved(LOG + "x" * 9000), "traffic-unreadable")
 
 
-def test_pieces_read_in_other_processes_give_the_same_rows(saved, tiny_blocks):
+def test_portions_read_in_other_processes_give_the_same_rows(saved, tiny_blocks):
     path = saved(LOG + "oops\n" + combined("long", agent="x" * 5000) + LOG)
     scan = open_traffic(path, ReadOptions(where="status = 200"), [Selection(where="path = '/'")])
-    copy, pieces = pickle.loads(pickle.dumps((scan, scan.pieces)))
-    batches = [batch for piece in pieces for batch in copy.batches(piece)]
+    copy, portions = pickle.loads(pickle.dumps((scan, scan.portions)))
+    batches = [batch for portion in portions for batch in copy.batches(portion)]
     frame = pl.concat(batch.frame for batch in batches)
     rows = frame.select(scan.views[0].key, pl.col("at") - T0).rows()
-    assert len(pieces) > 10 and rows == [*EXPECTED, ("long", 0), *EXPECTED]
+    assert len(portions) > 10 and rows == [*EXPECTED, ("long", 0), *EXPECTED]
     reading = scan.finish(pickle.loads(pickle.dumps([batch.tally for batch in batches])))
     assert reading == scan.read()[0].reading and reading.bad_lines[0].line == 201
 

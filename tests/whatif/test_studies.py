@@ -16,7 +16,7 @@ from rewound.whatif import Loading, plan, set_field
 from rewound.whatif.explore import Explorer, slider_stops
 from rewound.whatif.measures.curves import dial_values, swept_field
 from rewound.whatif.measures.peaks import peak_rates
-from rewound.whatif.questions.plan import open_comparisons
+from rewound.whatif.questions.plan import open_changes
 from rewound.whatif.questions.plan.pairing import Pairing
 from rewound.whatif.studies import study_policy
 from rewound.whatif.workloads.loading import open_workload
@@ -182,7 +182,7 @@ def test_explorer_agrees_with_plan_even_where_the_two_sides_see_different_traffi
 
     current = limiters("nginx rate=30r/m burst=4", {})
     with ExitStack() as stack:
-        (row,), _, _ = open_comparisons(LOG, Pairing(current, limiters("none", view)), Loading(), stack)
+        (row,), _, _ = open_changes(LOG, Pairing(current, limiters("none", view)), Loading(), stack)
         explorer = Explorer(row)
         for candidate in ("gcra 10/1m", "nginx rate=5r/m burst=9"):
             ours = explorer.compare(parse_spec(candidate))

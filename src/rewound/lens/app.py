@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 from starlette.routing import Route
 
 from rewound.lens.access import Access
-from rewound.lens.views import Document, Question, Views, sign_in_page
+from rewound.lens.views import Document, Query, Views, sign_in_page
 from rewound.limiter import PolicyError
 from rewound.refusal import ReplayRefusedError
 
@@ -55,18 +55,18 @@ def build_app(views: Views, access: Access) -> Starlette:
         access.remember(request, response)
         return response
 
-    async def ask(view: Callable[[Question], Document], request: Request) -> Response:
+    async def ask(view: Callable[[Query], Document], request: Request) -> Response:
         if not access.admits(request):
             raise HTTPException(401, "The Lens needs its token; reload the page to give it.", _CHALLENGE)
         # Another site's page cannot send this type without asking first, and it is never told yes.
         if request.headers.get("content-type", "").partition(";")[0] != "application/json":
             raise HTTPException(415, "Send the question as application/json.")
         try:
-            question = msgspec.json.decode(await _body(request), type=Question)
+            query = msgspec.json.decode(await _body(request), type=Query)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise HTTPException(400, f"The question cannot be read: {error}") from None
         try:
-            return JSONResponse(await run_in_threadpool(view, question))
+            return JSONResponse(await run_in_threadpool(view, query))
         except ReplayRefusedError as refusal:
             return JSONResponse({"error": refusal.message, "in_policy": isinstance(refusal, PolicyError)})
 

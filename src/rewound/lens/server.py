@@ -11,7 +11,7 @@ import uvicorn
 
 from rewound.lens.access import Access
 from rewound.lens.app import build_app
-from rewound.lens.views import Question, Views
+from rewound.lens.views import Query, Views
 from rewound.refusal import Reason, ReplayRefusedError
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -65,7 +65,7 @@ class Listener:
     def serve(self, views: Views, announce: Callable[[str], None]) -> None:
         """Until interrupted, which is its normal end."""
         with suppress(ReplayRefusedError):  # the page will show it
-            views.answer(Question(policy=views.open(Question())["policy"]))
+            views.answer(Query(policy=views.open(Query())["policy"]))
         config = uvicorn.Config(
             build_app(views, self._access), log_level="warning", lifespan="off", ws="none"
         )

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Protocol
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.whatif.explore import Explorer
 from rewound.whatif.policies.files import Side
-from rewound.whatif.questions.plan import open_comparisons
-from rewound.whatif.questions.plan.compare import Comparison
+from rewound.whatif.questions.plan import open_changes
+from rewound.whatif.questions.plan.compare import PolicyChange
 from rewound.whatif.questions.plan.pairing import Pairing
 from rewound.whatif.results.plan import PolicyPlan
 from rewound.whatif.workloads.loading import Loading, Traffic, open_trace
@@ -73,7 +73,7 @@ class LiveSubject:
             workload = open_trace(trace, Loading(kept_prefix=True))
         except ReplayRefusedError as refusal:
             return Snapshot(start, obstacle=_refused(refusal))
-        explorer = Explorer(Comparison(PolicyPlan(self._name, "changed", side, side), workload, workload))
+        explorer = Explorer(PolicyChange(PolicyPlan(self._name, "changed", side, side), workload, workload))
         caveat = (
             f"Truncated: the shadow is full. These figures cover its first {len(trace.steps):,} requests; "
             f"{trace.dropped:,} later ones were dropped."
@@ -86,7 +86,7 @@ def recorded_subjects(
 ) -> dict[str, Subject]:
     """The traffic stays loaded until `stack` closes. Refuses if none of it can be replayed."""
     pairing = Pairing(current, candidate or current or "none")
-    rows, facts, notes = open_comparisons(traffic, pairing, loading, stack)
+    rows, facts, notes = open_changes(traffic, pairing, loading, stack)
     subjects = {}
     for row in rows:
         policy = row.policy

@@ -27,7 +27,7 @@ _PACKAGE = "rewound.lens"
 _MOST_HANDLES = 20_000
 
 
-class Question(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Query(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """`policy` is the text as typed, and `edits` the sliders moved since."""
 
     subject: int = 0
@@ -66,12 +66,12 @@ class Views:
             is_live=any(subject.is_live for subject in self._subjects.values()),
         )
 
-    def open(self, question: Question) -> Document:
-        return {"policy": self._subject(question).look(afresh=True).start}
+    def open(self, query: Query) -> Document:
+        return {"policy": self._subject(query).look(afresh=True).start}
 
-    def answer(self, question: Question) -> Document:
-        snapshot, spec = self._subject(question).look(), _candidate(question)
-        policy = self._explorer(question).compare(spec)
+    def answer(self, query: Query) -> Document:
+        snapshot, spec = self._subject(query).look(), _candidate(query)
+        policy = self._explorer(query).compare(spec)
         assert policy.facts
         notes = tuple(dict.fromkeys((*snapshot.notes, *policy_notes([policy], named=False))))
         plan = Plan(policy.facts, (policy,), notes, False, self._show_key)
@@ -81,26 +81,26 @@ class Views:
             "newly_denied": policy.newly_denied,
             "newly_allowed": policy.newly_allowed,
             "affected_keys": policy.affected_keys,
-            "sliders": [_slider(spec, *dial, stops=not question.edits) for dial in dial_values(spec).items()],
+            "sliders": [_slider(spec, *dial, stops=not query.edits) for dial in dial_values(spec).items()],
             "html": _render("answer.html", plan=plan, caveat=snapshot.caveat, handle=self._handle),
         }
 
-    def study(self, question: Question) -> Document:
-        study = self._explorer(question).study(_candidate(question), question.field)
+    def study(self, query: Query) -> Document:
+        study = self._explorer(query).study(_candidate(query), query.field)
         return {"html": _render("study.html", study=study)}
 
-    def history(self, question: Question) -> Document:
-        key = self._keys.get(question.key)
-        detail = None if key is None else self._explorer(question).history(_candidate(question), key)
+    def history(self, query: Query) -> Document:
+        key = self._keys.get(query.key)
+        detail = None if key is None else self._explorer(query).history(_candidate(query), key)
         return {"html": _render("history.html", detail=detail, show_key=self._show_key)}
 
-    def _subject(self, question: Question) -> Subject:
-        if not 0 <= question.subject < len(self._subjects):
+    def _subject(self, query: Query) -> Subject:
+        if not 0 <= query.subject < len(self._subjects):
             raise ReplayRefusedError(Reason.USAGE, "there is no such policy here; reload the page")
-        return list(self._subjects.values())[question.subject]
+        return list(self._subjects.values())[query.subject]
 
-    def _explorer(self, question: Question) -> Explorer:
-        snapshot = self._subject(question).look()
+    def _explorer(self, query: Query) -> Explorer:
+        snapshot = self._subject(query).look()
         if snapshot.explorer is None:
             raise ReplayRefusedError(Reason.TRACE_EMPTY, str(snapshot.obstacle))
         return snapshot.explorer
@@ -115,9 +115,9 @@ class Views:
         return handle
 
 
-def _candidate(question: Question) -> Spec:
+def _candidate(query: Query) -> Spec:
     """Policy text only: the page can never name a file."""
-    return edited(parse_spec(question.policy), [set_field(*edit) for edit in question.edits.items()])
+    return edited(parse_spec(query.policy), [set_field(*edit) for edit in query.edits.items()])
 
 
 def _slider(spec: Spec, field: str, value: float, *, stops: bool) -> Document:

@@ -48,7 +48,7 @@ class _Versioned(msgspec.Struct):
     version: Any = None
 
 
-class Header(msgspec.Struct, kw_only=True):
+class TraceHeader(msgspec.Struct, kw_only=True):
     version: Any
     redacted: bool
     truncated: bool
@@ -57,9 +57,9 @@ class Header(msgspec.Struct, kw_only=True):
     fingerprint: Fingerprint
 
     @staticmethod
-    def of(trace: Trace) -> "Header":
-        fields = {name: getattr(trace, name) for name in Header.__struct_fields__ if name != "count"}
-        return Header(**fields, count=len(trace.steps))
+    def of(trace: Trace) -> "TraceHeader":
+        fields = {name: getattr(trace, name) for name in TraceHeader.__struct_fields__ if name != "count"}
+        return TraceHeader(**fields, count=len(trace.steps))
 
     def check_count(self, steps: int) -> None:
         if self.count is UNSET and not self.fingerprint.from_throttlekit:
@@ -74,14 +74,14 @@ class Header(msgspec.Struct, kw_only=True):
         return Trace(self.fingerprint, steps, self.redacted, self.truncated, self.dropped)
 
 
-class _Document(Header, kw_only=True):
+class _Document(TraceHeader, kw_only=True):
     steps: list[msgspec.Raw]
 
 
 _decode_block = msgspec.json.Decoder(list[_Step]).decode
 
 
-Decoded = TypeVar("Decoded", bound=Header)
+Decoded = TypeVar("Decoded", bound=TraceHeader)
 
 
 def malformed(problem: str, remedy: str = "use an unedited copy, or record it again") -> ReplayRefusedError:
@@ -175,7 +175,7 @@ def serialize_trace(trace: Trace) -> str:
     decisions = map(_Decision, map(bool, columns["allowed"]), *numeric, delays)
     names = map(keys.__getitem__, columns["key"])
     steps = list(map(_Step, names, _numbers(columns["cost"]), _numbers(columns["at"]), decisions))
-    encoded = msgspec.json.encode({**msgspec.structs.asdict(Header.of(trace)), "steps": steps})
+    encoded = msgspec.json.encode({**msgspec.structs.asdict(TraceHeader.of(trace)), "steps": steps})
     _check_size(len(encoded))
     return encoded.decode()
 

@@ -1,7 +1,7 @@
 """Logs and tables, read into columns: who asked, when, and at what cost."""
 
 from rewound.traffic.arrivals import Arrivals, Batch, View
-from rewound.traffic.blocks import Piece
+from rewound.traffic.blocks import Portion
 from rewound.traffic.options import ReadOptions, Selection
 from rewound.traffic.scan import Scan, open_traffic, read_traffic
 from rewound.traffic.sources import expand_sources, open_bytes
@@ -11,7 +11,7 @@ __all__ = [
     "Arrivals",
     "BadLine",
     "Batch",
-    "Piece",
+    "Portion",
     "ReadOptions",
     "Reading",
     "Scan",

@@ -1,4 +1,4 @@
-"""Cuts the inputs into pieces that can be read apart, and pieces into blocks of whole records."""
+"""Cuts the inputs into portions that can be read apart, and portions into blocks of whole records."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -14,7 +14,7 @@ from rewound.traffic.sources import open_both
 from rewound.traffic.text import recoded
 
 BLOCK_BYTES = 1 << 24
-PIECE_BYTES = 1 << 26
+PORTION_BYTES = 1 << 26
 BLOCK_ROWS = 1 << 19
 TABLE_BLOCK_BYTES = 1 << 25
 MOST_LINE_BYTES = 1 << 26
@@ -34,7 +34,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Piece:
+class Portion:
     parts: tuple[Part, ...]
 
 
@@ -48,37 +48,37 @@ class Block:
     size: int
 
 
-def pieces_of(inputs: Sequence[Input], table_row_bytes: int = 0) -> list[Piece]:
-    """Large files are split where their format allows it, and small ones share a piece."""
-    pieces: list[list[Part]] = []
+def portions_of(inputs: Sequence[Input], table_row_bytes: int = 0) -> list[Portion]:
+    """Large files are split where their format allows it, and small ones share a portion."""
+    portions: list[list[Part]] = []
     room, block_rows = 0, max(1, min(BLOCK_ROWS, TABLE_BLOCK_BYTES // max(1, table_row_bytes)))
     for file, found in enumerate(inputs):
         if found.layout is None:
             continue
         if found.rows is not None:
             starts = range(0, found.rows, block_rows)
-            pieces += [[Part(file, start, min(found.rows, start + block_rows))] for start in starts]
+            portions += [[Part(file, start, min(found.rows, start + block_rows))] for start in starts]
             room = 0
             continue
-        size = PIECE_BYTES if found.size is None else found.size * (8 if found.compressed else 1)
+        size = PORTION_BYTES if found.size is None else found.size * (8 if found.compressed else 1)
         parts = [(Part(file), size)]
         if found.size and found.layout.splittable and not (found.compressed or found.encoding):
-            ranges = [(start, min(size, start + PIECE_BYTES)) for start in range(0, size, PIECE_BYTES)]
+            ranges = [(start, min(size, start + PORTION_BYTES)) for start in range(0, size, PORTION_BYTES)]
             parts = [(Part(file, start, end), end - start) for start, end in ranges]
         for part, weight in parts:
             if weight >= room:
-                pieces.append([])
-                room = PIECE_BYTES
-            pieces[-1].append(part)
+                portions.append([])
+                room = PORTION_BYTES
+            portions[-1].append(part)
             room -= weight
-    return [Piece(tuple(parts)) for parts in pieces]
+    return [Portion(tuple(parts)) for parts in portions]
 
 
-def blocks_of(piece: Piece, inputs: Sequence[Input]) -> Iterator[Block]:
+def blocks_of(portion: Portion, inputs: Sequence[Input]) -> Iterator[Block]:
     """Small files with one layout share a block, since each block has a fixed cost."""
     waiting: list[Block] = []
     size = 0
-    for part in piece.parts:
+    for part in portion.parts:
         found = inputs[part.file]
         for block in _table_blocks(part, found) if found.rows is not None else _text_blocks(part, found):
             if waiting and waiting[0].layout != block.layout:

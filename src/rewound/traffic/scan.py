@@ -1,4 +1,4 @@
-"""Traffic that has been opened and understood, ready to be read whole or in pieces."""
+"""Traffic that has been opened and understood, ready to be read whole or in portions."""
 
 import os
 import zlib
@@ -14,7 +14,7 @@ import polars as pl
 from rewound.budget import Budget
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic.arrivals import Arrivals, Batch, Collector, View
-from rewound.traffic.blocks import Block, Piece, blocks_of, pieces_of
+from rewound.traffic.blocks import Block, Portion, blocks_of, portions_of
 from rewound.traffic.errors import QuotingError, choices, listed, misused, quoted
 from rewound.traffic.formats.layout import Layout
 from rewound.traffic.inputs import DAMAGE, Input, Sample, damaged, open_inputs
@@ -83,7 +83,7 @@ class Scan:
                 widest = max(widest, _table_row_bytes(layout, sample, self._questions[-1], self._inputs))
             except DAMAGE as error:
                 raise damaged(sample.file, error) from None
-        self.pieces: list[Piece] = pieces_of(self._inputs, widest)
+        self.portions: list[Portion] = portions_of(self._inputs, widest)
         numbers = {layout: number for number, layout in enumerate(samples)}
         self._question_of = [numbers[found.layout] if found.layout else 0 for found in self._inputs]
         self.views = _views(self._questions)
@@ -106,13 +106,13 @@ class Scan:
             tallies.append(batch.tally)
         return collector.arrivals(self.finish(tallies), self._origin)
 
-    def batches(self, piece: Piece) -> Iterator[Batch]:
-        return map(self._batch, blocks_of(piece, self._inputs))
+    def batches(self, portion: Portion) -> Iterator[Batch]:
+        return map(self._batch, blocks_of(portion, self._inputs))
 
     def stream(self, progress: Progress | None = None) -> Generator[Batch, None, None]:
         """Every batch in input order, parsed on all cores."""
         done = 0
-        blocks = (block for piece in self.pieces for block in blocks_of(piece, self._inputs))
+        blocks = (block for portion in self.portions for block in blocks_of(portion, self._inputs))
         for batch in _in_parallel(self._batch, blocks):
             done += batch.tally.size
             if progress:
@@ -166,7 +166,7 @@ class Scan:
     def _has_field(self, layout: Layout, sample: Sample, name: str) -> bool:
         """Looks through the files for a field that their first lines lack. A pipe cannot be read twice."""
         files = [found for found in self._inputs if found.layout == layout and not found.pipe]
-        blocks = (block.data for piece in pieces_of(files) for block in blocks_of(piece, files))
+        blocks = (block.data for portion in portions_of(files) for block in blocks_of(portion, files))
         word = name.rpartition(".")[2].encode(errors="replace")
         return any(
             layout.parse(valid_utf8(data)[0], [name]).to_series().is_not_null().any()

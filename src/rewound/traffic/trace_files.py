@@ -14,7 +14,7 @@ from rewound.files import replacing
 from rewound.limiter.decision import MAX_FLOAT
 from rewound.refusal import concerning
 from rewound.trace import Trace, parse_trace, serialize_trace
-from rewound.trace.codec import MAX_JSON_BYTES, Header, decode, malformed
+from rewound.trace.codec import MAX_JSON_BYTES, TraceHeader, decode, malformed
 from rewound.trace.model import COLUMN_TYPES, Steps
 from rewound.traffic import open_bytes
 from rewound.traffic.errors import misused
@@ -65,7 +65,7 @@ def save_trace(trace: Trace, path: str | os.PathLike[str]) -> None:
         raise misused(message)
     with replacing(path) as scratch:
         if name.endswith(".parquet"):
-            header = msgspec.json.encode(Header.of(trace)).decode()
+            header = msgspec.json.encode(TraceHeader.of(trace)).decode()
             steps_frame(trace).write_parquet(scratch, metadata={_METADATA_KEY: header})
         else:
             text = serialize_trace(trace).encode()
@@ -81,7 +81,7 @@ def steps_frame(trace: Trace) -> pl.DataFrame:
 
 def _read_parquet(path: Path) -> Trace:
     try:
-        header = decode(pl.read_parquet_metadata(path).get(_METADATA_KEY, "{}"), Header)
+        header = decode(pl.read_parquet_metadata(path).get(_METADATA_KEY, "{}"), TraceHeader)
         scan = pl.scan_parquet(path, glob=False)
         header.check_count(scan.select(pl.len()).collect().item())  # before anything is allocated for it
         schema = scan.collect_schema()

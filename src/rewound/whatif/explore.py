@@ -12,7 +12,7 @@ from rewound.whatif.engine import Decisions, run
 from rewound.whatif.measures.curves import dial_values
 from rewound.whatif.measures.denials import Dial
 from rewound.whatif.measures.key_detail import KeyDetail, key_detail
-from rewound.whatif.questions.plan.compare import Comparison
+from rewound.whatif.questions.plan.compare import PolicyChange
 from rewound.whatif.results.plan import PolicyPlan, Study
 from rewound.whatif.studies import study_policy
 from rewound.whatif.workloads.workload import InMemory
@@ -36,42 +36,42 @@ _PERIODS = [
 
 @dataclass(frozen=True)
 class Explorer:
-    """The candidate side of `comparison` gives the view of the traffic, and its policy is replaced."""
+    """The candidate side of `change` gives the view of the traffic, and its policy is replaced."""
 
-    comparison: Comparison
+    change: PolicyChange
 
     @cached_property
     def _baseline(self) -> Decisions | None:
-        workload, verdicts = self.comparison.workload, self.comparison.verdicts
-        if not isinstance(workload, InMemory) or verdicts.marks is not None:
+        workload, sides = self.change.workload, self.change.sides
+        if not isinstance(workload, InMemory) or sides.marks is not None:
             return None
-        return run(verdicts.current, workload.piece.groups, distributions=verdicts.current.delays)
+        return run(sides.current, workload.piece.groups, distributions=sides.current.delays)
 
     def _turn(self) -> AbstractContextManager[object]:
         """On disk, one question takes all of the memory that is allowed."""
-        return nullcontext() if isinstance(self.comparison.workload, InMemory) else _ONE_AT_A_TIME
+        return nullcontext() if isinstance(self.change.workload, InMemory) else _ONE_AT_A_TIME
 
     def _with(self, candidate: Spec) -> PolicyPlan:
-        policy = self.comparison.policy
+        policy = self.change.policy
         return replace(policy, candidate=replace(policy.candidate, spec=candidate))
 
     def compare(self, candidate: Spec) -> PolicyPlan:
         """As `plan` has it, but for `denied_range`, which would take two more replays."""
         with self._turn():
             trial = replace(
-                self.comparison, policy=self._with(candidate), baseline=self._baseline, brackets=False
+                self.change, policy=self._with(candidate), baseline=self._baseline, brackets=False
             )
             return trial.run((), ())[0]
 
     def study(self, candidate: Spec, field: str | None) -> Study:
-        assert self.comparison.workload
+        assert self.change.workload
         with self._turn():
-            return study_policy(self.comparison.workload, self._with(candidate), field)
+            return study_policy(self.change.workload, self._with(candidate), field)
 
     def history(self, candidate: Spec, key: str) -> KeyDetail | None:
-        assert self.comparison.workload
+        assert self.change.workload
         with self._turn():
-            return key_detail(self.comparison.workload, build_strategy(candidate), key)
+            return key_detail(self.change.workload, build_strategy(candidate), key)
 
 
 def slider_stops(spec: Spec, field: str) -> list[float]:

@@ -7,7 +7,7 @@ from rewound.limiter import Spec, build_strategy, parse_spec
 from rewound.whatif.measures.curves import denial_curve
 from rewound.whatif.measures.peaks import peak_rates
 from rewound.whatif.policies.files import Side
-from rewound.whatif.questions.plan.compare import Comparison
+from rewound.whatif.questions.plan.compare import PolicyChange
 from rewound.whatif.results.plan import PolicyPlan, Study
 from rewound.whatif.workloads.workload import Workload
 
@@ -38,5 +38,5 @@ def study_candidates(
 
 def _compared(workload: Workload, name: str, current: Spec, candidate: Spec) -> PolicyPlan:
     change = PolicyPlan(name, "changed", Side(current), Side(candidate))
-    policy, _ = Comparison(change, workload, workload).run((), ())
+    policy, _ = PolicyChange(change, workload, workload).run((), ())
     return replace(policy, study=Study(peak_rates(workload, build_strategy(candidate))))

@@ -14,7 +14,7 @@ _FEWER_FACTORS = (0.5, 2, 4)  # where keys interact, a replay takes several time
 
 
 @dataclass(frozen=True)
-class Sample:
+class CurvePoint:
     value: float
     denied: int
     denied_keys: int
@@ -23,7 +23,7 @@ class Sample:
 @dataclass(frozen=True)
 class Curve:
     field: str  # as --set takes it: `burst`, or `burst.2` in a stack
-    samples: tuple[Sample, ...]
+    samples: tuple[CurvePoint, ...]
     chosen: float
     today: float | None  # set if the current policy differs in this field alone
 
@@ -83,5 +83,5 @@ def denial_curve(
     specs[values[field]] = candidate
     strategies = {value: build_strategy(spec) for value, spec in sorted(specs.items()) if spec}
     counts = count_denials(workload, list(strategies.values()))
-    samples = tuple(Sample(value, *count) for value, count in zip(strategies, counts, strict=True))
+    samples = tuple(CurvePoint(value, *count) for value, count in zip(strategies, counts, strict=True))
     return Curve(field, samples, values[field], today)

@@ -3,12 +3,12 @@
 from rewound.limiter import build_strategy
 from rewound.trace import Trace, assert_well_formed_trace
 from rewound.whatif.policies.candidates import Change, as_candidate
-from rewound.whatif.workloads.traces import BatchResult, GroupedTrace
+from rewound.whatif.workloads.traces import GroupedTrace, ReplayResult
 
 
 def replay(
     trace: Trace, candidate: Change | None = None, *, skip_identity_check: bool = False
-) -> BatchResult:
+) -> ReplayResult:
     """Without a candidate, the identity check: raises on any divergence. With one, what it would have decided."""
     grouped = GroupedTrace(assert_well_formed_trace(trace))
     if candidate is None:

@@ -45,7 +45,7 @@ class Divergence:
 
 
 @dataclass(frozen=True)
-class BatchResult:
+class ReplayResult:
     spec: Spec
     divergence: Divergence
     replayed: Sequence[Decision]
@@ -72,7 +72,7 @@ class GroupedTrace:
             return column[0]
         return take(column, self.groups.rows)
 
-    def check_identity(self) -> BatchResult:
+    def check_identity(self) -> ReplayResult:
         result = self.replay(self.strategy)
         if (index := result.divergence.first_index) is not None:
             step, replayed = self.trace.steps[index], result.replayed[index]
@@ -89,7 +89,7 @@ class GroupedTrace:
             )
         return result
 
-    def replay(self, strategy: Strategy) -> BatchResult:
+    def replay(self, strategy: Strategy) -> ReplayResult:
         decided = run(strategy, self.groups, columns=True)
         limit = np.broadcast_to(float(strategy.limit), len(self.groups))
         columns = {"allowed": decided.allowed, "limit": limit, **decided.columns}
@@ -106,7 +106,7 @@ class GroupedTrace:
             first_index=rows.first_divergent() if divergent else None,
             steps=LazyRows(divergent, rows.divergent_step),
         )
-        return BatchResult(strategy.spec, divergence, LazyRows(len(differs), rows.decision))
+        return ReplayResult(strategy.spec, divergence, LazyRows(len(differs), rows.decision))
 
 
 @dataclass(frozen=True)

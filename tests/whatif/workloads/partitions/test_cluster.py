@@ -103,7 +103,7 @@ def test_a_large_csv_file_is_cut_only_between_records(cli, tmp_path, address, mo
     rows = [f"{1_700_000_000 + n},key{n % 3},{remark}\n" for n in range(450)]
     rows[440] = "soon,key0,\n"
     (path := tmp_path / "quoted.csv").write_text("time,client,remark\n" + "".join(rows))
-    monkeypatch.setattr(distributing, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(distributing, "PORTION_BYTES", 1000)
     tasks = []
     with open_workload(path, on_cluster(address, progress=lambda *now: tasks.append(now))) as workload:
         assert ("Reading", 2, 2) in tasks

@@ -15,7 +15,7 @@ from rewound.traffic import Selection
 from rewound.traffic.errors import listed
 from rewound.whatif.measures.impact import load_comparison
 from rewound.whatif.policies.candidates import Change, Edit
-from rewound.whatif.questions.plan.compare import Comparison
+from rewound.whatif.questions.plan.compare import PolicyChange
 from rewound.whatif.questions.plan.decisions import write_decisions
 from rewound.whatif.questions.plan.pairing import Pairing
 from rewound.whatif.results.gate import key_list
@@ -33,8 +33,8 @@ from rewound.whatif.workloads.loading import (
 from rewound.whatif.workloads.workload import Facts, Logs, Workload
 
 
-class Comparisons(NamedTuple):
-    rows: list[Comparison]
+class PolicyChanges(NamedTuple):
+    rows: list[PolicyChange]
     facts: Facts  # of all the traffic together
     notes: list[str]
 
@@ -62,7 +62,7 @@ def plan(
     key_detail = key_list(key_detail)
     policies, absent = [], {*key_list(expect_keys), *key_detail}
     with ExitStack() as stack:
-        rows, facts, notes = open_comparisons(traffic, pairing, loading, stack)
+        rows, facts, notes = open_changes(traffic, pairing, loading, stack)
         for done, row in enumerate(rows):
             loading.report("Replaying", done, len(rows))
             policy, seen = row.run(key_detail, absent)
@@ -81,7 +81,7 @@ def plan(
     return Plan(facts, tuple(policies), tuple(dict.fromkeys(notes)), is_named, show_key, frozenset(absent))
 
 
-def open_comparisons(traffic: Traffic, pairing: Pairing, loading: Loading, stack: ExitStack) -> Comparisons:
+def open_changes(traffic: Traffic, pairing: Pairing, loading: Loading, stack: ExitStack) -> PolicyChanges:
     """The traffic stays loaded until `stack` closes."""
     if isinstance(traffic, Workload):
         return _over_one(pairing, traffic)
@@ -94,20 +94,20 @@ def open_comparisons(traffic: Traffic, pairing: Pairing, loading: Loading, stack
     return _over_traces(pairing, traces, loading)
 
 
-def _over_one(pairing: Pairing, workload: Workload) -> Comparisons:
-    return Comparisons(
-        [Comparison(pairing.pair("default", workload), workload, workload)], workload.facts, []
+def _over_one(pairing: Pairing, workload: Workload) -> PolicyChanges:
+    return PolicyChanges(
+        [PolicyChange(pairing.pair("default", workload), workload, workload)], workload.facts, []
     )
 
 
-def _over_logs(pairing: Pairing, traffic: Traffic, loading: Loading, stack: ExitStack) -> Comparisons:
+def _over_logs(pairing: Pairing, traffic: Traffic, loading: Loading, stack: ExitStack) -> PolicyChanges:
     policies = [pairing.pair(name) for name in pairing.names or ["default"]]
     sides = [side for policy in policies for side in (policy.candidate, policy.current)]
     strategies = [build_strategy(side.spec) for side in sides if side.spec]
     selections = [side.selection for side in sides]
     logs = stack.enter_context(open_logs(traffic, selections, loading, strategies, preload=[load_comparison]))
     rows = [
-        Comparison(
+        PolicyChange(
             policy, logs.workloads[policy.candidate.selection], logs.workloads[policy.current.selection]
         )
         for policy in policies
@@ -118,7 +118,7 @@ def _over_logs(pairing: Pairing, traffic: Traffic, loading: Loading, stack: Exit
             "The policy given as text counts by the `key` and `cost` of each policy in the file. "
             "To plan a change of those, give a file on both sides."
         )
-    return Comparisons(rows, logs.facts, notes)
+    return PolicyChanges(rows, logs.facts, notes)
 
 
 def _overlap_notes(policies: Sequence[PolicyPlan], logs: Logs) -> list[str]:
@@ -136,7 +136,7 @@ def _overlap_notes(policies: Sequence[PolicyPlan], logs: Logs) -> list[str]:
     ]
 
 
-def _over_traces(pairing: Pairing, traces: Mapping[str, Trace | Path], loading: Loading) -> Comparisons:
+def _over_traces(pairing: Pairing, traces: Mapping[str, Trace | Path], loading: Loading) -> PolicyChanges:
     pairing.names = pairing.names or list(traces)
     rows = [_over_named_trace(pairing, name, traces.get(name), loading) for name in pairing.names]
     notes = [
@@ -146,25 +146,25 @@ def _over_traces(pairing: Pairing, traces: Mapping[str, Trace | Path], loading: 
     ]
     if any(row.policy.candidate.selection != Selection() for row in rows):
         notes.append(WHOLE_TRACE)
-    return Comparisons(rows, _together([row.workload.facts for row in rows if row.workload]), notes)
+    return PolicyChanges(rows, _together([row.workload.facts for row in rows if row.workload]), notes)
 
 
 def _over_named_trace(
     pairing: Pairing, name: str, trace: Trace | Path | None, loading: Loading
-) -> Comparison:
+) -> PolicyChange:
     if trace is None:
-        return Comparison(pairing.pair_without_trace(name), None, None)
+        return PolicyChange(pairing.pair_without_trace(name), None, None)
     try:
         workload = open_trace(trace, loading)
     except ReplayRefusedError as refusal:
-        return Comparison(replace(pairing.pair_without_trace(name), refusal=refusal), None, None)
+        return PolicyChange(replace(pairing.pair_without_trace(name), refusal=refusal), None, None)
     policy = pairing.pair(name, workload)
     if policy.current.view != policy.candidate.view and not policy.refusal:
         message = (
             "a trace cannot show what another `where`, `key` or `cost` would do; plan this change on logs"
         )
         policy = replace(policy, refusal=PolicyError(message))
-    return Comparison(policy, workload, workload)
+    return PolicyChange(policy, workload, workload)
 
 
 def _together(traces: Sequence[Facts]) -> Facts:

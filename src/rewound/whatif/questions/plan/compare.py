@@ -38,7 +38,7 @@ class _Found:
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class Sides:
     """Both sides of a change, as a job over pieces sees them."""
 
     current: Strategy
@@ -58,13 +58,13 @@ class Verdicts:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """The two workloads differ when the change edits a policy's `where`, `key` or `cost`."""
+class PolicyChange:
+    """One policy's change, with its traffic. The two workloads differ when it edits `where`, `key` or `cost`."""
 
     policy: PolicyPlan
     workload: Workload | None
     workload_before: Workload | None
-    baseline: Decisions | None = None  # becomes `Verdicts.known`
+    baseline: Decisions | None = None  # becomes `Sides.known`
     brackets: bool = True  # works out `denied_range`
 
     @property
@@ -72,32 +72,32 @@ class Comparison:
         return bool(self.workload and self.workload.facts.requests and not self.policy.refusal)
 
     @cached_property
-    def verdicts(self) -> Verdicts:
+    def sides(self) -> Sides:
         assert self.policy.current.spec and self.policy.candidate.spec and self.workload_before
         current, candidate = (
             build_strategy(self.policy.current.spec),
             build_strategy(self.policy.candidate.spec),
         )
         marks = None if self.workload is self.workload_before else self.workload_before.marks(current)
-        return Verdicts(current, candidate, marks, self.baseline)
+        return Sides(current, candidate, marks, self.baseline)
 
     def run(self, detail: Collection[str], look_for: Collection[str]) -> tuple[PolicyPlan, frozenset[str]]:
         """The policy with its figures, and those of `look_for` that sent a request."""
         workload, before = self.workload, self.workload_before
         if not (workload and before and self.is_replayable):
             return self.policy, frozenset()
-        verdicts, facts = self.verdicts, workload.facts
+        sides, facts = self.sides, workload.facts
         bins = Bins.over(facts, before.facts)
-        bounding = bounding_strategies(verdicts.candidate, facts) if self.brackets else []
-        job = partial(_measure, verdicts, bounding, bins, frozenset(look_for))
-        found = workload.fold(job, add, verdicts.strategies + bounding)
+        bounding = bounding_strategies(sides.candidate, facts) if self.brackets else []
+        job = partial(_measure, sides, bounding, bins, frozenset(look_for))
+        found = workload.fold(job, add, sides.strategies + bounding)
         impact, (delays_before, delays_after) = found.impact.settled(), found.delays
         if before is not workload and before.facts.requests:
-            job_left = partial(_left_behind, verdicts.current, workload.marks(build_strategy("none")), bins)
-            impact += before.fold(job_left, add, [verdicts.current]).settled()
-            if verdicts.current.delays:
-                delays_before = before.fold(partial(_delays_under, verdicts.current), add, [verdicts.current])
-        details = (key_detail(workload, verdicts.candidate, key) for key in detail)
+            job_left = partial(_left_behind, sides.current, workload.marks(build_strategy("none")), bins)
+            impact += before.fold(job_left, add, [sides.current]).settled()
+            if sides.current.delays:
+                delays_before = before.fold(partial(_delays_under, sides.current), add, [sides.current])
+        details = (key_detail(workload, sides.candidate, key) for key in detail)
         policy = replace(
             self.policy,
             facts=facts,
@@ -111,22 +111,22 @@ class Comparison:
 
 
 def _measure(
-    verdicts: Verdicts, bounding: list[Strategy], bins: Bins, keys: frozenset[str], piece: Piece
+    sides: Sides, bounding: list[Strategy], bins: Bins, keys: frozenset[str], piece: Piece
 ) -> _Found:
     groups = piece.groups
-    after = run(verdicts.candidate, groups, distributions=verdicts.candidate.delays)
-    if verdicts.marks is not None:
-        allowed, delays = verdicts.before(piece), None
+    after = run(sides.candidate, groups, distributions=sides.candidate.delays)
+    if sides.marks is not None:
+        allowed, delays = sides.before(piece), None
     else:
-        same = verdicts.current.spec == verdicts.candidate.spec
-        before = after if same else verdicts.known
-        before = before or run(verdicts.current, groups, distributions=verdicts.current.delays)
+        same = sides.current.spec == sides.candidate.spec
+        before = after if same else sides.known
+        before = before or run(sides.current, groups, distributions=sides.current.delays)
         allowed, delays = before.allowed, before.distributions.get("delay_ms")
     return _Found(
         compare(piece, allowed, after.allowed, bins),
         (
-            delays if verdicts.current.delays else None,
-            after.distributions["delay_ms"] if verdicts.candidate.delays else None,
+            delays if sides.current.delays else None,
+            after.distributions["delay_ms"] if sides.candidate.delays else None,
         ),
         tuple(run(strategy, groups).denied for strategy in bounding),
         frozenset(piece.keys(piece.find(keys))) if keys else keys,

@@ -9,15 +9,15 @@ import polars as pl
 
 from rewound.traffic.export import write_table
 from rewound.whatif.engine import run
-from rewound.whatif.questions.plan.compare import Comparison, Verdicts
+from rewound.whatif.questions.plan.compare import PolicyChange, Sides
 from rewound.whatif.workloads.workload import Piece
 
 
 def write_decisions(
-    path: str | os.PathLike[str], rows: Sequence[Comparison], named: bool, show_key: Callable[[str], str]
+    path: str | os.PathLike[str], rows: Sequence[PolicyChange], named: bool, show_key: Callable[[str], str]
 ) -> None:
     """Named policies follow one another, told apart by a last column, `policy`."""
-    delays = any(row.verdicts.candidate.delays for row in rows)
+    delays = any(row.sides.candidate.delays for row in rows)
     facts = [row.workload.facts for row in rows if row.workload]
     is_whole = {
         "at": all(each.whole_instants for each in facts),
@@ -28,8 +28,8 @@ def write_decisions(
     def frames() -> Iterator[pl.DataFrame]:
         for row in rows:
             assert row.workload
-            job = partial(_decide, row.verdicts, delays, show_key)
-            for frame in row.workload.in_input_order(job, row.verdicts.strategies):
+            job = partial(_decide, row.sides, delays, show_key)
+            for frame in row.workload.in_input_order(job, row.sides.strategies):
                 frame = frame.with_columns(pl.col(whole).cast(pl.Int64))
                 yield frame.with_columns(policy=pl.lit(row.policy.name)) if named else frame
 
@@ -37,9 +37,9 @@ def write_decisions(
         write_table(path, frames())
 
 
-def _decide(verdicts: Verdicts, delays: bool, show_key: Callable[[str], str], piece: Piece) -> pl.DataFrame:
+def _decide(sides: Sides, delays: bool, show_key: Callable[[str], str], piece: Piece) -> pl.DataFrame:
     groups = piece.groups
-    decided = run(verdicts.candidate, groups, columns=True)
+    decided = run(sides.candidate, groups, columns=True)
     numbers = np.arange(len(groups.sizes), dtype=np.uint32)
     keys = piece.keys(numbers)
     if show_key is not str:
@@ -50,7 +50,7 @@ def _decide(verdicts: Verdicts, delays: bool, show_key: Callable[[str], str], pi
             "key": keys.gather(numbers.repeat(groups.sizes)),
             "at": groups.at,
             "cost": np.ones(len(groups)) if groups.cost is None else groups.cost,
-            "was_allowed": verdicts.before(piece),
+            "was_allowed": sides.before(piece),
             "allowed": decided.allowed,
             **{name: decided.columns[name].astype(np.int64) for name in names},
         }

@@ -10,8 +10,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from rewound.refusal import Reason, ReplayRefusedError
-from rewound.traffic import Piece, Scan, Selection
-from rewound.traffic.blocks import PIECE_BYTES, Part, blocks_of
+from rewound.traffic import Portion, Scan, Selection
+from rewound.traffic.blocks import PORTION_BYTES, Part, blocks_of
 from rewound.traffic.inputs import Input
 from rewound.whatif.workloads.partitions.building import Builder, Chunk, Sampler
 from rewound.whatif.workloads.partitions.division import partition_bytes
@@ -44,7 +44,7 @@ def distributed(
         budget = budget or (cluster.lane_memory or default_budget()) // 2
         sampler = Sampler.seeded(scan.views, partition_bytes(budget, 1))
         report("Reading", 0, None)
-        tasks = [_task(piece, imprints) for piece in _finer_pieces(cluster, scan, imprints)]
+        tasks = [_task(portion, imprints) for portion in _finer_portions(cluster, scan, imprints)]
         chunks, stored = [], []
         for chunk, parts in cluster.run(partial(_read, scan, sampler), tasks):
             chunks.append(chunk)
@@ -74,11 +74,11 @@ def _checksum(path: Path, size: int) -> int:
         return zlib.crc32(head + stream.read(checked))
 
 
-def _task(piece: Piece, imprints: Mapping[int, _Imprint]) -> Task:
-    return Task((piece, [imprints[part.file] for part in piece.parts]))
+def _task(portion: Portion, imprints: Mapping[int, _Imprint]) -> Task:
+    return Task((portion, [imprints[part.file] for part in portion.parts]))
 
 
-def _checked(piece: Piece, imprints: list[_Imprint]) -> Piece:
+def _checked(portion: Portion, imprints: list[_Imprint]) -> Portion:
     for path, size, checksum in imprints:
         try:
             problem = None if _checksum(path, size) == checksum else "it has another file there"
@@ -90,36 +90,44 @@ def _checked(piece: Piece, imprints: list[_Imprint]) -> Piece:
                 f"a worker on {socket.gethostname()} cannot read {path} ({problem}); "
                 "put the files where every worker sees them under the same path",
             )
-    return piece
+    return portion
 
 
-def _finer_pieces(site: Site, scan: Scan, imprints: Mapping[int, _Imprint]) -> list[Piece]:
+def _finer_portions(site: Site, scan: Scan, imprints: Mapping[int, _Imprint]) -> list[Portion]:
     """A large CSV file can be cut only where a record ends, so a worker first skims it for such places."""
 
     def is_worth_skimming(part: Part) -> bool:
         found = scan.inputs[part.file]
         return (
-            part.end is None and not (found.compressed or found.encoding) and (found.size or 0) > PIECE_BYTES
+            part.end is None
+            and not (found.compressed or found.encoding)
+            and (found.size or 0) > PORTION_BYTES
         )
 
-    large = [piece for piece in scan.pieces if len(piece.parts) == 1 and is_worth_skimming(piece.parts[0])]
-    skimmed = site.run(partial(_skim, scan, PIECE_BYTES), [_task(piece, imprints) for piece in large])
-    finer = {piece: ranges for piece, (ranges, _) in zip(large, skimmed, strict=True)}
-    return [each for piece in scan.pieces for each in finer.get(piece, [piece])]
+    large = [
+        portion
+        for portion in scan.portions
+        if len(portion.parts) == 1 and is_worth_skimming(portion.parts[0])
+    ]
+    skimmed = site.run(partial(_skim, scan, PORTION_BYTES), [_task(portion, imprints) for portion in large])
+    finer = {portion: ranges for portion, (ranges, _) in zip(large, skimmed, strict=True)}
+    return [each for portion in scan.portions for each in finer.get(portion, [portion])]
 
 
-def _skim(scan: Scan, span: int, memo: Memo, task: tuple[Piece, list[_Imprint]]) -> tuple[list[Piece], Parts]:
-    piece = _checked(*task)
-    file, cuts, position = piece.parts[0].file, [0], 0
-    for block in blocks_of(piece, scan.inputs):
+def _skim(
+    scan: Scan, span: int, memo: Memo, task: tuple[Portion, list[_Imprint]]
+) -> tuple[list[Portion], Parts]:
+    portion = _checked(*task)
+    file, cuts, position = portion.parts[0].file, [0], 0
+    for block in blocks_of(portion, scan.inputs):
         # A range is read with the layout that the file starts with, which a W3C log can change on the way.
         if position - cuts[-1] >= span and block.layout == scan.inputs[file].layout:
             cuts.append(position)
         position += block.size
-    return [Piece((Part(file, start, end),)) for start, end in pairwise([*cuts, position])], ()
+    return [Portion((Part(file, start, end),)) for start, end in pairwise([*cuts, position])], ()
 
 
 def _read(
-    scan: Scan, sampler: Sampler, memo: Memo, task: tuple[Piece, list[_Imprint]]
+    scan: Scan, sampler: Sampler, memo: Memo, task: tuple[Portion, list[_Imprint]]
 ) -> tuple[Chunk, Parts]:
     return sampler.chunk(scan.batches(_checked(*task)))
