@@ -10,8 +10,7 @@ from jinja2 import Environment
 from rewound.report import layout
 from rewound.report.html import charts
 from rewound.report.html.pages import chart_scripts, environment, page, write_page
-from rewound.report.limits import plan, score, tune
-from rewound.report.limits.key_detail import why
+from rewound.report.limits import plan, rows, score, tune
 from rewound.report.words import counted
 from rewound.whatif.questions.score import Scorecard
 from rewound.whatif.questions.tune import Tuning
@@ -32,7 +31,7 @@ def limit_templates() -> Environment:
         "plan_words": plan,
         "score_words": score,
         "tune_words": tune,
-        "why": why,
+        "rows": rows,
         "headline": headline,
         "tone": tone,
         "MOST_KEYS": MOST_KEYS,

@@ -4,36 +4,19 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-from rewound.limiter import Strategy
 from rewound.report import layout
-from rewound.report.words import amount, counted, instant, length
+from rewound.report.limits.rows import (
+    burst_rows,
+    run_rows,
+    why,
+)
+from rewound.report.words import counted, length
 from rewound.trace.model import number
-from rewound.whatif.measures.key_detail import DenialRun, KeyDetail
-
-
-def why(run: DenialRun, strategy: Strategy) -> str:
-    if run.cost > strategy.limit and not strategy.ignores_cost:
-        return f"it cost {amount(run.cost)}, and the policy never admits more than {amount(strategy.limit)} at once"
-    elapsed = run.start_ms - run.since_ms
-    stretch = f"in the {length(elapsed)} before" if elapsed > 0 else "at that same instant"
-    if len(strategy.spec.limits) > 1:
-        allowance = "which used up one of the limits"
-    elif strategy.bucket:
-        refilled = round(float(strategy.bucket.per_ms) * max(elapsed, 0), 2)
-        allowance = f"against a burst of {amount(strategy.limit)} plus {amount(refilled)} refilled"
-    else:
-        allowance = f"against a limit of {amount(strategy.limit)}"
-    need = f", and this cost {amount(run.cost)}" if run.cost != 1 else ""
-    retry = f"; room again after {length(run.retry_after_ms)}" if run.retry_after_ms else ""
-    return f"{amount(run.admitted)} admitted {stretch}, {allowance}{need}{retry}"
+from rewound.whatif.measures.key_detail import KeyDetail
 
 
 def key_detail_lines(detail: KeyDetail, show_key: Callable[[str], str]) -> list[str]:
-    bursts = [
-        (instant(b.start_ms, exact=True), length(b.end_ms - b.start_ms), b.requests, b.denied)
-        for b in detail.bursts
-    ]
-    runs = [(instant(run.start_ms, exact=True), run.denied, why(run, detail.strategy)) for run in detail.runs]
+    bursts, runs = burst_rows(detail), run_rows(detail)
     largest = f"; the {len(bursts)} largest" if len(bursts) < detail.burst_count else ""
     longest = f"; the {len(runs)} longest" if len(runs) < detail.run_count else ""
     pause = length(detail.burst_gap_ms)

@@ -4,9 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rewound.report import layout
 from rewound.report.escape import markdown, markdown_code
-from rewound.report.limits.key_detail import why
 from rewound.report.limits.plan import delays_text, range_text, side_text, summary_line
-from rewound.report.words import amount, counted, instant, length, shortened
+from rewound.report.limits.rows import (
+    POLICY_FIGURES,
+    Cell,
+    key_rows,
+    policy_rows,
+    run_rows,
+)
+from rewound.report.words import counted, length, shortened
 from rewound.whatif.results.gate import Gate
 from rewound.whatif.results.plan import Plan, PolicyPlan
 from rewound.whatif.workloads.workload import Facts
@@ -38,11 +44,10 @@ def _blocks(plan: Plan, gate: Gate | None, top: int) -> Iterator[str]:
         yield from _list([breach.message for breach in gate.breaches])
     if plan.traffic.requests:
         yield markdown(_what_was_read(plan.traffic))
-    policies = sorted(
-        plan.policies, key=lambda p: (p.change == "unchanged", p.state == "ok", -(p.newly_denied or 0))
-    )
-    header = ("Policy", "State", "From", "To", "Requests", "Newly denied", "Newly allowed", "Keys affected")
-    yield _table(header, (_row(plan, policy) for policy in policies[:_MOST_ROWS]), 4)
+    rows = sorted(policy_rows(plan), key=lambda row: _urgency(row.policy))
+    policies = [row.policy for row in rows]
+    header = ("Policy", "State", "From", "To", *map(str.capitalize, POLICY_FIGURES))
+    yield _table(header, (_row(plan, *row) for row in rows[:_MOST_ROWS]), 4)
     if len(policies) > _MOST_ROWS:
         yield f"And {counted(len(policies) - _MOST_ROWS, 'more policy', 'more policies')}."
     yield from _list([*(remark for policy in policies for remark in _remarks(plan, policy)), *plan.notes])
@@ -58,11 +63,14 @@ def _what_was_read(facts: Facts) -> str:
     )
 
 
-def _row(plan: Plan, policy: PolicyPlan) -> list[str]:
+def _urgency(policy: PolicyPlan) -> tuple[bool, bool, int]:
+    return policy.change == "unchanged", policy.state == "ok", -(policy.newly_denied or 0)
+
+
+def _row(plan: Plan, policy: PolicyPlan, figures: Sequence[Cell]) -> list[str | Cell]:
     sides = [_code(side_text(plan, side), 160) for side in (policy.current, policy.candidate)]
-    figures = (policy.requests, policy.newly_denied, policy.newly_allowed, policy.affected_keys)
     state = policy.state if policy.state == "ok" else f"**{policy.state}**"
-    return [f"{_code(policy.name)} ({policy.change})", state, *sides, *map(amount, figures)]
+    return [f"{_code(policy.name)} ({policy.change})", state, *sides, *figures]
 
 
 def _remarks(plan: Plan, policy: PolicyPlan) -> list[str]:
@@ -75,12 +83,8 @@ def _remarks(plan: Plan, policy: PolicyPlan) -> list[str]:
 
 
 def _details(plan: Plan, policy: PolicyPlan, top: int) -> Iterator[str]:
-    if keys := plan.top_keys(policy, top):
-        counts = ("requests", "newly_denied", "newly_allowed")
-        rows = (
-            [_code(k["key"]), instant(k["first_denied_ms"]), *(amount(k[name]) for name in counts)]
-            for k in keys
-        )
+    if keys := key_rows(plan, policy, top):
+        rows = [(_code(k.shown), k.first_denied, k.requests, k.newly_denied, k.newly_allowed) for k in keys]
         table = _table(
             ("Key", "First newly denied (UTC)", "Requests", "Newly denied", "Newly allowed"), rows, 2
         )
@@ -89,10 +93,7 @@ def _details(plan: Plan, policy: PolicyPlan, top: int) -> Iterator[str]:
             table,
         )
     for detail in policy.key_details:
-        runs = (
-            [instant(r.start_ms, exact=True), markdown(why(r, detail.strategy)), amount(r.denied)]
-            for r in detail.runs
-        )
+        runs = [(run.began, markdown(run.why), run.denied) for run in run_rows(detail)]
         title = f"Denials of {shortened(plan.show_key(detail.key), 80)}"
         yield _folded(title, _table(("Began (UTC)", "Why", "Denied"), runs, 2))
 
@@ -113,6 +114,6 @@ def _list(items: Sequence[str]) -> Iterator[str]:
         yield "\n".join(lines)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> str:
+def _table(header: Sequence[str], rows: Iterable[Sequence[str | Cell]], text_columns: int) -> str:
     rule = ["---"] * text_columns + ["--:"] * (len(header) - text_columns)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (header, rule, *rows))

@@ -8,6 +8,12 @@ import numpy as np
 
 from rewound.report import layout
 from rewound.report.limits.key_detail import key_detail_document, key_detail_lines
+from rewound.report.limits.rows import (
+    POLICY_FIGURES,
+    Cell,
+    key_rows,
+    policy_rows,
+)
 from rewound.report.words import counted, instant, length, refusal_document, share
 from rewound.trace.model import number
 from rewound.whatif.measures.impact import NEWLY_ALLOWED, NEWLY_DENIED, Impact
@@ -113,13 +119,13 @@ def _sides(plan: Plan, policy: PolicyPlan) -> list[str]:
 def _keys(plan: Plan, policy: PolicyPlan, top: int) -> list[str]:
     rows = [
         (
-            key["key"] or '""',
-            key["requests"],
-            f"+{key['newly_denied']:,}" if key["newly_denied"] else "0",
-            f"-{key['newly_allowed']:,}" if key["newly_allowed"] else "0",
-            instant(key["first_denied_ms"]),
+            k.shown or '""',
+            k.requests,
+            _signed("+", k.newly_denied),
+            _signed("-", k.newly_allowed),
+            k.first_denied,
         )
-        for key in plan.top_keys(policy, top)
+        for k in key_rows(plan, policy, top)
     ]
     affected, keys = policy.affected_keys or 0, (policy.facts or plan.traffic).keys
     heading = f"{affected:,} of {counted(keys, 'key')} affected" + (
@@ -127,6 +133,10 @@ def _keys(plan: Plan, policy: PolicyPlan, top: int) -> list[str]:
     )
     header = ("key", "requests", "newly denied", "newly allowed", "first newly denied")
     return [heading, *(layout.table(header, rows, "<>>><") if rows else [])]
+
+
+def _signed(sign: str, count: Cell) -> str:
+    return f"{sign}{count}" if count.value else count.text
 
 
 def _timeline(impact: Impact) -> list[str]:
@@ -144,19 +154,8 @@ def _timeline(impact: Impact) -> list[str]:
 
 
 def _overview(plan: Plan) -> list[str]:
-    header = ("policy", "change", "state", "requests", "newly denied", "newly allowed", "keys affected")
-    rows = [
-        (
-            f"{SIGNS[p.change]} {p.name}",
-            p.change,
-            p.state,
-            p.requests,
-            p.newly_denied,
-            p.newly_allowed,
-            p.affected_keys,
-        )
-        for p in plan.policies
-    ]
+    header = ("policy", "change", "state", *POLICY_FIGURES)
+    rows = [(f"{SIGNS[p.change]} {p.name}", p.change, p.state, *figures) for p, figures in policy_rows(plan)]
     return [f"Policies {plan.from_hash} -> {plan.to_hash}", *layout.table(header, rows, "<<<>>>>")]
 
 

@@ -4,7 +4,10 @@ from typing import Any
 
 from rewound.report import layout
 from rewound.report.limits.plan import traffic_document
-from rewound.report.words import amount, counted, refusal_document, share
+from rewound.report.limits.rows import (
+    score_rows,
+)
+from rewound.report.words import counted, refusal_document
 from rewound.whatif.questions.score import Row, Scorecard
 
 INCOMPARABLE = (
@@ -14,8 +17,8 @@ INCOMPARABLE = (
 
 def score_text(card: Scorecard, *, show_lines: bool = True) -> str:
     names = [reducer.name for reducer in card.reducers]
-    rows = [score_cells(row, names) for row in (card.baseline, *card.rows)]
-    rows[0][0] = f"baseline: {card.baseline.spec}"
+    refused = ("refused", *[""] * (len(names) + 1))
+    rows = [(name, *(figures or refused)) for name, figures in score_rows(card)]
     table = layout.table(("policy", "newly denied", "newly allowed", *names), rows, "<>>" + ">" * len(names))
     if any(row.not_comparable for row in card.rows):
         table.append(f"  {INCOMPARABLE}")
@@ -35,17 +38,6 @@ def score_summary(card: Scorecard) -> str:
     refused = sum(row.status == "refused" for row in card.rows)
     scored = counted(len(card.rows) - refused, "candidate")
     return f"Score: {scored} replayed on {counted(card.traffic.requests, 'request')}, {refused:,} refused."
-
-
-def score_cells(row: Row, names: list[str]) -> list[str]:
-    if row.flips is None:
-        return [row.name, "refused", *[""] * (len(names) + 1)]
-    figures = [
-        (share(value, 1) if name == "allow-rate" else amount(value))
-        + ("*" if name in row.not_comparable and value is not None else "")
-        for name, value in row.columns.items()
-    ]
-    return [row.name, amount(row.flips.newly_denied), amount(row.flips.newly_allowed), *figures]
 
 
 def score_document(card: Scorecard, *, show_lines: bool = True) -> dict[str, Any]:

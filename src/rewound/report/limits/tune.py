@@ -3,25 +3,21 @@
 from math import ceil
 from typing import Any
 
-from rewound.limiter.fields import write_duration
 from rewound.report import layout
 from rewound.report.limits.plan import traffic_document
-from rewound.report.words import amount, counted
+from rewound.report.limits.rows import (
+    curve_rows,
+    value_text,
+)
+from rewound.report.words import counted
 from rewound.whatif.questions.tune import Tuning
 
 
 def tune_text(tuning: Tuning, *, show_lines: bool = True) -> str:
     peak = max(1, *(point.denied for point in tuning.curve))
     rows = [
-        (
-            ">" if point.value == tuning.value else "",
-            value_text(tuning, point.value),
-            point.denied,
-            point.affected_keys,
-            "within" if point.within_budget else "over",
-            "█" * ceil(30 * point.denied / peak),
-        )
-        for point in tuning.curve
+        (">" if is_chosen else "", value, denied, keys, budget, "█" * ceil(30 * (denied.value or 0) / peak))
+        for is_chosen, value, denied, keys, budget in curve_rows(tuning)
     ]
     curve = layout.table(("", tuning.field, "denied", "keys affected", "budget", ""), rows, "<>>><<")
     ready = ["Policy", f"  {tuning.policy}"] if tuning.policy else []
@@ -34,10 +30,6 @@ def tune_text(tuning: Tuning, *, show_lines: bool = True) -> str:
         layout.notes(tuning.notes),
         [tune_summary(tuning)],
     )
-
-
-def value_text(tuning: Tuning, value: float) -> str:
-    return write_duration(value) if tuning.field == "period" else amount(value)
 
 
 def budget_text(tuning: Tuning) -> str:
