@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -65,6 +66,20 @@ def redis_server(folder, *args, **options):
     command = [require("redis-server"), "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]
     with serving([*command, *args], port, **options):
         yield port
+
+
+@contextmanager
+def stalled(redis_port):
+    """Stops one of the tests' Redis servers until the block ends. It still accepts connections."""
+    import redis
+
+    with redis.Redis("127.0.0.1", redis_port) as client:
+        process = client.info("server")["process_id"]
+    os.kill(process, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(process, signal.SIGCONT)
 
 
 def run_cli(*args, **options):

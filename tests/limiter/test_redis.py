@@ -8,13 +8,10 @@ from uuid import uuid4
 import pytest
 import redis
 import redis.asyncio
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
 from rewound import ManualClock
 from rewound.limiter import Limiter, RedisStore, StoreError
 from tests.limiter.cases import STRATEGIES, batch, fields, live, random_arrivals, random_policy
-from tests.support import redis_server
 
 
 @pytest.fixture
@@ -130,13 +127,3 @@ def test_async_client_decides_the_same(client, redis_port):
             ]
 
     assert list(map(fields, asyncio.run(scenario()))) == live("gcra 3/1s", [("a", 0, 1)] * 4)
-
-
-def test_outage_raises_a_clear_error(tmp_path):
-    with redis_server(tmp_path) as port:
-        limiter = Limiter(
-            "gcra 3/1s", RedisStore(redis.Redis("127.0.0.1", port, retry=Retry(NoBackoff(), 0)))
-        )
-        assert limiter.check("a").allowed
-    with pytest.raises(StoreError, match="up and reachable"):
-        limiter.check("a")
