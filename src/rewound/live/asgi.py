@@ -9,6 +9,8 @@ from rewound.live.enforcer import Enforcer
 
 Message: TypeAlias = MutableMapping[str, Any]
 
+_WITH_HEADERS = ("http.response.start", "websocket.accept", "websocket.http.response.start")
+
 
 class RateLimitMiddleware(Enforcer):
     async def __call__(
@@ -17,31 +19,39 @@ class RateLimitMiddleware(Enforcer):
         receive: Callable[[], Awaitable[Message]],
         send: Callable[[Message], Awaitable[None]],
     ) -> None:
-        charge = self._charge(scope) if scope["type"] == "http" else None
+        charge = self._charge(scope) if scope["type"] in ("http", "websocket") else None
         if charge is None:
             await self.app(scope, receive, send)
             return
         try:
-            answer = self._answer(await self.limiter.acheck(*charge))
+            reply = self._reply(await self.limiter.acheck(*charge), charge[1])
         except StoreError as error:
-            answer = self._outage(error)
-        headers = [(name.lower().encode(), value.encode()) for name, value in answer.headers]
-        if answer.status:
-            await send({"type": "http.response.start", "status": answer.status, "headers": headers})
-            await send({"type": "http.response.body", "body": answer.body})
+            reply = self._outage(error)
+        headers = [(name.lower().encode(), value.encode()) for name, value in reply.headers]
+        if reply.status:
+            kind = "http.response" if scope["type"] == "http" else "websocket.http.response"
+            if scope["type"] == "http" or kind in (scope.get("extensions") or ()):
+                await send({"type": f"{kind}.start", "status": reply.status, "headers": headers})
+                await send({"type": f"{kind}.body", "body": reply.body})
+            else:
+                await send({"type": "websocket.close"})  # which the server answers with 403
             return
-        if answer.delay_ms:
-            await asyncio.sleep(answer.delay_ms / 1000)
+        if reply.delay_ms:
+            await asyncio.sleep(reply.delay_ms / 1000)
 
         async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                message = {**message, "headers": [*message.get("headers", ()), *headers]}
+            if message["type"] in _WITH_HEADERS:
+                message = {**message, "headers": [*(message.get("headers") or ()), *headers]}
             await send(message)
 
         await self.app(scope, receive, send_with_headers)
 
-    def _peer(self, request: Message) -> str:
-        return str(request["client"][0]) if request.get("client") else ""
+    def _peer(self, request: Message) -> str | None:
+        if (client := request.get("client")) and client[0]:
+            return str(client[0])
+        # A TCP peer that has hung up has no address either, and is no proxy.
+        _, port = request.get("server") or (None, None)
+        return "" if port else None
 
     def _forwarded_for(self, request: Message) -> str:
         return b",".join(value for name, value in request["headers"] if name == b"x-forwarded-for").decode(

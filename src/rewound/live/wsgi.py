@@ -9,6 +9,8 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from rewound.limiter import StoreError
 from rewound.live.enforcer import Enforcer, Headers
 
+_UNIX_PEERS = ("", "localhost", "<local>")  # as gunicorn, Waitress and Werkzeug name one
+
 
 class RateLimitMiddleware(Enforcer):
     app: WSGIApplication
@@ -17,22 +19,23 @@ class RateLimitMiddleware(Enforcer):
         if (charge := self._charge(environ)) is None:
             return self.app(environ, start_response)
         try:
-            answer = self._answer(self.limiter.check(*charge))
+            reply = self._reply(self.limiter.check(*charge), charge[1])
         except StoreError as error:
-            answer = self._outage(error)
-        if answer.status:
-            start_response(f"{answer.status} {HTTPStatus(answer.status).phrase}", answer.headers)
-            return [answer.body]
-        if answer.delay_ms:
-            time.sleep(answer.delay_ms / 1000)
+            reply = self._outage(error)
+        if reply.status:
+            start_response(f"{reply.status} {HTTPStatus(reply.status).phrase}", reply.headers)
+            return [reply.body]
+        if reply.delay_ms:
+            time.sleep(reply.delay_ms / 1000)
 
         def start_with_headers(status: str, headers: Headers, exc_info: Any = None) -> Any:
-            return start_response(status, [*headers, *answer.headers], exc_info)
+            return start_response(status, [*headers, *reply.headers], exc_info)
 
         return self.app(environ, start_with_headers)
 
-    def _peer(self, request: WSGIEnvironment) -> str:
-        return str(request.get("REMOTE_ADDR") or "")
+    def _peer(self, request: WSGIEnvironment) -> str | None:
+        peer = str(request.get("REMOTE_ADDR") or "")
+        return None if peer in _UNIX_PEERS else peer
 
     def _forwarded_for(self, request: WSGIEnvironment) -> str:
         return str(request.get("HTTP_X_FORWARDED_FOR", ""))
