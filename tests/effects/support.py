@@ -24,7 +24,9 @@ def recordings_in(folder):
 
 
 def text_on_disk(folder):
-    return "".join(path.read_text() for path in Path(folder).rglob("*.json"))
+    """The files, and what is packed in them."""
+    paths = Path(folder).rglob("*.json")
+    return "".join(path.read_text() + Recording.load(path).to_json().decode() for path in paths)
 
 
 def record(folder, body, *args, raises=None, **options):

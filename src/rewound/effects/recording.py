@@ -1,6 +1,7 @@
 """One invocation as it happened, and its file. Values stay as the codec's trees until somebody asks for them."""
 
 import os
+import zlib
 from codecs import BOM_UTF8
 from collections import deque
 from hashlib import sha256
@@ -9,19 +10,21 @@ from typing import Annotated, Any, Final, Literal, Self, TypeVar
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from rewound.effects.codec import Tree, decode, identity
 from rewound.effects.reasons import EffectReason
 from rewound.refusal import ReplayRefusedError
 
 FORMAT: Final = "rewound-recording"
-RECORDING_FORMAT_VERSION: Final = 1
+RECORDING_FORMAT_VERSION: Final = 2
 MAX_FILE_BYTES = 1 << 30
 STARTUP_FOLDER = "startup"
 ROOT_TASK = "0"
 # The sources of readings that redaction treats apart.
 SECRET_BYTES, SECRET_DRAW, UUID_SOURCE = "secret-bytes", "secret-draw", "uuid"
-_INDENT_UP_TO_BYTES = 1 << 18
+_PLAIN_UP_TO_BYTES = 1 << 14
+_PACKING_LEVEL = 2
 
 Key = tuple[str, str, str]
 Kind = Literal["function", "asgi", "wsgi", "startup"]
@@ -106,7 +109,7 @@ class Header(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """As much of a recording as says which worker can replay it."""
 
     format: Literal["rewound-recording"]
-    version: Literal[1]
+    version: Literal[1, 2]
     startup: Annotated[str, msgspec.Meta(pattern=r"^[\w-]+\.json\Z")] | None = None
     environment: Environment = Environment()
     invocation: Entry
@@ -114,6 +117,10 @@ class Header(Struct, frozen=True, omit_defaults=True, kw_only=True):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         return _read(path, cls)
+
+
+class _Packed(Header, frozen=True, omit_defaults=True, kw_only=True):
+    packed: bytes | None = None
 
 
 class Recording(Header, frozen=True, omit_defaults=True, kw_only=True):
@@ -130,7 +137,7 @@ class Recording(Header, frozen=True, omit_defaults=True, kw_only=True):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        return msgspec.structs.replace(_read(path, cls), path=os.fspath(path))
+        return replace(_read(path, cls, unpack=True), path=os.fspath(path))
 
     def response_queues(self) -> dict[Key, deque[Call]]:
         """Each key's answered calls, oldest first."""
@@ -140,11 +147,24 @@ class Recording(Header, frozen=True, omit_defaults=True, kw_only=True):
         return queues
 
     def to_json(self) -> bytes:
-        data = msgspec.json.encode(msgspec.structs.replace(self, path=None))
-        return (msgspec.json.format(data) if len(data) <= _INDENT_UP_TO_BYTES else data) + b"\n"
+        """The whole recording as plain JSON."""
+        return msgspec.json.encode(replace(self, path=None))
+
+    def to_file(self) -> bytes:
+        """A small recording is indented for people. A larger one is its header, and all of it compressed."""
+        data = self.to_json()
+        if len(data) <= _PLAIN_UP_TO_BYTES:
+            return msgspec.json.format(data) + b"\n"
+        data = zlib.compress(data, _PACKING_LEVEL)
+        header = {name: getattr(self, name) for name in Header.__struct_fields__}
+        header |= {
+            "version": RECORDING_FORMAT_VERSION,
+            "invocation": Entry(self.invocation.kind, self.invocation.entry),
+        }
+        return msgspec.json.encode(_Packed(**header, packed=data)) + b"\n"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_private(os.fspath(path), self.to_json())
+        write_private(os.fspath(path), self.to_file())
 
 
 def startup_path(recording_path: str, header: Header) -> str | None:
@@ -167,23 +187,29 @@ def write_private(path: str, data: bytes) -> None:
         raise
 
 
-def _read(path: str | os.PathLike[str], shape: type[_T]) -> _T:
+def _read(path: str | os.PathLike[str], shape: type[_T], *, unpack: bool = False) -> _T:
     with open(path, "rb", buffering=0) as file:
         if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
             raise _malformed(path, f"it is larger than {MAX_FILE_BYTES >> 20:,} MiB")
         data = file.readall().removeprefix(BOM_UTF8)
     try:
         try:
+            if unpack and b'"packed"' in data and (packed := msgspec.json.decode(data, type=_Packed).packed):
+                data = (stream := zlib.decompressobj()).decompress(packed, MAX_FILE_BYTES)
+                if not stream.eof:
+                    raise _malformed(
+                        path, f"it is cut short, or unpacks to more than {MAX_FILE_BYTES >> 20:,} MiB"
+                    )
             return msgspec.json.decode(data, type=shape)
         except msgspec.ValidationError:
             version = msgspec.json.decode(data, type=_Version).version
-            if type(version) is not int or version == RECORDING_FORMAT_VERSION:
+            if type(version) is not int or 1 <= version <= RECORDING_FORMAT_VERSION:
                 raise
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, zlib.error) as error:
         raise _malformed(path, str(error)) from None
     raise ReplayRefusedError(
         EffectReason.RECORDING_FORMAT_VERSION,
-        f"{os.fspath(path)} has format version {version}, and this rewound reads version "
+        f"{os.fspath(path)} has format version {version}, and this rewound reads versions 1 to "
         f"{RECORDING_FORMAT_VERSION}; upgrade rewound, or record again",
     )
 

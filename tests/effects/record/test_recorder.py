@@ -170,7 +170,7 @@ def test_the_first_format_still_opens_shows_and_replays():
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda text: text.replace('"version": 1', '"version": 2'), "recording-format-version"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "recording-format-version"),
         (lambda text: text[:200], "recording-malformed"),
         (lambda text: "[]", "recording-malformed"),
         (lambda text: text.replace('"calls"', '"cells"'), "recording-malformed"),

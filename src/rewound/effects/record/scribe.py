@@ -64,7 +64,7 @@ class Scribe:
         kind = kind_of(recording)
         name = f"{sha256(content).hexdigest()[:16]}-{kind}.json"
         startup_secrets[name] = redactor.handed_on()
-        self._startups[order.startup] = name, recording.to_json()
+        self._startups[order.startup] = name, recording.to_file()
         # Workers that restart without recording anything must not fill the folder. A recording that needs it says so.
         with suppress(NoRoomError, OSError):
             if missing := self._missing_startup(order, folder):
@@ -84,7 +84,7 @@ class Scribe:
         folder.check(kind := kind_of(recording))
         recording = Redactor().redact(recording)
         name = f"{strftime('%Y%m%dT%H%M%S', gmtime(at))}.{int(at % 1 * 1e6):06}-{order.label}-{kind}.json"
-        folder.save(kind, self._missing_startup(order, folder) | {name: recording.to_json()})
+        folder.save(kind, self._missing_startup(order, folder) | {name: recording.to_file()})
         return (
             Receipt("incomplete", "; ".join(recording.incomplete))
             if recording.incomplete

@@ -12,6 +12,7 @@ from urllib.parse import quote, quote_plus
 from rewound.effects.codec import Tree, canonical
 from rewound.effects.secret_names import is_secret_name
 from rewound.effects.secrets.search import Search
+from rewound.effects.secrets.sieve import catches
 
 CONFIGURED = "<configured-secret>"
 WITHHELD = "<withheld: it has no secret's name yet>"
@@ -70,7 +71,7 @@ class Masker:
     def mask(self, tree: Tree, text: bytes | None = None) -> Tree:
         """`text` is the tree as JSON, if the caller has it. A tree with no secret comes back as the same object."""
         written = (text or canonical(tree)).decode()
-        if not (self._mentions_one(written) or self._search.sieve.catches(written)):
+        if not (self._mentions_one(written) or catches(written)):
             return tree
         known = len(self._known)
         masked = self._search.tree(tree)

@@ -14,9 +14,10 @@ import msgspec
 from rewound.effects.codec import Tree
 from rewound.effects.secret_names import is_secret_name
 from rewound.effects.secrets.rules import SHAPES, is_card, is_secret_cookie
-from rewound.effects.secrets.sieve import Sieve
+from rewound.effects.secrets.sieve import catches, suspect_spans
 
 Swap = Callable[[str], str]
+Spans = list[tuple[int, int]]
 
 
 class _Role(Enum):
@@ -50,6 +51,8 @@ _VALUES = {
 _JSON_LINE = re.compile(r"\n(?:data: ?)?([{\[].*+)")
 _JSON_STRING = re.compile(r'"(?P<text>(?:[^"\\\n]++|\\.)*+)"(?P<key>\s*+:)?')
 _ELEMENT = re.compile(r">(?P<value>[^<>]++)</(?:[\w.-]++:)?(?P<name>[\w-]++)>")
+_END_TAG = re.compile(r"</(?:[\w.-]++:)?([\w-]++)>")
+_WORD = re.compile(r"(?<![\w-])\w[\w-]*+(?=[\s\]%:=']|$)")
 _COOKIE = re.compile(r'(?<![^\s;,])([^\s=;,]++)=("?)([^;"]*+)')
 _SCHEME = re.compile(r"([A-Za-z][\w-]{1,30} +)(\S.*)", re.DOTALL)
 
@@ -71,7 +74,6 @@ class Search:
 
     def __init__(self, swap: Swap, spread: Swap) -> None:
         self._swap, self._spread = swap, spread
-        self.sieve = Sieve()
         self._searched: dict[str, str] = {}  # `swap` gives one secret the same answer every time.
 
     def tree(self, node: Tree, role: _Role = _PLAIN) -> Tree:
@@ -155,7 +157,7 @@ class Search:
             return text
         result = self._searched.get(text)
         if result is None:
-            result = self._searched[text] = self._search(text) if self.sieve.catches(text) else text
+            result = self._searched[text] = self._search(text) if catches(text) else text
         return result
 
     def _search(self, text: str) -> str:
@@ -163,9 +165,22 @@ class Search:
         changed = [self.tree(document) != document for document in _documents(text)]
         if any(changed):
             text = _JSON_STRING.sub(self._string, text)
-        if "</" in text:
-            text = _ELEMENT.sub(self._element, text)
-        return SHAPES.sub(self._shape, self._assignments(text))
+        spans = list(suspect_spans(text))
+        for step in (self._elements, self._assignments, self._shapes):
+            if (done := step(text, spans)) != text:
+                text, spans = done, list(suspect_spans(done))
+        return text
+
+    def _elements(self, text: str, spans: Spans) -> str:
+        ends = (found for span in spans for found in _END_TAG.finditer(text, *span))
+        return _ELEMENT.sub(self._element, text) if any(is_secret_name(end[1]) for end in ends) else text
+
+    def _shapes(self, text: str, spans: Spans) -> str:
+        pieces, done = [], 0
+        for start, end in spans:
+            pieces += [text[done:start], SHAPES.sub(self._shape, text[start:end])]
+            done = end
+        return "".join([*pieces, text[done:]])
 
     def _string(self, match: re.Match[str]) -> str:
         if match["key"]:
@@ -179,10 +194,10 @@ class Search:
             return match[0]
         return match[0].replace(raw, self._named(unescape(raw), role), 1)
 
-    def _assignments(self, text: str) -> str:
+    def _assignments(self, text: str, spans: Spans) -> str:
         """`password=x`, `"password": "x"`, a header line and a part of a multipart form."""
         pieces, done = [], 0
-        for named in _NAMED.finditer(text):
+        for named in _names_in(text, spans):
             form, role = named.lastgroup or "", _role(named["name"])
             if role in (_PLAIN, _Role.PAIRS) or named.start() < done:
                 continue
@@ -209,6 +224,14 @@ class Search:
             return match[0]
         start, end = match.span(kind)
         return match.string[match.start() : start] + other + match.string[end : match.end()]
+
+
+def _names_in(text: str, spans: Spans) -> Iterator[re.Match[str]]:
+    """Each secret's name in the spans that a value follows, which may lie beyond them."""
+    for start, end in spans:
+        for word in _WORD.finditer(text, start, end):
+            if is_secret_name(word[0]) and (named := _NAMED.match(text, word.start())):
+                yield named
 
 
 def _documents(text: str) -> Iterator[Tree]:

@@ -1,31 +1,66 @@
-"""Rules out the texts that hold no secret, many times faster than searching them.
+"""Finds the parts of a text that may hold a secret, many times faster than searching all of it.
 
-No secret's name or shape holds a double quote, so a text is judged by its pieces between them. In JSON those
-repeat, within a document and from one call to the next, and each distinct piece is looked at once.
+No secret's name or shape holds a double quote, so a text is judged by its pieces between them. In JSON, SQL and HTML
+those repeat, within a document and from one recording to the next, and each distinct piece is looked at once.
 """
 
 import re
+from collections.abc import Iterator
+from itertools import accumulate
 
 from rewound.effects.secret_names import is_secret_name
 from rewound.effects.secrets.rules import HINT, SHAPES
 
 _NAME = re.compile(r"[\w-]++")
+_MAX_REMEMBERED_CHARACTERS = 8 << 20
+_CHARACTERS_AN_ENTRY = 100
+_BLOCK_CHARACTERS = 1 << 20
 
 
-class Sieve:
+class _Sieve:
     def __init__(self) -> None:
         self._clear: set[str] = set()
         self._suspect: set[str] = set()
+        self._characters = 0
 
-    def catches(self, text: str) -> bool:
-        unseen = set(text.split('"')) - self._clear
-        if not self._suspect.isdisjoint(unseen):
-            return True
-        if HINT.search('"'.join(unseen).lower()) and (found := next(filter(_is_suspect, unseen), None)):
-            self._suspect.add(found)
-            return True
-        self._clear |= unseen
-        return False
+    def suspects(self, pieces: list[str]) -> set[str]:
+        if self._characters > _MAX_REMEMBERED_CHARACTERS:
+            self._clear, self._suspect, self._characters = set(), set(), 0
+        rest = set(pieces) - self._clear
+        if unseen := rest - self._suspect:
+            joined = '"'.join(unseen)
+            found = set(filter(_is_suspect, unseen)) if HINT.search(joined.lower()) else set()
+            self._suspect |= found
+            self._clear |= (clear := unseen - found)
+            self._characters += len(joined) + _CHARACTERS_AN_ENTRY * len(unseen)
+            return rest - clear
+        return rest
+
+
+_sieve = _Sieve()
+
+
+def catches(text: str) -> bool:
+    return any(_sieve.suspects(pieces) for _, pieces in _blocks(text))
+
+
+def suspect_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Where each piece that may hold a secret's name or shape begins and ends, in order."""
+    for offset, pieces in _blocks(text):
+        if suspects := _sieve.suspects(pieces):
+            ends = list(accumulate(map(len, pieces)))
+            for at in [at for at, piece in enumerate(pieces) if piece in suspects]:
+                end = offset + ends[at] + at
+                yield end - len(pieces[at]), end
+
+
+def _blocks(text: str) -> Iterator[tuple[int, list[str]]]:
+    """The pieces of a long text, a part at a time, with each part's offset."""
+    start = 0
+    while (end := text.find('"', start + _BLOCK_CHARACTERS)) >= 0:
+        yield start, text[start:end].split('"')
+        start = end + 1
+    yield start, text[start:].split('"')
 
 
 def _is_suspect(piece: str) -> bool:

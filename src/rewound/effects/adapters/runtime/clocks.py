@@ -3,8 +3,8 @@
 import datetime as dt
 import sys
 import time
-from importlib.util import module_from_spec
 from functools import partial
+from importlib.util import module_from_spec
 from types import FrameType
 from typing import Any
 
@@ -52,7 +52,9 @@ def install_time_machine() -> None:
         return call
 
     extension: Any = sys.modules["_time_machine"]
-    if getattr(spec := extension.__spec__, "_initializing", False):  # It has just looked them up, and must again.
+    if getattr(
+        spec := extension.__spec__, "_initializing", False
+    ):  # It has just looked them up, and must again.
         with set_aside(_patches):
             spec.loader.exec_module(again := module_from_spec(spec))
         for name, function in vars(again).items():
