@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import redis.asyncio.client
@@ -10,10 +9,18 @@ import redis.asyncio.connection
 import redis.client
 import redis.connection
 
-from rewound.effects.adapters.connecting import opening
-from rewound.effects.adapters.patching import Function, around, housekeeping, live_only, uncovered
+from rewound.effects.adapters.connecting import serve_opening, watch_opening
+from rewound.effects.adapters.intercepting import (
+    Described,
+    as_port,
+    housekeeping,
+    intercept,
+    live_only,
+    uncovered,
+)
 from rewound.effects.codec import Secret
-from rewound.effects.gateway import Scope, current, replaying, unrecorded
+from rewound.effects.gateway import Scope
+from rewound.effects.gateway.boundary import MUTED, Watching
 from rewound.effects.secret_names import is_secret_name
 
 PORT = "redis"
@@ -141,121 +148,78 @@ class _Command:
         return _READS[self.name] if self.name in _READS else _WRITE_STUBS.get(self.name, 1)
 
 
-class _Commands:
-    """One command, or all of a pipeline's."""
+def _database(client: Any) -> dict[str, Any]:
+    settings = getattr(client.connection_pool, "connection_kwargs", {})
+    request = {"db": str(settings.get("db") or 0)}
+    return request | {"decode_responses": True} if settings.get("decode_responses") else request
 
-    def __init__(self, client: Any, commands: list[_Command], batch: dict[str, bool] | None = None) -> None:
-        self._commands, self._batched = commands, batch is not None
-        settings = getattr(client.connection_pool, "connection_kwargs", {})
-        self.request: dict[str, Any] = {"db": str(settings.get("db") or 0)}
-        if settings.get("decode_responses"):
-            self.request["decode_responses"] = True
-        if batch is None:
-            self.operation = commands[0].name
-            self.request |= commands[0].request()
-        else:
-            self.operation = "pipeline"
-            self.request |= batch | {"commands": [{"name": each.name, **each.request()} for each in commands]}
-        self.reads = all(command.name in _READS for command in commands)
 
-    def _stub(self, digest: str) -> Any:
-        answers = [command.stub(digest) for command in self._commands]
-        return answers if self._batched else answers[0]
+def _command(scope: Scope, client: Any, /, *args: Any, **options: Any) -> Described | None:
+    if not args:
+        return None
+    command = _Command(args, options)
+    name = command.name
 
-    def _answer(self, reply: Any) -> Any:
-        if self._batched:
-            return [command.answer(item) for command, item in zip(self._commands, reply, strict=False)]
-        return self._commands[0].answer(reply)
-
-    def run(self, scope: Scope, live: Function) -> Any:
-        if scope.replaying:
-            return scope.serve(PORT, self.operation, self.request, reads=self.reads, stub=self._stub)
-        with scope.record(PORT, self.operation, self.request, reads=self.reads) as call:
-            reply = live()
-            call.answer(self._answer(reply))
+    def load(reply: Any) -> Any:
+        """A pipeline runs its commands at once for as long as it watches keys."""
+        if name in ("WATCH", "UNWATCH", "DISCARD", "EXEC") and hasattr(client, "watching"):
+            client.watching = name == "WATCH"
         return reply
 
-    async def arun(self, scope: Scope, live: Function) -> Any:
-        if scope.replaying:
-            return await scope.aserve(PORT, self.operation, self.request, reads=self.reads, stub=self._stub)
-        with scope.record(PORT, self.operation, self.request, reads=self.reads) as call:
-            reply = await live()
-            call.answer(self._answer(reply))
-        return reply
+    request = _database(client) | command.request()
+    return Described(PORT, name, request, name in _READS, command.stub, command.answer, load)
 
 
-def _follow_watch(client: Any, name: str) -> None:
-    """A pipeline runs its commands at once for as long as it watches keys."""
-    if replaying() and hasattr(client, "watching") and name in ("WATCH", "UNWATCH", "DISCARD", "EXEC"):
-        client.watching = name == "WATCH"
-
-
-def _command(live: Function, client: Any, /, *args: Any, **options: Any) -> Any:
-    if (scope := current()) is None or not args:
-        return live(client, *args, **options)
-    commands = _Commands(client, [_Command(args, options)])
-    reply = commands.run(scope, partial(live, client, *args, **options))
-    _follow_watch(client, commands.operation)
-    return reply
-
-
-async def _async_command(live: Function, client: Any, /, *args: Any, **options: Any) -> Any:
-    if (scope := current()) is None or not args:
-        return await live(client, *args, **options)
-    commands = _Commands(client, [_Command(args, options)])
-    reply = await commands.arun(scope, partial(live, client, *args, **options))
-    _follow_watch(client, commands.operation)
-    return reply
-
-
-def _batch(pipeline: Any, transaction: bool, raise_on_error: bool) -> _Commands:
+def _pipeline(scope: Scope, pipeline: Any, /, raise_on_error: bool = True) -> Described | None:
+    if not (pipeline.command_stack or pipeline.watching):
+        return None
     commands = [_Command(args, options) for args, options in pipeline.command_stack]
-    how = {"transaction": bool(transaction or pipeline.explicit_transaction), "raises": bool(raise_on_error)}
-    return _Commands(pipeline, commands, how)
+    # An async pipeline's `transaction` is a method.
+    is_transaction = (
+        getattr(pipeline, "is_transaction", pipeline.transaction) or pipeline.explicit_transaction
+    )
+    request = _database(pipeline) | {
+        "transaction": bool(is_transaction),
+        "raises": bool(raise_on_error),
+        "commands": [{"name": command.name, **command.request()} for command in commands],
+    }
+    if scope.replaying:  # As its `reset` does.
+        pipeline.command_stack, pipeline.scripts = [], set()
+        pipeline.watching = pipeline.explicit_transaction = False
+    return Described(
+        PORT,
+        "pipeline",
+        request,
+        reads=all(command.name in _READS for command in commands),
+        stub=lambda digest: [command.stub(digest) for command in commands],
+        save=lambda replies: list(map(_Command.answer, commands, replies)),
+    )
 
 
-def _pipeline(live: Function, pipeline: Any, raise_on_error: bool = True) -> Any:
-    if (scope := current()) is None or not (pipeline.command_stack or pipeline.watching):
-        return live(pipeline, raise_on_error)
-    commands = _batch(pipeline, pipeline.transaction, raise_on_error)
-    if scope.replaying:
-        pipeline.reset()
-    return commands.run(scope, partial(live, pipeline, raise_on_error))
-
-
-async def _async_pipeline(live: Function, pipeline: Any, raise_on_error: bool = True) -> Any:
-    if (scope := current()) is None or not (pipeline.command_stack or pipeline.watching):
-        return await live(pipeline, raise_on_error)
-    commands = _batch(pipeline, pipeline.is_transaction, raise_on_error)
-    if scope.replaying:
-        await pipeline.reset()
-    return await commands.arun(scope, partial(live, pipeline, raise_on_error))
-
-
-def _connect(live: Function, *args: Any, **options: Any) -> Any:
+def _watch_connect(scope: Scope, /, *args: Any, **options: Any) -> Watching:
     """Outside a command, as for a client with a single connection."""
-    with opening(PORT), unrecorded():
-        return None if replaying() else live(*args, **options)
-
-
-async def _async_connect(live: Function, *args: Any, **options: Any) -> Any:
-    with opening(PORT), unrecorded():
-        return None if replaying() else await live(*args, **options)
+    return watch_opening(scope, PORT, under=MUTED)
 
 
 def install() -> None:
-    for client, connection, command, pipeline, connect in (
-        (redis.client, redis.connection, _command, _pipeline, _connect),
-        (redis.asyncio.client, redis.asyncio.connection, _async_command, _async_pipeline, _async_connect),
+    for client, module in (
+        (redis.client, redis.connection),
+        (redis.asyncio.client, redis.asyncio.connection),
     ):
-        around(client.Redis, "execute_command", command)
-        around(client.Pipeline, "immediate_execute_command", command)
-        around(client.Pipeline, "execute", pipeline)
+        as_port(client.Redis, "execute_command", _command)
+        as_port(client.Pipeline, "immediate_execute_command", _command)
+        as_port(client.Pipeline, "execute", _pipeline)
         housekeeping(client.Pipeline, "reset")
-        around(connection.AbstractConnection, "connect", connect)
-        for method in ("disconnect", "can_read", "can_read_destructive"):
-            live_only(connection.AbstractConnection, method)
         for method in ("execute_command", "parse_response"):
             uncovered(client.PubSub, method, "Redis pub/sub")
+        connection = getattr(
+            module, "AbstractConnection", module.Connection
+        )  # Early in 4.5 there is no base.
+        intercept(
+            connection, "connect", _watch_connect, lambda live, /, *args, **options: serve_opening(PORT)
+        )
+        for method in ("disconnect", "can_read", "can_read_destructive"):
+            if hasattr(connection, method):
+                live_only(connection, method)
         what = "a Redis command sent on a bare connection (pub/sub, MONITOR or a cluster)"
-        uncovered(connection.AbstractConnection, "send_packed_command", what)
+        uncovered(connection, "send_packed_command", what)

@@ -5,11 +5,14 @@ from itertools import islice
 from operator import length_hint
 from typing import Any
 
+from rewound.effects.adapters.connecting import step_name
 from rewound.effects.gateway import Scope
 from rewound.effects.gateway.spies import passing
 
 MAX_BATCH_ROWS = 1_000_000
 _CELL_BYTES = 32
+# A note of how many rows had been read from each iterator that an error cut short. A replay reads as many.
+_STOPS = "unfinished_batches"
 
 
 def size_of(cells: list[Any]) -> int:
@@ -25,16 +28,28 @@ def gather(scope: Scope, rows: Any, bind: Callable[[Any], Any]) -> tuple[list[An
     run = scope.run
     bound = run.buffer()
 
-    def keep(row: Any, ending: BaseException | None = None) -> None:
-        if ending is not None or run.over:
-            return
+    def keep(row: Any) -> None:
         if len(bound) == MAX_BATCH_ROWS:
             scope.incomplete(f"an executemany of more than {MAX_BATCH_ROWS:,} rows")
-        elif run.grow(size_of([*binds.values()] if isinstance(binds := bind(row), dict) else binds)):
+        elif not run.over and run.grow(
+            size_of([*binds.values()] if isinstance(binds := bind(row), dict) else binds)
+        ):
             bound.append(binds)
 
-    if isinstance(rows, Iterable) and not isinstance(rows, list | tuple) and not scope.replaying:
-        return bound, passing(rows, run, keep, scope)
-    for row in islice(rows, MAX_BATCH_ROWS + 1):
+    def note(row: Any, ending: BaseException | None) -> None:
+        if ending is None:
+            keep(row)
+            stops[name] = len(bound)
+        elif isinstance(ending, StopIteration):
+            del stops[name]
+
+    count = MAX_BATCH_ROWS + 1
+    if isinstance(rows, Iterable) and not isinstance(rows, list | tuple):
+        name, stops = step_name(scope, "sql", "executemany"), scope.notes.setdefault(_STOPS, {})
+        if not scope.replaying:
+            stops[name] = 0
+            return bound, passing(rows, run, note, scope)
+        count = stops.get(name, count)
+    for row in islice(rows, count):
         keep(row)
     return bound, rows

@@ -1,11 +1,14 @@
 """Keeps what a pool asks a new connection out of the calls, and remembers the answers for a replay's cold pool."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
+from rewound.effects.adapters.intercepting import housekeeping, in_harness, intercept
 from rewound.effects.codec import encode
-from rewound.effects.gateway import Run, Scope, current, replaying, scope_var, unrecorded
+from rewound.effects.gateway import Run, Scope, current
+from rewound.effects.gateway.boundary import Watching
 from rewound.effects.recording import digest
 
 Answers = dict[str, Any]
@@ -101,14 +104,13 @@ def remembered(scope: Scope, request: dict[str, Any]) -> list[Any] | None:
     return None
 
 
-@contextmanager
-def setting_up(pool: object) -> Iterator[None]:
-    listening = Listener(current())
-    with unrecorded():
-        token = None if replaying() else scope_var.set(listening.root)
-        try:
-            yield
-        finally:
-            if token:
-                scope_var.reset(token)
-    listening.remember(pool)
+def sets_up(owner: Any, name: str, holder: Callable[[Any], object]) -> None:
+    """The method sets a new connection up. `holder(self)` keeps the answers that it gets."""
+
+    def watch(scope: Scope | None, instance: Any, /, *args: Any, **options: Any) -> Watching:
+        listener = Listener(scope)
+        yield listener.root
+        listener.remember(holder(instance))
+
+    intercept(owner, name, watch, always=True)
+    in_harness(partial(housekeeping, owner, name))

@@ -1,6 +1,7 @@
 """SQLAlchemy needs no port of its own: its drivers have them. This keeps its pools' housekeeping out of recordings."""
 
-from functools import partial
+from contextlib import nullcontext
+from operator import attrgetter
 from typing import Any
 
 from sqlalchemy.engine.default import DefaultDialect
@@ -8,7 +9,7 @@ from sqlalchemy.pool import base
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
 from rewound.effects.adapters.intercepting import housekeeping, intercept
-from rewound.effects.adapters.sql.pool_setup import Answers, Listener, answers_of, carry, question
+from rewound.effects.adapters.sql.pool_setup import Answers, answers_of, carry, question, sets_up
 from rewound.effects.gateway import Scope, unrecorded
 from rewound.effects.gateway.boundary import MUTED, Watching
 from rewound.effects.patching import Function
@@ -51,17 +52,6 @@ def _serve_checkout(live: Function, cls: Any, /, pool: Any, *args: Any, **option
     return live(cls, pool, *args, **options)
 
 
-def _watch_connect(scope: Scope | None, record: Any) -> Watching:
-    listener = Listener(scope)
-    yield listener.root
-    listener.remember(record._ConnectionRecord__pool._dialect)
-
-
-def _quietly(live: Function, /, *args: Any, **options: Any) -> Any:
-    with unrecorded():
-        return live(*args, **options)
-
-
 def _commits_on_return(pool: Any) -> bool:
     """That commit is how the app keeps its rows, so it is no housekeeping."""
     return pool._reset_on_return is base.reset_commit
@@ -72,11 +62,14 @@ def _watch_reset(scope: Scope, connection: Any, /, pool: Any, *args: Any, **opti
 
 
 def _serve_reset(live: Function, connection: Any, /, pool: Any, *args: Any, **options: Any) -> Any:
-    return (live if _commits_on_return(pool) else partial(_quietly, live))(connection, pool, *args, **options)
+    with nullcontext() if _commits_on_return(pool) else unrecorded():
+        return live(connection, pool, *args, **options)
 
 
 def install() -> None:
     intercept(base._ConnectionFairy, "_checkout", _watch_checkout, _serve_checkout)
     intercept(base._ConnectionFairy, "_reset", _watch_reset, _serve_reset)
-    intercept(base._ConnectionRecord, "_ConnectionRecord__connect", _watch_connect, _quietly, always=True)
+    sets_up(
+        base._ConnectionRecord, "_ConnectionRecord__connect", attrgetter("_ConnectionRecord__pool._dialect")
+    )
     housekeeping(DefaultDialect, "_do_ping_w_event")

@@ -1,19 +1,16 @@
 """What a statement's text says: whether it only reads, and which of its values belong to secret columns."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from copy import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, islice, pairwise
+from itertools import pairwise
 from typing import Any, Literal
 
 from rewound.effects.codec import Secret
-from rewound.effects.gateway import Scope
 from rewound.effects.secret_names import is_secret_name
 
 Dialect = Literal["postgresql", "sqlite"]
-MAX_BATCH_ROWS = 1_000_000
 _MAX_CACHED_LENGTH = 1 << 16
 
 _STRING = r"'(?:[^']|'')*+'"
@@ -210,25 +207,3 @@ def stub_result(text: str, dialect: Dialect, digest: str) -> dict[str, Any]:
     if clause == "returning":
         return {"columns": names, "values": [[key], *([None] for _ in names[1:])], "rowcount": 1}
     return {"columns": names, "values": [[] for _ in names]} if names else {"rowcount": 1, "lastrowid": key}
-
-
-def gather(scope: Scope, rows: Any) -> tuple[Sequence[Any], Any]:
-    """The rows of an `executemany`, and what to give the driver in their place."""
-    seen: Any = rows if isinstance(rows, list | tuple) else []
-    if seen is not rows and isinstance(rows, Iterable):
-        source = iter(rows)
-        try:
-            for row in islice(source, MAX_BATCH_ROWS + 1):  # A generator may fill one list again and again.
-                seen.append(copy(row) if isinstance(row, list | dict) else row)
-        except Exception as error:
-            return seen, _then_raise(seen, error)
-        rows = chain(seen, source)
-    if len(seen) > MAX_BATCH_ROWS:
-        scope.incomplete(f"an executemany of more than {MAX_BATCH_ROWS:,} rows")
-        return [], rows
-    return seen, rows
-
-
-def _then_raise(rows: list[Any], error: Exception) -> Iterator[Any]:
-    yield from rows
-    raise error

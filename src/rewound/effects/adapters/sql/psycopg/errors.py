@@ -5,7 +5,7 @@ from typing import Any
 from psycopg import errors, pq
 
 from rewound.effects import codec
-from rewound.effects.adapters.patching import Function
+from rewound.effects.patching import Function
 
 
 class _Diagnostics(dict[int, bytes]):

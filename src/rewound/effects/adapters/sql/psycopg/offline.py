@@ -1,21 +1,22 @@
 """psycopg connections that have no server behind them, for a replay."""
 
 import os
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import psycopg
 from psycopg import sql
-from psycopg._connection_base import BaseConnection
 from psycopg.adapt import AdaptersMap, Transformer
 from psycopg.client_cursor import ClientCursorMixin
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import ConnStatus, TransactionStatus
 from psycopg.transaction import BaseTransaction
 
-from rewound.effects.adapters.connecting import opening
-from rewound.effects.adapters.patching import Function, around, redirect
-from rewound.effects.gateway import current, replaying
+from rewound.effects.adapters.connecting import serve_opening, watch_opening
+from rewound.effects.adapters.intercepting import intercept
+from rewound.effects.gateway import Scope, current
+from rewound.effects.gateway.boundary import Watching, guest
+from rewound.effects.patching import Function, redirect
 
 PORT = "postgresql"
 _SETTINGS = ("server_version", "server_encoding", "TimeZone", "standard_conforming_strings")
@@ -87,9 +88,16 @@ def offline(connection: Any) -> Offline:
     return fake
 
 
-def _open(
-    cls: Any, conninfo: str = "", *, autocommit: bool = False, context: Any = None, **options: Any
+def _serve_connect(
+    live: Function,
+    cls: Any,
+    conninfo: str = "",
+    *,
+    autocommit: bool = False,
+    context: Any = None,
+    **options: Any,
 ) -> Any:
+    serve_opening(PORT)
     chosen = {name: options.pop(name) for name in _OPTIONS if name in options}
     given = conninfo_to_dict(conninfo, **options)
     database = given.get("dbname") or os.environ.get("PGDATABASE")
@@ -104,24 +112,14 @@ def _open(
     return connection
 
 
-def note_server(connection: Any) -> Any:
-    if (scope := current()) and not scope.replaying and PORT not in scope.notes:
-        with suppress(psycopg.Error):
-            scope.notes[PORT] = describe_server(connection.pgconn)
-    return connection
+def watch_connect(scope: Scope, /, *args: Any, **options: Any) -> Watching:
+    """For a method that gives a connection."""
+    connection, error = yield from watch_opening(scope, PORT)
+    if error is None and PORT not in scope.notes and not connection.closed:
+        scope.notes[PORT] = describe_server(connection.pgconn)
 
 
-def _connect(live: Function, *args: Any, **options: Any) -> Any:
-    with opening(PORT):
-        return note_server((_open if replaying() else live)(*args, **options))
-
-
-async def _async_connect(live: Function, *args: Any, **options: Any) -> Any:
-    with opening(PORT):
-        return _open(*args, **options) if replaying() else note_server(await live(*args, **options))
-
-
-def _run(connection: Any, steps: Any) -> Any:
+def _wait(live: Function, connection: Any, steps: Any, *args: Any, **options: Any) -> Any:
     """Runs one of psycopg's generators. Offline, it has nothing to wait for."""
     offline(connection)
     try:
@@ -131,46 +129,35 @@ def _run(connection: Any, steps: Any) -> Any:
     raise psycopg.InterfaceError("a replay has no server to wait for")
 
 
-def _wait(live: Function, connection: Any, steps: Any, *args: Any, **options: Any) -> Any:
-    return _run(connection, steps) if replaying() else live(connection, steps, *args, **options)
-
-
-async def _async_wait(live: Function, connection: Any, steps: Any, *args: Any, **options: Any) -> Any:
-    return _run(connection, steps) if replaying() else await live(connection, steps, *args, **options)
-
-
 def _close(live: Function, connection: Any) -> Any:
-    if replaying():
-        offline(connection)
+    offline(connection)
     return live(connection)
 
 
 def _begin_block(live: Function, block: Any, connection: Any, *args: Any, **options: Any) -> None:
-    if replaying():
-        offline(connection)
+    offline(connection)
     live(block, connection, *args, **options)
 
 
 def _quote(live: Function, piece: Any, context: Any = None) -> Any:
-    return live(piece, context.adapters if context and replaying() else context)
+    return live(piece, context and context.adapters)
 
 
 def _mogrify(live: Function, cursor: Any, query: Any, params: Any = None) -> Any:
-    if not replaying():
-        return live(cursor, query, params)
     cursor._tx = Transformer(cursor.adapters)
     return cursor._convert_query(query, params).query.decode()
 
 
 def install() -> None:
-    redirect(psycopg.Connection.connect.__func__, _connect)  # type: ignore[attr-defined]
-    redirect(psycopg.AsyncConnection.connect.__func__, _async_connect)  # type: ignore[attr-defined]
-    around(psycopg.Connection, "wait", _wait)
-    around(psycopg.AsyncConnection, "wait", _async_wait)
-    around(psycopg.Connection, "close", _close)
-    around(psycopg.AsyncConnection, "close", _close)
-    around(BaseConnection, "_should_cancel", lambda live, connection: not replaying() and live(connection))
-    around(BaseTransaction, "__init__", _begin_block)
-    around(sql.Identifier, "as_bytes", _quote)
-    around(sql.Literal, "as_bytes", _quote)
-    around(ClientCursorMixin, "mogrify", _mogrify)
+    for connection in (psycopg.Connection, psycopg.AsyncConnection):
+        # `psycopg.connect` is bound already.
+        redirect(
+            vars(connection)["connect"].__func__, partial(guest, watch=watch_connect, serve=_serve_connect)
+        )
+        intercept(connection, "wait", serve=_wait)
+        intercept(connection, "close", serve=_close)
+    intercept(psycopg.BaseConnection, "_should_cancel", serve=lambda live, connection: False)
+    intercept(BaseTransaction, "__init__", serve=_begin_block)
+    intercept(sql.Identifier, "as_bytes", serve=_quote)
+    intercept(sql.Literal, "as_bytes", serve=_quote)
+    intercept(ClientCursorMixin, "mogrify", serve=_mogrify)

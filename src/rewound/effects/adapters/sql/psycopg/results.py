@@ -4,15 +4,18 @@ A recording holds each column as the server sent it. The app's own loaders and r
 every column type works, and a change to a loader shows.
 """
 
+import ctypes
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
 from functools import cache, partial
+from itertools import product
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from psycopg import adapt, postgres
+from psycopg import adapt, postgres, pq
 from psycopg.pq import ExecStatus, Format
 
 from rewound.effects.codec import Secret
@@ -26,6 +29,28 @@ _ZONELESS = frozenset({*_KEPT_AS, *_TEXT_TYPES, *_JSON, 700, 701, 1082, 1114, 17
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"\s*:|"((?:[^"\\]|\\.)*+)"')
 _ARRAY_ITEM = re.compile(r'NULL\b|"((?:[^"\\]|\\.)*+)"|([^{},"]++)')
 _TUPLES_OK, _COMMAND_OK = int(ExecStatus.TUPLES_OK), int(ExecStatus.COMMAND_OK)
+_ROWS_AT_ONCE = 500  # The app's threads wait for the GIL while psycopg's C code loads them.
+
+
+def _size_by_cells(result: Any) -> int:
+    cells = product(range(result.ntuples), range(result.nfields))
+    return sum(len(result.get_value(*cell) or b"") + 16 for cell in cells)
+
+
+def _measure() -> Callable[[Any], int]:
+    """The function that gives a result's size in memory. libpq has one, which psycopg does not expose."""
+    module: Any = sys.modules[pq.PGresult.__module__]
+    try:
+        size = ctypes.PyDLL(
+            module.impl.pq._name if pq.__impl__ == "python" else module.__file__
+        ).PQresultMemorySize
+    except (AttributeError, OSError):  # On Windows, and before libpq 12.
+        return _size_by_cells
+    size.argtypes, size.restype = [ctypes.c_void_p], ctypes.c_size_t
+    return lambda result: size(result.pgresult_ptr)
+
+
+size_of = _measure()
 
 
 def save(result: Any, encoding: str, zone: bytes | None) -> dict[str, Any]:
@@ -59,8 +84,11 @@ def _columns(result: Any, types: list[int], encoding: str, binary: bool) -> list
         reader.set_loader_types([_KEPT_AS.get(oid, _TEXT) for oid in types], Format.TEXT)
     else:
         reader.set_loader_types([_BYTEA] * len(types), Format.BINARY)
-    rows = reader.load_rows(0, result.ntuples, tuple)
-    columns = [list(column) for column in zip(*rows, strict=True)] or [[] for _ in types]
+    columns: list[list[Any]] = [[] for _ in types]
+    for start in range(0, result.ntuples, _ROWS_AT_ONCE):
+        rows = reader.load_rows(start, min(start + _ROWS_AT_ONCE, result.ntuples), tuple)
+        for column, cells in zip(columns, zip(*rows, strict=True), strict=True):
+            column += cells
     if encoding == "utf-8" or binary:
         return columns
     return [

@@ -2,7 +2,7 @@
 
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import partial, wraps
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -12,11 +12,12 @@ from psycopg._encodings import pg2pyenc
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.types.json import Json, Jsonb
 
-from rewound.effects.adapters.patching import Function, around, uncovered
+from rewound.effects.adapters.intercepting import intercept, uncovered
 from rewound.effects.adapters.sql import uncommitted
+from rewound.effects.adapters.sql.batches import gather
 from rewound.effects.adapters.sql.pool_setup import remembered
 from rewound.effects.adapters.sql.psycopg.offline import PORT, describe_server, offline
-from rewound.effects.adapters.sql.psycopg.results import Result, RowLoader, save
+from rewound.effects.adapters.sql.psycopg.results import Result, RowLoader, save, size_of
 from rewound.effects.adapters.sql.psycopg.transactions import (
     IDLE,
     LOST,
@@ -25,12 +26,14 @@ from rewound.effects.adapters.sql.psycopg.transactions import (
     query_text,
     settle,
 )
-from rewound.effects.adapters.sql.text import Statement, gather, parse, stub_result
+from rewound.effects.adapters.sql.text import Statement, parse, stub_result
 from rewound.effects.gateway import Scope, current
+from rewound.effects.gateway.boundary import Instead, Watching
+from rewound.effects.patching import Function
 
 _AS_IS = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta})
 _CONTAINERS = frozenset({tuple, list, dict})
-_CELL_BYTES, _UNKNOWN_SIZE = 8, -1
+_CELL_BYTES = 32
 _UNSENDABLE = Statement("", reads=False)
 
 
@@ -62,19 +65,20 @@ class _Execution:
     """
 
     operation = "execute"
-    params: Any
+    params: Any = None
+    size: int | None = 0  # Of the parameters. None if only a snapshot can tell.
 
-    def __init__(self, scope: Any, cursor: Any, query: Any, params: Any) -> None:
-        self.scope, self.cursor = scope, cursor
+    def __init__(self, scope: Any, cursor: Any, /, query: Any, params: Any = None, **_: Any) -> None:
+        self.scope = scope
         connection = cursor._conn
         pgconn = offline(connection) if scope.replaying else connection.pgconn
         state = pgconn.transaction_status
         self.database = b"" if state == LOST else pgconn.db
         try:
             self.statement = parse(query if type(query) is str else query_text(query, cursor), "postgresql")
-            self.params, self.size = self._hold(params) if params else (None, 0)
-        except Exception:  # psycopg is about to raise its own error.
-            self.statement, self.params, self.size = _UNSENDABLE, None, 0
+            self._hold(cursor, params)
+        except (TypeError, ValueError, psycopg.Error):  # psycopg is about to raise its own.
+            self.statement = _UNSENDABLE
         # The same statement is kept or lost, and sees other rows, by the kind of transaction around it.
         self.autocommit = connection._autocommit and state == IDLE
         if not self.autocommit:
@@ -83,8 +87,10 @@ class _Execution:
                 connection._rewound_wrote = True
                 uncommitted.note(scope, connection, self.statement.text)
 
-    def _hold(self, params: Any) -> tuple[Any, int]:
-        """A copy that the app cannot change, and its size."""
+    def _hold(self, cursor: Any, params: Any) -> None:
+        """Keeps a copy of the parameters that the app cannot change."""
+        if not params:
+            return
         kind, size = type(params), 0
         if kind in _CONTAINERS:
             for value in params.values() if kind is dict else params:
@@ -93,9 +99,10 @@ class _Execution:
                 elif type(value) not in _AS_IS:
                     break
             else:
-                return params.copy() if kind is dict else tuple(params), size
-        binds = self.statement.binds(params, _AS_IS, partial(_adapt, self.cursor))
-        return _Adapted(binds), _UNKNOWN_SIZE
+                self.params = params.copy() if kind is dict else tuple(params)
+                self.size = size + _CELL_BYTES * len(params)
+                return
+        self.params, self.size = _Adapted(self.statement.binds(params, _AS_IS, partial(_adapt, cursor))), None
 
     def request(self) -> dict[str, Any]:
         statement, params = self.statement, self.params
@@ -110,38 +117,31 @@ class _Execution:
             request["autocommit"] = True
         return request
 
-    def __enter__(self) -> None:
-        scope, later = self.scope, self.size != _UNKNOWN_SIZE
-        request = None if later else self.request()
-        self.call = call = scope.run.record(scope, PORT, self.operation, request, self.statement.reads)
-        if later:
+    def watch(self, cursor: Any, instead: tuple[Any, ...] = ()) -> Watching:
+        scope, size = self.scope, self.size
+        run = scope.run
+        call = run.record(
+            scope, PORT, self.operation, self.request() if size is None else None, self.statement.reads
+        )
+        if size is not None:
             call.request_later(self.request)
-        call.__enter__()
-
-    def __exit__(self, cls: Any, error: Any, traceback: Any) -> None:
-        call, cursor = self.call, self.cursor
-        self.call = self.cursor = None
-        try:
-            pgconn = cursor._pgconn
-            self.state = pgconn.transaction_status
-            if error is None and self.state != LOST:
-                size = self.size
-                for result in cursor._results:
-                    size += result.ntuples * result.nfields * _CELL_BYTES
-                if PORT not in (run := self.scope.run).notes:
-                    run.notes[PORT] = describe_server(pgconn)
-                if run.grow(size):
-                    self.results = cursor._results or (cursor.rowcount, cursor.statusmessage)
-                    self.encoding = pgconn.parameter_status(b"client_encoding")
-                    self.zone = pgconn.parameter_status(b"TimeZone")
-                    self.date_style = pgconn.parameter_status(b"DateStyle")
-                    call.answer_later(self._answer)
-            elif isinstance(error, Exception):
+        _, error = yield Instead(call, *instead) if instead else call
+        pgconn = cursor._pgconn
+        self.state = pgconn.transaction_status
+        if error is None and self.state != LOST:
+            if PORT not in run.notes:
+                run.notes[PORT] = describe_server(pgconn)
+            # Only the call holds this object, so a recording that fills up frees the results.
+            self.results = cursor._results[:] or (cursor.rowcount, cursor.statusmessage)
+            self.encoding = pgconn.parameter_status(b"client_encoding")
+            self.zone = pgconn.parameter_status(b"TimeZone")
+            self.date_style = pgconn.parameter_status(b"DateStyle")
+            call.answer_later(self._answer)
+            run.grow(sum(map(size_of, cursor._results), size or 0))
+        else:
+            run.grow(size or 0)
+            if isinstance(error, Exception):
                 call.answer({"error": error, "transaction": STATES[self.state]})
-                error = None
-        except Exception as lost:  # Such as a version of psycopg that keeps its results elsewhere.
-            self.scope.incomplete(f"a psycopg result that could not be read ({type(lost).__name__})")
-        call.__exit__(cls, error, traceback)
 
     def _answer(self) -> dict[str, Any]:
         if self.statement is _UNSENDABLE:
@@ -155,32 +155,19 @@ class _Execution:
         encoding = pg2pyenc(self.encoding or b"UTF8")
         return answer | {"results": [save(result, encoding, self.zone) for result in self.results]}
 
-    def stub(self, digest: str) -> dict[str, Any]:
-        connection = self.cursor._conn
-        begins = not connection._autocommit or connection.pgconn.transaction_status != IDLE
+    def _stub(self, digest: str) -> dict[str, Any]:
         result = stub_result(self.statement.text, "postgresql", digest)
-        return {"results": [result], "transaction": "open" if begins else "idle"}
+        return {"results": [result], "transaction": "idle" if self.autocommit else "open"}
 
-    def serve(self) -> None:
-        if self.scope.housekeeping:
-            return self.deliver(self._housekeeping_answer())
-        reads = self.statement.reads
-        return self.deliver(
-            self.scope.serve(PORT, self.operation, self.request(), reads=reads, stub=self.stub)
-        )
-
-    async def aserve(self) -> None:
-        if self.scope.housekeeping:
-            return self.serve()
-        how = {"reads": self.statement.reads, "stub": self.stub}
-        return self.deliver(await self.scope.aserve(PORT, self.operation, self.request(), **how))
-
-    def _housekeeping_answer(self) -> dict[str, Any]:
+    def ask(self, serve: Function) -> Any:
+        """The answer in a replay, by the scope's `serve` or `aserve`."""
+        if not self.scope.housekeeping:
+            return serve(PORT, self.operation, self.request(), reads=self.statement.reads, stub=self._stub)
         results = remembered(self.scope, self.request()) or [{"columns": [], "values": []}]
-        return self.stub("0") | {"results": results}
+        return self._stub("0") | {"results": results}
 
-    def deliver(self, answer: dict[str, Any]) -> None:
-        cursor = self.cursor
+    def deliver(self, cursor: Any, answer: dict[str, Any]) -> Any:
+        """Leaves the cursor as the answer left production's, and gives the method's result."""
         cursor._reset()
         settle(cursor._conn.pgconn, answer)
         cursor._tx = RowLoader(cursor._adapters)
@@ -191,19 +178,22 @@ class _Execution:
             cursor._rowcount = answer["rowcount"]
             if answer["status"] and hasattr(cursor, "_statusmessage"):  # Since psycopg 3.3.
                 cursor._statusmessage = answer["status"].encode()
+        return cursor if self.operation == "execute" else None
 
 
 class _Batch(_Execution):
     operation = "executemany"
 
-    def __init__(self, scope: Scope, cursor: Any, query: Any, rows: Any, returning: bool = False) -> None:
-        seen, self.rows = gather(scope, rows)
-        self.returning = returning
-        super().__init__(scope, cursor, query, seen)
+    def __init__(
+        self, scope: Scope, cursor: Any, /, query: Any, params_seq: Any, *, returning: bool = False
+    ) -> None:
+        self.rows, self.returning = params_seq, returning
+        super().__init__(scope, cursor, query, params_seq)
 
-    def _hold(self, params: Any) -> tuple[Any, int]:
-        adapt = partial(_adapt, self.cursor)
-        return _Adapted([self.statement.binds(row, _AS_IS, adapt) for row in params]), _UNKNOWN_SIZE
+    def _hold(self, cursor: Any, params: Any) -> None:
+        bind = partial(self.statement.binds, as_is=_AS_IS, adapt=partial(_adapt, cursor))
+        bound, self.rows = gather(self.scope, params, bind)
+        self.params = _Adapted(bound)
 
     def request(self) -> dict[str, Any]:
         request = super().request()
@@ -211,58 +201,30 @@ class _Batch(_Execution):
         return request | {"returning": True} if self.returning else request
 
 
-def _executing(live: Function) -> Function:
-    @wraps(live)
-    def execute(
-        cursor: Any, query: Any, params: Any = None, *, prepare: Any = None, binary: Any = None
-    ) -> Any:
-        if (scope := current()) is None:
-            return live(cursor, query, params, prepare=prepare, binary=binary)
-        if scope.replaying:
-            _Execution(scope, cursor, query, params).serve()
-            return cursor
-        with _Execution(scope, cursor, query, params):
-            return live(cursor, query, params, prepare=prepare, binary=binary)
-
-    return execute
+def _watch(scope: Scope, cursor: Any, /, query: Any, params: Any = None, **_: Any) -> Watching:
+    return _Execution(scope, cursor, query, params).watch(cursor)
 
 
-async def _async_execute(live: Function, cursor: Any, query: Any, params: Any = None, **options: Any) -> Any:
-    if (scope := current()) is None:
-        return await live(cursor, query, params, **options)
-    if scope.replaying:
-        await _Execution(scope, cursor, query, params).aserve()
-        return cursor
-    with _Execution(scope, cursor, query, params):
-        return await live(cursor, query, params, **options)
-
-
-def _executemany(live: Function, cursor: Any, query: Any, params_seq: Any, **options: Any) -> Any:
-    if (scope := current()) is None:
-        return live(cursor, query, params_seq, **options)
+def _watch_batch(scope: Scope, cursor: Any, /, query: Any, params_seq: Any, **options: Any) -> Watching:
     batch = _Batch(scope, cursor, query, params_seq, **options)
-    if scope.replaying:
-        return batch.serve()
-    with batch:
-        return live(cursor, query, batch.rows, **options)
+    return batch.watch(cursor, ((cursor, query, vars(batch).pop("rows")), options))
 
 
-async def _async_executemany(live: Function, cursor: Any, query: Any, params_seq: Any, **options: Any) -> Any:
-    if (scope := current()) is None:
-        return await live(cursor, query, params_seq, **options)
-    batch = _Batch(scope, cursor, query, params_seq, **options)
-    if scope.replaying:
-        return await batch.aserve()
-    with batch:
-        return await live(cursor, query, batch.rows, **options)
+def _serve(kind: type[_Execution], live: Function, cursor: Any, /, *args: Any, **options: Any) -> Any:
+    execution = kind(current(), cursor, *args, **options)
+    return execution.deliver(cursor, execution.ask(execution.scope.serve))
+
+
+async def _aserve(kind: type[_Execution], live: Function, cursor: Any, /, *args: Any, **options: Any) -> Any:
+    execution = kind(current(), cursor, *args, **options)
+    answer = execution.ask(execution.scope.aserve)
+    return execution.deliver(cursor, answer if execution.scope.housekeeping else await answer)
 
 
 def install() -> None:
-    psycopg.Cursor.execute = _executing(psycopg.Cursor.execute)  # type: ignore[method-assign]
-    around(psycopg.Cursor, "executemany", _executemany)
-    around(psycopg.AsyncCursor, "execute", _async_execute)
-    around(psycopg.AsyncCursor, "executemany", _async_executemany)
-    for cursor in (psycopg.Cursor, psycopg.AsyncCursor):
+    for cursor, serve in ((psycopg.Cursor, _serve), (psycopg.AsyncCursor, _aserve)):
+        intercept(cursor, "execute", _watch, partial(serve, _Execution))
+        intercept(cursor, "executemany", _watch_batch, partial(serve, _Batch))
         uncovered(cursor, "copy", "psycopg's COPY")
         uncovered(cursor, "stream", "psycopg's Cursor.stream")
     for named in (psycopg.ServerCursor, psycopg.AsyncServerCursor):

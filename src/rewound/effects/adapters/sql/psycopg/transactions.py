@@ -1,16 +1,16 @@
 """psycopg's transactions: the state that each answer leaves, and the commands that end or mark one."""
 
-from collections.abc import Generator
 from typing import Any
 
 import psycopg
-from psycopg._connection_base import BaseConnection
 
-from rewound.effects.adapters.patching import Function, around
+from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.adapters.sql import uncommitted
 from rewound.effects.adapters.sql.pool_setup import is_tidying_up
 from rewound.effects.adapters.sql.psycopg.offline import PORT
 from rewound.effects.gateway import Scope, current
+from rewound.effects.gateway.boundary import Watching
+from rewound.effects.patching import Function
 
 STATES = ("idle", "active", "open", "failed", "lost")  # By libpq's transaction status.
 IDLE, OPEN, LOST = 0, 2, 4
@@ -36,47 +36,47 @@ def settle(pgconn: Any, answer: dict[str, Any]) -> None:
         raise answer["error"]
 
 
-def _command(live: Function, connection: Any, command: Any, *args: Any, **options: Any) -> Any:
-    """psycopg's own commands: COMMIT, ROLLBACK, savepoints, and the BEGIN of a `transaction()` block."""
-    steps = live(connection, command, *args, **options)
-    if (scope := current()) is None:
-        return steps
+def _describe(scope: Scope, connection: Any, command: Any) -> tuple[str, dict[str, Any], bool, int] | None:
+    """One of psycopg's own commands: COMMIT, ROLLBACK, a savepoint, or the BEGIN of a `transaction()` block.
+
+    Gives its operation, its request, whether it only reads, and the state that it usually leaves.
+    """
     text = query_text(command, connection)
-    if text.startswith("DEALLOCATE"):  # It depends on what earlier requests have prepared.
-        return iter(()) if scope.replaying else steps
-    return _transaction_command(scope, connection, text, steps)
-
-
-def _transaction_command(scope: Scope, connection: Any, text: str, steps: Any) -> Generator[Any, Any, Any]:
-    connection._check_connection_ok()
-    pgconn = connection.pgconn
+    # What is deallocated depends on what earlier requests have prepared.
+    if text.startswith("DEALLOCATE") or connection.closed:
+        return None
     operation = text.partition(" ")[0].lower()
-    request: dict[str, Any] = {"database": database_name(scope, pgconn.db)} | (
-        {"sql": text} if " " in text else {}
-    )
+    request: dict[str, Any] = {"database": database_name(scope, connection.pgconn.db)}
+    if " " in text:
+        request["sql"] = text
     ends = operation in ("commit", "rollback", "prepare") and not text.startswith("ROLLBACK TO")
     if ends:
         request |= uncommitted.ended(scope, connection, operation)
     # The end of a transaction that only read may swap with other reads.
     reads = ends and " " not in text and not vars(connection).pop("_rewound_wrote", False)
-    if scope.replaying:
-        usual = {"transaction": STATES[IDLE if ends else OPEN]}
+    return operation, request, reads, IDLE if ends else OPEN
+
+
+def _watch(scope: Scope, connection: Any, /, command: Any, *args: Any, **options: Any) -> Watching:
+    if described := _describe(scope, connection, command):
+        operation, request, reads, _ = described
+        call = scope.record(PORT, operation, request, reads=reads)
+        _, error = yield call
+        answer = {"error": error} if isinstance(error, Exception) else {}
+        call.answer(answer | {"transaction": STATES[connection.pgconn.transaction_status]})
+
+
+def _serve(live: Function, connection: Any, /, command: Any, *args: Any, **options: Any) -> tuple[()]:
+    scope: Any = current()
+    connection._check_connection_ok()
+    if described := _describe(scope, connection, command):
+        operation, request, reads, state = described
+        answer = {"transaction": STATES[state]}
         if not is_tidying_up(scope, operation):
-            usual = scope.serve(PORT, operation, request, reads=reads, stub=lambda _: usual)
-        return settle(pgconn, usual)
-    # The call is not entered around the wait: a cancelled task abandons this generator and would stay muted.
-    call = scope.record(PORT, operation, request, reads=reads)
-    answer: dict[str, Any] = {}
-    try:
-        result = yield from steps
-    except Exception as error:
-        answer["error"] = error
-        raise
-    finally:
-        with call:
-            call.answer(answer | {"transaction": STATES[pgconn.transaction_status]})
-    return result
+            answer = scope.serve(PORT, operation, request, reads=reads, stub=lambda _: answer)
+        settle(connection.pgconn, answer)
+    return ()  # The steps to wait for.
 
 
 def install() -> None:
-    around(BaseConnection, "_exec_command", _command)
+    intercept(psycopg.BaseConnection, "_exec_command", _watch, _serve)

@@ -1,56 +1,47 @@
 """aiosqlite hands sqlite3's calls to a thread. They keep their caller's scope, and a replay needs no thread."""
 
-from contextvars import copy_context
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from aiosqlite import Connection
 
-from rewound.effects.adapters.patching import Function, around
-from rewound.effects.gateway import replaying, unrecorded
+from rewound.effects.adapters.intercepting import housekeeping, intercept
+from rewound.effects.gateway import Scope
+from rewound.effects.gateway.boundary import WATCH, Instead, Watching, guest
+from rewound.effects.gateway.spies import within
+from rewound.effects.patching import Function
 
 
-class _Relay:
-    """Takes the place of the thread's queue."""
-
-    def __init__(self, queue: Any) -> None:
-        self._queue = queue
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._queue, name)
-
-    def put_nowait(self, job: Any) -> None:
-        if type(job) is not tuple:  # Before aiosqlite 0.22, the sign to stop.
-            self._queue.put_nowait(job)
-            return
+def _watch_job(scope: Scope | None, job: Any) -> Watching:
+    if type(job) is tuple:  # Anything else is the sign to stop.
         future, function = job
-        if not replaying():
-            self._queue.put_nowait((future, partial(copy_context().run, function)))
-            return
-        try:
-            result = function()
-        except Exception as error:
-            if future is not None:
-                future.set_exception(error)
-        else:
-            if future is not None:
-                future.set_result(result)
+        yield Instead(None, ((future, partial(within, scope, function)),), {})
 
 
-def _relayed(live: Function, connection: Any, *args: Any, **options: Any) -> Any:
-    if type(connection._tx) is not _Relay:
-        connection._tx = _Relay(connection._tx)
-    return live(connection, *args, **options)
+def _serve_job(live: Function, job: Any) -> None:
+    if type(job) is not tuple:
+        return
+    future, function = job
+    try:
+        result = function()
+    except Exception as error:
+        if future is not None:
+            future.set_exception(error)
+    else:
+        if future is not None:
+            future.set_result(result)
 
 
-def _start(live: Function, connection: Any) -> Any:
-    if replaying():
-        return connection._connect().__await__()
-    with unrecorded():  # The thread outlives the invocation that starts it.
-        return live(connection)
+def _watch_queue(scope: Scope | None, connection: Any, /, *args: Any, **options: Any) -> None:
+    """Puts the boundary at the thread's queue, to which SQLAlchemy adds jobs too."""
+    if type(queue := connection._tx) is not SimpleNamespace:
+        add = guest(queue.put_nowait, _watch_job, _serve_job, always=True)
+        connection._tx = SimpleNamespace(get=queue.get, get_nowait=queue.get_nowait, put_nowait=add)
 
 
 def install() -> None:
-    for method in ("_connect", "_execute", "stop"):
-        around(Connection, method, _relayed)
-    around(Connection, "__await__", _start)
+    for method in ("_connect", "_execute"):
+        intercept(Connection, method, _watch_queue, WATCH, always=True)
+    housekeeping(Connection, "__await__")  # The thread outlives the invocation that starts it.
+    intercept(Connection, "__await__", serve=lambda live, connection: connection._connect().__await__())
