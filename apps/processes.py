@@ -44,7 +44,7 @@ def running(
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not ready():
             if process.poll() is not None or time.monotonic() > deadline:
-                raise HarnessError(f"{Path(str(command[0])).name} did not start:\n{log.read_text()[-3000:]}")
+                raise HarnessError(f"{log.stem} did not start:\n{log.read_text()[-3000:]}")
             time.sleep(0.05)
         yield
     finally:

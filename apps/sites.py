@@ -62,7 +62,8 @@ def serve(site: Site, *, sample: float | None = None) -> Iterator[Mailbox]:
 
     command = [site.program("python"), "-c", LAUNCHER, *command, f"{module}:application"]
     options = site.options
-    options["env"]["PYTHONHASHSEED"] = HASH_SEED
+    (temporary := site.folder / "tmp").mkdir(exist_ok=True)  # What the server leaves goes with the site.
+    options["env"] |= {"PYTHONHASHSEED": HASH_SEED, "TMPDIR": str(temporary)}
     with _services(site) as mailbox, running(command, log, ready, **options):
         yield mailbox
 

@@ -1,5 +1,7 @@
 """A reader explores a database, and an editor logs in, makes a token and writes through the API."""
 
+import time
+
 from apps.browser import find
 from apps.journeys import Visit
 
@@ -54,6 +56,7 @@ def write(visit: Visit) -> None:
     script.get(f"{table}.json", has="late")
     visit.browser("reader").get(table, has="beans")
     script.post(f"{table}/-/drop", 200, json={"confirm": True})
+    time.sleep(1.1)  # The list of tables is refreshed once a second at most, and must not depend on speed.
     script.get(f"{table}.json", 404)
 
 
