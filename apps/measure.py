@@ -11,6 +11,9 @@ from apps.replays import replay, shell_command
 from apps.sameness import changed
 from apps.sites import prepare, serve
 
+# Two plain runs can agree by chance, as on the order of a set of classes. A change must outlast this many more.
+SECOND_OPINIONS = 4
+
 
 @dataclass
 class Result:
@@ -37,10 +40,14 @@ def measure(app: Application, folder: Path, *, sample: float = 1.0, rounds: int 
         site = _fresh(app, folder / "recorded")
         recorded = _recorded(site, sample, rounds)
         after = _plain(_fresh(app, folder / "plain"), rounds)
+        result.changed = changed(before, recorded, after)
+        for _ in range(SECOND_OPINIONS):
+            if result.changed and not recorded.broken:
+                again = changed(before, recorded, _plain(_fresh(app, folder / "plain"), rounds))
+                result.changed = [change for change in result.changed if change in again]
     except HarnessError as error:
         return Result(app.name, error=str(error))
     result.requests, result.broken = len(after.steps), recorded.broken
-    result.changed = changed(before, recorded, after)
     result.serve_seconds = after.seconds  # The first run may have had to compile bytecode.
     result.record_seconds = recorded.seconds if recorded.steps else None
     result.replay_command = shell_command(site)
