@@ -31,6 +31,7 @@ ADAPTERS = (
     Adapter("time", "runtime.clocks"),
     Adapter("_time_machine", "runtime.clocks:install_time_machine", "time-machine"),
     Adapter("random", "runtime.randomness"),
+    Adapter("http.client", "http.connections", doors=_names("http.client", "HTTPConnection.putrequest")),
     Adapter("httpx", "http.httpx_transports", "httpx", "0.24", _names("httpx", _TRANSPORTS)),
     Adapter("httpx2", "http.httpx_transports:install_httpx2", "httpx2", "", _names("httpx2", _TRANSPORTS)),
     Adapter(
