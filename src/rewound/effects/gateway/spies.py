@@ -1,6 +1,9 @@
 """Proxies that let a stream pass, and report what goes through it. They are part of the boundary."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Container, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any
 
 from rewound.effects.gateway.boundary import safely
@@ -14,13 +17,22 @@ Note = Callable[[Any, BaseException | None], object]
 
 
 class Spy:
-    """Stands for `target`, and reports each call of the `methods`. It has only the attributes that `target` has."""
+    """Stands for `target`, and reports each call of the `methods`. It has only the attributes that `target` has.
 
-    __slots__ = ("_spy_methods", "_spy_report", "_spy_run", "_spy_target")
+    With a `scope`, the target is the app's own code, and its methods and its iteration run in that scope.
+    """
 
-    def __init__(self, target: Any, run: Run, methods: Container[str], report: Report) -> None:
-        for slot, value in zip(Spy.__slots__, (methods, report, run, target), strict=True):
-            object.__setattr__(self, slot, value)
+    __slots__ = ("_spy_methods", "_spy_report", "_spy_run", "_spy_scope", "_spy_target")
+
+    def __init__(
+        self, target: Any, run: Run, methods: Container[str], report: Report, scope: Scope | None = None
+    ) -> None:
+        put = object.__setattr__
+        put(self, "_spy_target", target)
+        put(self, "_spy_run", run)
+        put(self, "_spy_methods", methods)
+        put(self, "_spy_report", report)
+        put(self, "_spy_scope", scope)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -28,8 +40,11 @@ class Spy:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(object.__getattribute__(self, "_spy_target"), name)
-        if name not in self._spy_methods:
-            return found
+        return self._spy_on(name, found) if name in self._spy_methods else found
+
+    def _spy_on(self, name: str, found: Function) -> Function:
+        if self._spy_scope:
+            found = partial(within, self._spy_scope, found)
 
         def reported(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -49,7 +64,7 @@ class Spy:
         def note(item: Any, error: BaseException | None) -> None:
             self._spy_report("__next__", (), {}, item, error)
 
-        return passing(iter(self._spy_target), self._spy_run, note)
+        return passing(iter(self._spy_target), self._spy_run, note, self._spy_scope)
 
     def __next__(self) -> Any:
         return self.__getattr__("__next__")()
@@ -62,6 +77,33 @@ class Spy:
         return self._spy_target.__exit__(*error)
 
 
+class AsyncSpy(Spy):
+    """A spy that also reports coroutine methods, once they end, and each step of `async for` as `__anext__`."""
+
+    __slots__ = ()
+
+    def _spy_on(self, name: str, found: Function) -> Function:
+        if iscoroutinefunction(found):
+            return partial(self._spy_await, name, found)
+        return super()._spy_on(name, found)
+
+    async def _spy_await(self, name: str, found: Function, /, *args: Any, **kwargs: Any) -> Any:
+        scope = self._spy_scope
+        try:
+            result = await (awithin(scope, found, *args, **kwargs) if scope else found(*args, **kwargs))
+        except BaseException as error:
+            safely(self._spy_run, self._spy_report, name, args, kwargs, None, error)
+            raise
+        safely(self._spy_run, self._spy_report, name, args, kwargs, result, None)
+        return result
+
+    def __aiter__(self) -> Any:
+        return AsyncSpy(aiter(self._spy_target), self._spy_run, (), self._spy_report, self._spy_scope)
+
+    def __anext__(self) -> Any:
+        return self._spy_await("__anext__", self._spy_target.__anext__)
+
+
 def within(scope: Scope | None, work: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Runs the app's `work` in `scope`."""
     token = scope_var.set(scope)
@@ -69,6 +111,15 @@ def within(scope: Scope | None, work: Function, /, *args: Any, **kwargs: Any) ->
         return work(*args, **kwargs)
     finally:
         scope_var.reset(token)
+
+
+async def awithin(scope: Scope, work: Function, /, *args: Any, **kwargs: Any) -> Any:
+    token = scope_var.set(scope)
+    try:
+        return await work(*args, **kwargs)
+    finally:
+        with suppress(ValueError):  # An abandoned coroutine is closed in another context.
+            scope_var.reset(token)
 
 
 def passing(source: Iterable[Any], run: Run, note: Note, scope: Scope | None = None) -> Iterator[Any]:

@@ -1,14 +1,18 @@
-"""Each library behind one small async face, so that one test drives them all. Each keeps one long-lived client."""
+"""Each library behind one small async face, so that one test drives them all. Each keeps one long-lived client.
 
+A library is imported only when its client is made, so `-k` can select those that are installed.
+"""
+
+import http.client
 import urllib.error
 import urllib.request
-from contextlib import asynccontextmanager
+import zlib
+from contextlib import asynccontextmanager, closing
+from importlib import import_module
+from urllib.parse import urljoin, urlsplit
 
-import aiohttp
-import httpx
-import httpx2
-import requests
-import urllib3
+import brotli
+import zstandard
 
 
 class Client:
@@ -16,6 +20,7 @@ class Client:
 
     def __init__(self, server, base):
         self.server, self.base = server, base
+        self.library = import_module(self.module)
 
     async def fetch(self, path, method="GET", body=None, headers=None, timeout=10):
         """The status, the reason, the headers and the decoded body."""
@@ -43,7 +48,7 @@ def streamed(body):
 
 
 class Httpx(Client):
-    library = httpx
+    module = "httpx"
 
     def __init__(self, server, base):
         super().__init__(server, base)
@@ -57,11 +62,11 @@ class Httpx(Client):
 
 
 class Httpx2(Httpx):
-    library = httpx2
+    module = "httpx2"
 
 
 class AsyncHttpx(Client):
-    library = httpx
+    module = "httpx"
 
     def __init__(self, server, base):
         super().__init__(server, base)
@@ -78,13 +83,15 @@ class AsyncHttpx(Client):
 
 
 class AsyncHttpx2(AsyncHttpx):
-    library = httpx2
+    module = "httpx2"
 
 
 class Requests(Client):
+    module = "requests"
+
     def __init__(self, server, base):
         super().__init__(server, base)
-        self.session = requests.Session()
+        self.session = self.library.Session()
         self.close = self.session.close
 
     @asynccontextmanager
@@ -95,13 +102,14 @@ class Requests(Client):
 
 
 class Urllib3(Client):
+    module = "urllib3"
     keeps_cookies = False
 
     def __init__(self, server, base):
         super().__init__(server, base)
-        retries = urllib3.Retry(connect=0, read=0, other=0)
-        headers = urllib3.make_headers(accept_encoding=True)
-        self.pool = urllib3.PoolManager(ssl_context=server.trust, retries=retries, headers=headers)
+        retries = self.library.Retry(connect=0, read=0, other=0)
+        headers = self.library.make_headers(accept_encoding=True)
+        self.pool = self.library.PoolManager(ssl_context=server.trust, retries=retries, headers=headers)
         self.close = self.pool.clear
 
     @asynccontextmanager
@@ -117,6 +125,8 @@ class Urllib3(Client):
 
 
 class Urllib(Client):
+    module = "urllib.request"
+
     def __init__(self, server, base):
         super().__init__(server, base)
         handlers = urllib.request.HTTPSHandler(context=server.trust), urllib.request.HTTPCookieProcessor()
@@ -130,27 +140,62 @@ class Urllib(Client):
         except urllib.error.HTTPError as error:
             got = error
         with got:
-            yield got.status, got.reason, got.headers.items(), each(self.decoded(got))
+            yield got.status, got.reason, got.headers.items(), each(decoded(got))
 
-    def decoded(self, got):
-        """urllib leaves decompression to its caller."""
-        if coding := got.headers["Content-Encoding"]:
-            decoder = urllib3.response._get_decoder(coding)
-            return filter(None, map(decoder.decompress, iter(got.read1, b"")))
-        return iter(got.read1 if got.chunked else got.read, b"")
+
+class HttpClient(Client):
+    module = "http.client"
+    keeps_cookies = False
+
+    @asynccontextmanager
+    async def open(self, method, url, body, headers, timeout):
+        scheme, host, path, query, _ = urlsplit(url)
+        if scheme == "https":
+            connection = http.client.HTTPSConnection(host, timeout=timeout, context=self.server.trust)
+        else:
+            connection = http.client.HTTPConnection(host, timeout=timeout)
+        with closing(connection):
+            connection.request(method, f"{path}?{query}", body, {"Accept-Encoding": "gzip"} | headers)
+            with connection.getresponse() as got:
+                if got.status == 302:
+                    async with self.open(
+                        "GET", urljoin(url, got.headers["Location"]), None, {}, timeout
+                    ) as moved:
+                        yield moved
+                else:
+                    yield got.status, got.reason, got.headers.items(), each(decoded(got))
+
+
+def decoded(got):
+    """The standard library leaves decompression to its caller."""
+    decoders = {
+        "gzip": zlib.decompressobj(31).decompress,
+        "deflate": zlib.decompressobj().decompress,
+        "zstd": zstandard.ZstdDecompressor().decompressobj().decompress,
+        "br": brotli.Decompressor().process,
+    }
+    if coding := got.headers["Content-Encoding"]:
+        return filter(None, map(decoders[coding], iter(got.read1, b"")))
+    return iter(got.read1 if got.chunked else got.read, b"")
 
 
 class Aiohttp(Client):
+    module = "aiohttp"
+
     def __init__(self, server, base):
         super().__init__(server, base)
         self.jar = None
 
     @asynccontextmanager
     async def open(self, method, url, body, headers, timeout):
-        self.jar = aiohttp.CookieJar() if self.jar is None else self.jar
-        options = {"headers": headers, "ssl": self.server.trust, "timeout": aiohttp.ClientTimeout(timeout)}
+        self.jar = self.library.CookieJar() if self.jar is None else self.jar
+        options = {
+            "headers": headers,
+            "ssl": self.server.trust,
+            "timeout": self.library.ClientTimeout(timeout),
+        }
         async with (
-            aiohttp.ClientSession(cookie_jar=self.jar) as session,
+            self.library.ClientSession(cookie_jar=self.jar) as session,
             session.request(method, url, data=streamed(body), **options) as got,
         ):
             yield (
@@ -161,4 +206,4 @@ class Aiohttp(Client):
             )
 
 
-CLIENTS = [Httpx, AsyncHttpx, Httpx2, AsyncHttpx2, Requests, Urllib3, Urllib, Aiohttp]
+CLIENTS = [Httpx, AsyncHttpx, Httpx2, AsyncHttpx2, Requests, Urllib3, Urllib, HttpClient, Aiohttp]

@@ -26,7 +26,7 @@ FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
 def key(target="/", body=b"", headers=None):
-    return identity(encode(describe("https://api.test", target, (headers or {}).items(), body)))
+    return identity(encode(describe("https://api.test", target, (headers or {}).items(), [body])))
 
 
 def multipart(boundary, *parts):

@@ -1,173 +1,216 @@
-"""aiohttp's client, as the innermost middleware of every request."""
+"""aiohttp's client, at the three steps of a round trip that all its versions have: connect, send, and start."""
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from copy import copy
-from functools import partial, wraps
+from contextlib import suppress
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import aiohttp
 from aiohttp import StreamReader
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
-from wrapt import ObjectProxy
 
-from rewound.effects.adapters.http.response import Head, Reply
+from rewound.effects.adapters.http.response import Reply
 from rewound.effects.adapters.http.round_trip import RoundTrip
-from rewound.effects.gateway import current, replaying
+from rewound.effects.adapters.intercepting import intercept, live_only
+from rewound.effects.gateway import Scope, current, unrecorded
+from rewound.effects.gateway.boundary import Instead, Watching, guest
+from rewound.effects.gateway.spies import AsyncSpy, awithin
+from rewound.effects.patching import Function
 
 _BUFFER_BYTES = 1 << 30  # The body is in memory already, and a line that was too long is a recorded error.
+_READS = frozenset(
+    {"read", "readany", "readchunk", "readline", "readuntil", "readexactly", "read_nowait", "unread_data"}
+)
+_ConnectTimeout = getattr(aiohttp, "ConnectionTimeoutError", aiohttp.ServerTimeoutError)
+# The round trip under way on each live connection's protocol.
+_trips: WeakKeyDictionary[Any, RoundTrip] = WeakKeyDictionary()
 
 
 def install() -> None:
-    from aiohttp import client_middlewares  # noqa: F401  # An aiohttp before 3.12 stops here.
-
-    sessions: Any = aiohttp.ClientSession
-    request, close = sessions._request, sessions.close
-
-    @wraps(request)
-    async def _request(self: Any, *args: Any, **options: Any) -> Any:
-        if scope := current():
-            if scope.replaying:  # The session may have been made before the fork, on another loop.
-                self._loop = asyncio.get_running_loop()
-            own, plain = options.get("middlewares"), options.get("auto_decompress")
-            gate = partial(_gate, plain=self._auto_decompress if plain is None else plain)
-            options["middlewares"] = (*((self._middlewares or ()) if own is None else own), gate)
-        return await request(self, *args, **options)
-
-    @wraps(close)
-    async def close_if_live(self: Any) -> None:
-        if replaying() and self._connector is not None:  # Its warm connections are not this process's.
-            self._connector._conns.clear()
-        await close(self)
-
-    sessions._request, sessions.close = _request, close_if_live
+    intercept(aiohttp.BaseConnector, "connect", _watch_connect, _connect)
+    intercept(ResponseHandler, "set_response_params", _note_decompression)
+    intercept(aiohttp.ClientRequest, "send", _watch_send, _send)
+    intercept(aiohttp.ClientResponse, "start", _watch_start, _start)
+    live_only(aiohttp.ClientRequest, "write_bytes")
+    intercept(aiohttp.ClientSession, "_request", serve=_on_this_loop)
+    intercept(aiohttp.ClientSession, "close", serve=_close)
 
 
-async def _gate(request: Any, send: Any, *, plain: bool) -> Any:
-    scope = current()
-    if scope is None:
-        return await send(request)
-    url, payload = request.url, request.body
-    # With `compress`, the payload is compressed only further down.
-    headers = [
-        pair for pair in request.headers.items() if not (request.compress and pair[0] == "Content-Encoding")
-    ]
-    trip = RoundTrip(scope, request.method, url.scheme, url.host_port_subcomponent, url.raw_path_qs, headers)
-    if isinstance(payload, aiohttp.BytesPayload):
-        trip.send(bytes(await payload.as_bytes()))
-        payload = None
-    if scope.replaying:
-        if payload:
-            await _read_upload(trip, payload, request.headers.get("Content-Length"))
-        with _as_if_connected(request):
-            reply = await trip.aserve(plain=plain)
-        return await _response(request, reply)
-    if payload:
-        request._body = _Uploading(payload, trip)
+def _trip(scope: Scope, request: Any) -> RoundTrip:
+    url, headers = request.url, list(request.headers.items())
+    if request.compress:  # The payload is compressed only further down.
+        headers = [pair for pair in headers if pair[0] != "Content-Encoding"]
+    host = url.raw_authority.rpartition("@")[2]
+    trip = RoundTrip(scope, request.method, url.scheme, host, url.raw_path_qs, headers)
+    if isinstance(payload := request.body, aiohttp.BytesPayload):
+        trip.hold(payload._value)
+    elif payload:
+        trip.begin_upload()
+    return trip
+
+
+def _watch_connect(scope: Scope, connector: Any, req: Any, *args: Any, **kwargs: Any) -> Watching:
+    trip = _trip(scope, req)
+    connection, error = yield trip.record()
+    if error is None:
+        _trips[connection.protocol] = trip
+    elif isinstance(error, TimeoutError):  # What the session makes of it. A bare one is the whole request's.
+        trip.call.fail(_ConnectTimeout(f"Connection timeout to host {req.url}"))
+
+
+def _note_decompression(scope: Scope, protocol: Any, *, auto_decompress: bool = True, **_: Any) -> None:
+    _trips[protocol].expanded = bool(auto_decompress)
+
+
+def _watch_send(scope: Scope, request: Any, conn: Any) -> Watching:
+    trip = _trips[conn.protocol]
+    if trip.uploading:  # A task of aiohttp's does the writing, and would know nothing of the scope.
+        writing = guest(request.write_bytes, partial(_watch_writing, trip, _length(request)))
+        request.write_bytes = partial(awithin, scope, writing)
+    yield trip.call
+    vars(request).pop("write_bytes", None)
+
+
+def _length(request: Any) -> int | None:
+    return int(length) if (length := request.headers.get("Content-Length")) else None
+
+
+def _watch_writing(
+    trip: RoundTrip, length: int | None, scope: Scope, writer: Any, /, *args: Any, **kwargs: Any
+) -> Watching:
+    def report(name: str, args: Any, kwargs: Any, *_: object) -> None:
+        if name == "write":
+            trip.sent(*args or [kwargs["chunk"]])
+        # A quick response cancels the writing before the payload sees its end, and 3.9 ends a cancelled body too.
+        if trip.size == length or (name == "write_eof" and not task.cancelling()):
+            trip.end_upload()
+
+    task: Any = asyncio.current_task()
+    yield Instead(None, (AsyncSpy(writer, scope.run, ("write", "write_eof"), report), *args), kwargs)
+
+
+def _watch_start(scope: Scope, response: Any, connection: Any) -> Watching:
+    trip = _trips.pop(connection.protocol)
+    _, error = yield trip.call
+    if error is None:
+        trip.expanded = trip.expanded and "Content-Encoding" in response.headers
+        version = "HTTP/{}.{}".format(*response.version)
+        trip.responded((response.status, response.reason, version, response.raw_headers))
+        content = response.content
+        response.content = _Content(content, scope.run, _READS, partial(_report_read, trip, content))
+        if content.at_eof():
+            trip.stopped()
+
+
+class _Content(AsyncSpy):
+    """A live response's content. Its iterators read through the spy."""
+
+    __slots__ = ()
+    __aiter__, iter_any = StreamReader.__aiter__, StreamReader.iter_any
+    iter_chunked, iter_chunks = StreamReader.iter_chunked, StreamReader.iter_chunks
+
+
+def _report_read(
+    trip: RoundTrip, content: Any, name: str, args: Any, kwargs: Any, data: Any, error: BaseException | None
+) -> None:
+    """Each read is kept as one piece, so that a replay's reads get the same."""
+    if isinstance(error, asyncio.IncompleteReadError):
+        trip.received(error.partial)
+    elif error is not None:
+        return trip.stopped(error)
+    elif name == "unread_data":  # The multipart reader gives back what it read too far.
+        trip.received_again(len(*args or kwargs.values()))
+    else:
+        trip.received(data[0] if name == "readchunk" else data)
+    return trip.stopped() if content.at_eof() else None
+
+
+async def _on_this_loop(live: Function, session: Any, *args: Any, **kwargs: Any) -> Any:
+    """The session may have been made before the fork, on another loop."""
+    session._loop = asyncio.get_running_loop()
+    return await live(session, *args, **kwargs)
+
+
+async def _close(live: Function, session: Any) -> None:
+    if session._connector is not None:  # Its warm connections are not this process's.
+        session._connector._conns.clear()
+    await live(session)
+
+
+async def _connect(live: Function, connector: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
+    """Serves the call, and gives a connection to nowhere on which aiohttp's own code takes the other steps."""
+    if (scope := current()) is None:
+        return await live(connector, req, *args, **kwargs)
+    trip = _trip(scope, req)
+    if trip.uploading:
+        await _read_upload(trip, req)
     try:
-        with trip.record():
-            response = await send(request)
-    finally:
-        if payload:  # A redirect sends it again.
-            request._body = payload
-    version = "HTTP/{}.{}".format(*response.version)
-    trip.responded(Head(response.status, response.reason, version, response.raw_headers))
-    trip.body.expanded = plain and "Content-Encoding" in response.headers
-    response.content = _Passing(response.content, trip)
-    return response
+        answer = await trip.aserve()
+    except Exception as error:
+        answer = _as_if_connected(error, req)
+        if isinstance(error, aiohttp.ClientConnectorError):
+            raise
+    pool: Any = SimpleNamespace(force_close=False, _release=lambda *_, **__: None)
+    return Connection(pool, req.connection_key, _Answering(trip, answer), asyncio.get_running_loop())
 
 
 class _Enough(Exception):
     """Production sent no more of the body than this."""
 
 
-async def _read_upload(trip: RoundTrip, payload: Any, length: str | None) -> None:
-    async def write(chunk: bytes) -> None:
-        if not trip.sent(chunk, limit):
+async def _read_upload(trip: RoundTrip, request: Any) -> None:
+    async def write(chunk: bytes, **_: object) -> None:
+        trip.sent(chunk)
+        if trip.broken_off:
             raise _Enough
 
-    if (limit := trip.begin_upload()) != 0:
-        with suppress(_Enough):
-            await payload.write_with_length(SimpleNamespace(write=write), length and int(length))
-    trip.end_upload(limit)
+    payload, writer = request.body, SimpleNamespace(write=write)
+    with suppress(_Enough):
+        if trip.broken_off:
+            return
+        if hasattr(payload, "write_with_length"):  # From 3.12 on.
+            await payload.write_with_length(writer, _length(request))
+        else:
+            await payload.write(writer)
+    trip.end_upload()
 
 
-class _Uploading(ObjectProxy):  # type: ignore[type-arg]
-    """A live request's payload."""
+class _Answering(ResponseHandler):
+    """Parses a recorded response's head."""
 
-    def __init__(self, payload: Any, trip: RoundTrip) -> None:
-        super().__init__(payload)
-        self._self_trip = trip
-        trip.begin_upload()
+    def __init__(self, trip: RoundTrip, answer: object) -> None:
+        super().__init__(asyncio.get_running_loop())
+        self.connection_made(_Nowhere())
+        self._trip, self._answer = trip, answer
 
-    async def write_with_length(self, writer: Any, length: int | None) -> None:
-        with self._self_trip.as_the_app():
-            await self.__wrapped__.write_with_length(_Writer(writer, self._self_trip, length), length)
-        self._self_trip.end_upload()
+    def set_response_params(self, *, auto_decompress: bool = True, **_: Any) -> None:
+        super().set_response_params(skip_payload=True, max_field_size=_BUFFER_BYTES >> 8)
+        self._trip.expanded = auto_decompress
 
-
-class _Writer:
-    def __init__(self, writer: Any, trip: RoundTrip, length: int | None) -> None:
-        self._writer, self._trip, self._left = writer, trip, length or 0
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._writer, name)
-
-    async def write(self, chunk: bytes, **options: Any) -> None:
-        self._trip.sent(chunk)
-        self._left -= len(chunk)
-        if chunk and self._left == 0:  # A quick response cancels the writing before the payload sees its end.
-            self._trip.end_upload()
-        await self._writer.write(chunk, **options)
+    def arrive(self) -> Reply:
+        if isinstance(self._answer, Exception):
+            raise self._answer
+        reply = self._trip.reply(self._answer)
+        self.data_received(reply.head(reply.headers))
+        return reply
 
 
-def _watched(name: str) -> Any:
-    async def read(self: "_Passing", *args: Any, **options: Any) -> Any:
-        try:
-            data = await getattr(self.__wrapped__, name)(*args, **options)
-        except asyncio.IncompleteReadError as error:
-            self._self_note(error.partial)
-            raise
-        except BaseException as error:
-            self._self_trip.broke(error)
-            raise
-        self._self_note(data[0] if name == "readchunk" else data)
-        return data
-
-    return read
+async def _send(live: Function, request: Any, conn: Any) -> Any:
+    with unrecorded():  # Its task for the body is none of the app's.
+        return await live(request, conn)
 
 
-class _Passing(ObjectProxy):  # type: ignore[type-arg]
-    """A live response's content. Each read is kept as one piece, so that a replay's reads get the same."""
-
-    def __init__(self, content: StreamReader, trip: RoundTrip) -> None:
-        super().__init__(content)
-        self._self_trip = trip
-        self._self_note(b"")
-
-    def _self_note(self, data: bytes) -> None:
-        self._self_trip.received(data)
-        if self.__wrapped__.at_eof():
-            self._self_trip.ended()
-
-    read, readany, readchunk = map(_watched, ("read", "readany", "readchunk"))
-    readline, readuntil, readexactly = map(_watched, ("readline", "readuntil", "readexactly"))
-    __aiter__, iter_any = StreamReader.__aiter__, StreamReader.iter_any
-    iter_chunked, iter_chunks = StreamReader.iter_chunked, StreamReader.iter_chunks
-
-    def read_nowait(self, n: int = -1) -> bytes:
-        data: bytes = self.__wrapped__.read_nowait(n)
-        self._self_note(data)
-        return data
-
-    def unread_data(self, data: bytes) -> None:
-        """The multipart reader gives back what it read too far."""
-        self.__wrapped__.unread_data(data)
-        self._self_trip.received_again(len(data))
+async def _start(live: Function, response: Any, connection: Any) -> Any:
+    if not isinstance(connection.protocol, _Answering):
+        return await live(response, connection)
+    reply = connection.protocol.arrive()
+    await live(response, connection)
+    response.content = _Served(reply)
+    return response
 
 
 class _Served(StreamReader):
@@ -206,34 +249,13 @@ class _Nowhere(asyncio.Transport):
     writelines = close = write
 
 
-async def _response(request: Any, reply: Reply) -> Any:
-    """aiohttp's own code sends the head and parses the reply's, on a connection to nowhere."""
-    loop = asyncio.get_running_loop()
-    protocol = ResponseHandler(loop)
-    protocol.connection_made(_Nowhere())
-    protocol.set_response_params(skip_payload=True, max_field_size=_BUFFER_BYTES >> 8)
-    connector: Any = SimpleNamespace(force_close=False, _release=lambda *_, **__: None)
-    connection = Connection(connector, request.connection_key, protocol, loop)
-    bare = copy(request)
-    bare._body = bare._continue = bare.chunked = bare.compress = None
-    response = await bare.send(connection)
-    protocol.data_received(reply.head(reply.headers))
-    await response.start(connection)
-    response.content = _Served(reply)
-    return response
-
-
-@contextmanager
-def _as_if_connected(request: Any) -> Iterator[None]:
+def _as_if_connected(error: Any, request: Any) -> object:
     """Gives a recorded exception back the objects that a recording cannot hold."""
-    try:
-        yield
-    except aiohttp.ClientConnectorError as error:
+    if isinstance(error, aiohttp.ClientConnectorError):
         error._conn_key = request.connection_key
         error.errno, error.strerror = error.os_error.errno, error.os_error.strerror
         error.args = (request.connection_key, *error.args[1:])
-        raise
-    except aiohttp.ClientResponseError as error:
+    elif isinstance(error, aiohttp.ClientResponseError):
         error.request_info, error.headers = request.request_info, None
         error.args = (error.request_info, ())
-        raise
+    return error

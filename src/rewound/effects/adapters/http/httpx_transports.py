@@ -1,50 +1,17 @@
 """httpx, at the two transports that reach a network. ASGI, WSGI and mock transports stay in the process."""
 
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator
-from functools import wraps
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from http.cookiejar import CookieJar
 from typing import Any
 
-from rewound.effects.adapters.http.response import Head, Reply
+from rewound.effects.adapters.http.response import Reply
 from rewound.effects.adapters.http.round_trip import RoundTrip
-from rewound.effects.adapters.patching import Function, around, live_only
+from rewound.effects.adapters.intercepting import intercept, live_only
 from rewound.effects.gateway import Scope, current
-
-
-class _Passing:
-    """A live response's stream, which hands on each piece as it arrives."""
-
-    def __init__(self, stream: Any, trip: RoundTrip) -> None:
-        self._stream, self._trip = stream, trip
-
-    def __iter__(self) -> Iterator[bytes]:
-        try:
-            for piece in self._stream:
-                self._trip.received(piece)
-                yield piece
-        except BaseException as error:
-            self._trip.broke(error)
-            raise
-        self._trip.ended()
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        pieces = aiter(self._stream)
-        try:
-            async for piece in pieces:
-                self._trip.received(piece)
-                yield piece
-        except BaseException as error:
-            self._trip.broke(error)
-            if isinstance(pieces, AsyncGenerator):
-                await pieces.aclose()
-            raise
-        self._trip.ended()
-
-    def close(self) -> None:
-        self._stream.close()
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
+from rewound.effects.gateway.boundary import Instead, Watching
+from rewound.effects.gateway.spies import AsyncSpy
+from rewound.effects.patching import Function
 
 
 class _Served:
@@ -61,22 +28,11 @@ class _Served:
         await self._reply.astop()
 
 
-class _Upload:
-    def __init__(self, chunks: Any) -> None:
-        self._chunks = chunks
-
-    def __iter__(self) -> Iterator[bytes]:
-        yield from self._chunks
-
-    def __aiter__(self) -> AsyncIterable[bytes]:
-        return aiter(self._chunks)  # type: ignore[no-any-return]
-
-
 def install() -> None:
     import httpx
 
     patch(httpx)
-    around(httpx.Cookies, "extract_cookies", _extract_cookies)
+    intercept(httpx.Cookies, "extract_cookies", serve=_extract_cookies)
 
 
 def install_httpx2() -> None:
@@ -88,21 +44,14 @@ def install_httpx2() -> None:
 
 def _extract_cookies(live: Function, cookies: Any, response: Any) -> None:
     """httpx spends a quarter of a served call on finding no cookie. httpx2 takes this same short cut."""
-    if (
-        current() is None
-        or type(cookies.jar) is not CookieJar
-        or any(name.lower().startswith(b"set-cookie") for name, _ in response.headers.raw)
+    if type(cookies.jar) is not CookieJar or any(
+        name.lower().startswith(b"set-cookie") for name, _ in response.headers.raw
     ):
         live(cookies, response)
 
 
 def patch(httpx: Any) -> None:
-    passing, served, upload = (
-        type(cls.__name__, (cls, httpx.SyncByteStream, httpx.AsyncByteStream), {})
-        for cls in (_Passing, _Served, _Upload)
-    )
-    handle = httpx.HTTPTransport.handle_request
-    ahandle = httpx.AsyncHTTPTransport.handle_async_request
+    served = type("Served", (_Served, httpx.SyncByteStream, httpx.AsyncByteStream), {})
 
     def build(reply: Reply) -> Any:
         headers = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in reply.headers]
@@ -111,54 +60,54 @@ def patch(httpx: Any) -> None:
             extensions["reason_phrase"] = reply.reason.encode("latin-1")
         return httpx.Response(reply.status, headers=headers, stream=served(reply), extensions=extensions)
 
-    def watch(trip: RoundTrip, response: Any) -> Any:
-        reason = response.extensions.get("reason_phrase", b"")
-        trip.responded(Head(response.status_code, reason, response.http_version, response.headers.raw))
-        response.stream = passing(response.stream, trip)
-        return response
+    def serve(live: Function, transport: Any, request: Any) -> Any:
+        if (scope := current()) is None:
+            return live(transport, request)
+        trip, held = _trip(httpx, scope, request)
+        if not held:
+            trip.read(request.stream)
+        return build(trip.reply(trip.serve()))
 
-    @wraps(handle)
-    def handle_request(self: Any, request: Any) -> Any:
-        scope = current()
-        if scope is None:
-            return handle(self, request)
-        trip = _trip(scope, request)
-        if isinstance(request.stream, httpx.ByteStream):
-            trip.send(b"".join(request.stream))
-        else:
-            request = _with_stream(request, upload(trip.upload(request.stream)))
-        if scope.replaying:
-            return build(trip.serve())
-        with trip.record():
-            return watch(trip, handle(self, request))
+    async def aserve(live: Function, transport: Any, request: Any) -> Any:
+        if (scope := current()) is None:
+            return await live(transport, request)
+        trip, held = _trip(httpx, scope, request)
+        if not held:
+            await trip.aread(request.stream)
+        return build(trip.reply(await trip.aserve()))
 
-    @wraps(ahandle)
-    async def handle_async_request(self: Any, request: Any) -> Any:
-        scope = current()
-        if scope is None:
-            return await ahandle(self, request)
-        trip = _trip(scope, request)
-        if isinstance(request.stream, httpx.ByteStream):
-            trip.send(b"".join(request.stream))
-        else:
-            request = _with_stream(request, upload(await trip.aupload(request.stream)))
-        if scope.replaying:
-            return build(await trip.aserve())
-        with trip.record():
-            return watch(trip, await ahandle(self, request))
-
-    httpx.HTTPTransport.handle_request = handle_request
-    httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
+    intercept(httpx.HTTPTransport, "handle_request", partial(_watch, httpx), serve)
+    intercept(httpx.AsyncHTTPTransport, "handle_async_request", partial(_watch, httpx), aserve)
     # A connection that a replay inherits belongs to another event loop, and closing it may say goodbye.
     live_only(httpx.AsyncHTTPTransport, "aclose")
     live_only(httpx.AsyncHTTPTransport, "__aexit__")
 
 
-def _trip(scope: Scope, request: Any) -> RoundTrip:
+def _trip(httpx: Any, scope: Scope, request: Any) -> tuple[RoundTrip, bool]:
+    """Also says whether the body is in memory, and so is part of the round trip already."""
     url = request.url
-    return RoundTrip(
+    trip = RoundTrip(
         scope, request.method, url.scheme, url.netloc.decode(), url.raw_path.decode(), request.headers.raw
     )
+    return trip, isinstance(request.stream, httpx.ByteStream) and trip.hold(*request.stream)
+
+
+def _watch(httpx: Any, scope: Scope, transport: Any, request: Any) -> Watching:
+    trip, held = _trip(httpx, scope, request)
+    call = trip.record()
+    response, error = yield (
+        call if held else Instead(call, (transport, _with_stream(request, trip.tee(request.stream))), {})
+    )
+    if error is None:
+        reason = response.extensions.get("reason_phrase", b"")
+        trip.responded((response.status_code, reason, response.http_version, response.headers.raw))
+        response.stream = AsyncSpy(response.stream, scope.run, (), partial(_report, trip))
+
+
+def _report(
+    trip: RoundTrip, name: str, args: Any, kwargs: Any, piece: Any, error: BaseException | None
+) -> None:
+    trip.received(piece) if error is None else trip.stopped(error)
 
 
 def _with_stream(request: Any, stream: object) -> Any:

@@ -11,6 +11,7 @@ from urllib.parse import unquote_plus
 import msgspec
 
 from rewound.effects.adapters.http import codings
+from rewound.effects.codec import plain_text
 
 Headers = Iterable[tuple[Any, Any]]  # Names and values as the library holds them: text or bytes.
 Form = dict[str, Any]
@@ -34,7 +35,7 @@ _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 
 
 def text(value: object) -> str:
-    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+    return value.decode("latin-1") if isinstance(value, bytes) else plain_text(str(value))
 
 
 def readable(data: bytes) -> str | bytes:
@@ -61,7 +62,13 @@ def authority(scheme: str, host: str) -> str:
     return host.lower().removesuffix(_DEFAULT_PORTS.get(scheme, ""))
 
 
-def describe(origin: str, target: str, headers: Headers, body: bytes, *, whole: bool = True) -> Form:
+def describe(
+    origin: str, target: str, headers: Headers, pieces: list[bytes], whole: bool = True, chunked: bool = False
+) -> Form:
+    """`whole` is false if the body broke off, and `chunked` true if its pieces still have their framing."""
+    body = b"".join(pieces)
+    if chunked:
+        body = b"".join(codings.unframe(body).pieces)
     path, _, query = target.partition("?")
     form: Form = {"url": origin + (path or "/")}
     if query:

@@ -6,7 +6,7 @@
 import zlib
 from http import HTTPStatus
 from itertools import accumulate, pairwise
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -20,52 +20,46 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 _CHECKSUMS = ("x-amz-crc32", "x-amz-checksum-", "content-md5")
 
 
-class Head(NamedTuple):
-    status: int
-    reason: str | bytes
-    version: str | bytes
-    headers: Headers
-
-
-class Body:
-    """What has arrived of a body so far."""
-
-    __slots__ = ("end", "error", "expanded", "missing", "pieces")
-
-    def __init__(self) -> None:
-        self.pieces: list[bytes] = []
-        self.end: str | None = UNREAD
-        self.error: Exception | None = None
-        self.expanded = False  # The client has decompressed it already.
-        self.missing = 0
+# The status, the reason, the version and the headers.
+Head = tuple[int, str | bytes, str | bytes, Headers]
+# For a body that was watched beneath its framing: whether it is chunked, and its length if that is known.
+Framing = tuple[bool, int | None]
 
 
 def has_body(method: str, status: int) -> bool:
     return method != "HEAD" and status not in (204, 304)
 
 
-def describe(method: str, head: Head, body: Body) -> Form:
-    end, pieces = (
-        body.end,
-        body.pieces[:],
-    )  # In this order: a task that outlived the run may still be reading.
-    headers = [(text(name), text(value)) for name, value in head.headers]
+def describe(
+    method: str,
+    head: Head,
+    pieces: list[bytes],
+    end: str | None,
+    error: object,
+    framing: Framing | None,
+    expanded: bool,
+) -> Form:
+    """`expanded` says that the client has decompressed the pieces already."""
+    status, reason, version, raw_headers = head
+    missing = 0
+    if framing:
+        pieces, complete, missing = _unframed(b"".join(pieces), *framing, at_end=end is None)
+        end = None if complete else end or CUT
+    headers = [(text(name), text(value)) for name, value in raw_headers]
     named = {name.lower(): value for name, value in headers}
-    answer: Form = {"status": head.status}
-    if (reason := text(head.reason)) != _PHRASES.get(head.status):
+    answer: Form = {"status": status}
+    if (reason := text(reason)) != _PHRASES.get(status):
         answer["reason"] = reason
-    if (version := text(head.version)) != _USUAL_VERSION:
+    if (version := text(version)) != _USUAL_VERSION:
         answer["version"] = version
     answer["headers"] = grouped(headers)
     data = b"".join(pieces)
     arrived = bool(data)
-    if not has_body(method, head.status) or (
-        not body.expanded and named.get("content-length") == str(len(data))
-    ):
+    if not has_body(method, status) or (not expanded and named.get("content-length") == str(len(data))):
         end = None
     if data and any(name.startswith(_CHECKSUMS) for name in named):
         answer["crc32"] = f"{zlib.crc32(data):x}"
-    if data and "content-encoding" in named and not body.expanded:
+    if data and "content-encoding" in named and not expanded:
         plain = codings.expand(pieces, codings.known(named["content-encoding"]))
         if plain is None:
             answer["verbatim"] = True
@@ -75,13 +69,19 @@ def describe(method: str, head: Head, body: Body) -> Form:
         answer["body"] = readable(data)
     if len(pieces) > 1:
         answer["chunks"] = [len(piece) for piece in pieces]
-    if body.error is not None:
-        answer["error"] = body.error
+    if error is not None:
+        answer["error"] = error
     elif end:
         answer["end"] = end
-        if end == CUT and body.missing:
-            answer["missing"] = body.missing
+        if end == CUT and missing:
+            answer["missing"] = missing
     return answer
+
+
+def _unframed(data: bytes, chunked: bool, length: int | None, *, at_end: bool) -> codings.Chunks:
+    if chunked:
+        return codings.unframe(data)
+    return codings.Chunks([data], at_end if length is None else len(data) >= length)
 
 
 def stub(digest: str) -> Form:

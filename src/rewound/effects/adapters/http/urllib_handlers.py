@@ -2,57 +2,49 @@
 
 import http.client
 import urllib.request
-from collections.abc import Iterator
 from copy import copy
-from functools import wraps
 from typing import Any
 from urllib.parse import urlsplit
 
 from rewound.effects.adapters.http import wire
-from rewound.effects.adapters.http.response import Reply
 from rewound.effects.adapters.http.round_trip import RoundTrip
-from rewound.effects.gateway import current
-
-_BLOCK_BYTES = 8192
+from rewound.effects.adapters.intercepting import intercept
+from rewound.effects.gateway import Scope, current
+from rewound.effects.gateway.boundary import Instead, Watching
+from rewound.effects.patching import Function
 
 
 def install() -> None:
-    wire.install()
-    handlers: Any = urllib.request.AbstractHTTPHandler
-    live_open = handlers.do_open
-
-    @wraps(live_open)
-    def do_open(self: Any, http_class: Any, req: Any, **options: Any) -> Any:
-        scope = current()
-        if scope is None:
-            return live_open(self, http_class, req, **options)
-        scheme, host, path, query, _ = urlsplit(req.full_url)
-        headers = list((req.headers | req.unredirected_hdrs).items())
-        trip = RoundTrip(scope, req.get_method(), scheme, host, f"{path}?{query}", headers)
-        if (held := wire.held_bytes(req.data)) is not None:
-            trip.send(held)
-        else:
-            req = copy(req)
-            # The `data` property would drop Content-Length.
-            req._data = trip.upload(_blocks(req.data) if hasattr(req.data, "read") else req.data)
-        if scope.replaying:
-            return _response(trip.serve(), req)
-        with wire.recording(trip):
-            return live_open(self, http_class, req, **options)
-
-    handlers.do_open = do_open
+    intercept(urllib.request.AbstractHTTPHandler, "do_open", _watch, _serve)
 
 
-def _blocks(file: Any) -> Iterator[bytes]:
-    while block := file.read(_BLOCK_BYTES):
-        yield block.encode("latin-1") if isinstance(block, str) else block
+def _trip(scope: Scope, req: Any) -> RoundTrip:
+    scheme, host, path, query, _ = urlsplit(req.full_url)
+    headers = list((req.headers | req.unredirected_hdrs).items())
+    trip = RoundTrip(scope, req.get_method(), scheme, host, f"{path}?{query}", headers)
+    trip.encoding = "latin-1"
+    return trip
 
 
-def _response(reply: Reply, req: Any) -> Any:
+def _watch(scope: Scope, handler: Any, http_class: Any, req: Any, **options: Any) -> Watching:
+    trip = _trip(scope, req)
+    if not trip.hold(req.data):
+        req = copy(req)
+        req._data = trip.tee(req.data)  # The `data` property would drop Content-Length.
+    response, error = yield Instead(trip.record(), (handler, http_class, req), options)
+    if error is None:
+        wire.watch_response(trip, response)
+
+
+def _serve(live: Function, handler: Any, http_class: Any, req: Any, **options: Any) -> Any:
+    if (scope := current()) is None:
+        return live(handler, http_class, req, **options)
+    trip = _trip(scope, req)
+    trip.read(req.data)
+    reply = trip.reply(trip.serve())
     socket: Any = wire.ServedSocket(reply)
     response: Any = http.client.HTTPResponse(socket, method=req.get_method())
     response.begin()
     response.url, response.msg = req.get_full_url(), response.reason
-    for name, length in wire.recorded_length(reply):
-        response.headers.replace_header(name, length)
+    wire.restore_length(reply, response.headers)
     return response

@@ -3,113 +3,56 @@
 Their own code then does the framing, in a replay as it did live, and fails in its own ways.
 """
 
-import http.client
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache, wraps
+from email.message import Message
 from typing import Any
+from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 from rewound.effects.adapters.http import codings
-from rewound.effects.adapters.http.response import CUT, UNREAD, Body, Head, Reply, with_length
+from rewound.effects.adapters.http.response import Reply, with_length
 from rewound.effects.adapters.http.round_trip import RoundTrip
+from rewound.effects.gateway.spies import Spy
 
-_awaited: ContextVar[RoundTrip | None] = ContextVar("rewound_exchange", default=None)
-
-
-@cache
-def install() -> None:
-    begin = http.client.HTTPResponse.begin
-
-    @wraps(begin)
-    def begin_and_watch(self: Any) -> None:
-        begin(self)
-        trip = _awaited.get()
-        if trip is not None and not trip.in_the_app and not isinstance(self.fp, _Passing):
-            version = "HTTP/1.0" if self.version == 10 else "HTTP/1.1"
-            trip.responded(Head(self.status, self.reason, version, list(self.headers.raw_items())))
-            self.fp = _Passing(self.fp, trip, self.chunked, self.length)
-
-    http.client.HTTPResponse.begin = begin_and_watch  # type: ignore[method-assign]
+_READS = frozenset({"read", "read1", "readline", "readinto", "readinto1", "peek"})
+# The round trip whose response each connection will get next.
+awaited: WeakKeyDictionary[Any, RoundTrip] = WeakKeyDictionary()
 
 
-@contextmanager
-def recording(trip: RoundTrip) -> Iterator[None]:
-    token = _awaited.set(trip)
-    try:
-        with trip.record():
-            yield
-    finally:
-        _awaited.reset(token)
+def locate(scheme: str, host: str, port: int | None, url: str) -> tuple[str, str, str]:
+    """The scheme, host and target of a request for `url` on a connection to `host`, which may be a proxy."""
+    if not url.startswith("/") and "://" in url:
+        scheme, netloc, path, query, _ = urlsplit(url)
+        return scheme, netloc.rpartition("@")[2], f"{path}?{query}"
+    host = f"[{host}]" if ":" in host else host
+    return scheme, f"{host}:{port}" if port else host, url
 
 
-def held_bytes(body: Any) -> bytes | None:
-    """A body that is in memory, as bytes. None for a file or an iterable."""
-    if body is None or isinstance(body, bytes):
-        return body or b""
-    if hasattr(body, "read"):
-        return None
-    try:
-        return bytes(memoryview(body))
-    except TypeError:
-        return None
+def watch_response(trip: RoundTrip, response: Any) -> None:
+    def report(name: str, args: Any, kwargs: Any, data: Any, error: BaseException | None) -> None:
+        if error is not None:
+            trip.stopped(error)
+        elif name != "peek":
+            size: Any = args[0] if args else -1
+            if name.startswith("readinto"):
+                view = memoryview(size).cast("B")
+                data, size = view[:data], len(view)
+            trip.received(data)
+            if _at_end(name, data, -1 if size is None else size):
+                trip.stopped()
+
+    response.fp = Spy(response.fp, trip.run, _READS, report)
+    trip.framing = bool(response.chunked), response.length
+    version = "HTTP/1.0" if response.version == 10 else "HTTP/1.1"
+    trip.responded((response.status, response.reason, version, list(response.headers.raw_items())))
 
 
-class _Passing:
-    """The file of a live response."""
-
-    def __init__(self, file: Any, trip: RoundTrip, chunked: bool, length: int | None) -> None:
-        self._file, self._trip = file, trip
-        self._chunked, self._length = chunked, length
-        trip.settle = self._settle
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
-
-    def read(self, size: int | None = -1) -> bytes:
-        data: bytes = self._watch(self._file.read, size)
-        self._note(data, size is None or size < 0 or len(data) < size)
-        return data
-
-    def read1(self, size: int = -1) -> bytes:
-        data: bytes = self._watch(self._file.read1, size)
-        self._note(data, not data and size != 0)
-        return data
-
-    def readline(self, size: int | None = -1) -> bytes:
-        data: bytes = self._watch(self._file.readline, size)
-        self._note(data, not data.endswith(b"\n") and len(data) != size)
-        return data
-
-    def readinto(self, buffer: Any) -> int:
-        count: int = self._watch(self._file.readinto, buffer)
-        view = memoryview(buffer).cast("B")
-        self._note(bytes(view[:count]), count < len(view))
-        return count
-
-    def peek(self, size: int = 0) -> bytes:
-        return self._watch(self._file.peek, size)  # type: ignore[no-any-return]
-
-    def _watch(self, read: Any, argument: object) -> Any:
-        try:
-            return read(argument)
-        except BaseException as error:
-            self._trip.broke(error)
-            raise
-
-    def _note(self, data: bytes, at_end: bool) -> None:
-        self._trip.received(data)
-        if at_end:
-            self._trip.ended(CUT)  # Whether it came too soon is settled later.
-
-    def _settle(self, body: Body) -> None:
-        at_end, data = body.end == CUT, b"".join(body.pieces)
-        if self._chunked:
-            body.pieces, complete, body.missing = codings.unframe(data)
-        else:
-            body.pieces, complete = [data], at_end if self._length is None else len(data) >= self._length
-        body.end = None if complete else CUT if at_end else UNREAD
+def _at_end(read: str, data: bytes, size: int) -> bool:
+    if read == "readline":
+        return not data.endswith(b"\n") and len(data) != size
+    if read in ("read", "readinto"):
+        return size < 0 or len(data) < size
+    return not data and size != 0
 
 
 class ServedSocket:
@@ -118,21 +61,25 @@ class ServedSocket:
     def __init__(self, reply: Reply) -> None:
         self._reply = reply
 
-    def makefile(self, *_: object) -> "_Served":
-        return _Served(self._reply)
+    def makefile(self, *_: object) -> "ServedFile":
+        return ServedFile(self._reply)
 
     def close(self, *_: object) -> None:
         """Nothing is open, and nothing sent goes anywhere."""
 
-    sendall = settimeout = shutdown = close
+    sendall = settimeout = setsockopt = shutdown = close
 
 
-def recorded_length(reply: Reply) -> list[tuple[str, str]]:
-    """The Content-Length to show the app, where the client had to be told another for its framing."""
-    return [pair for pair in reply.headers if pair[0].lower() == "content-length"] if reply.compressed else []
+def restore_length(reply: Reply, headers: Any) -> None:
+    """Shows the app the recorded Content-Length, where the client had to be told another for its framing."""
+    for name, length in reply.headers if reply.compressed else ():
+        if name.lower() == "content-length":
+            headers.replace_header(name, length) if isinstance(headers, Message) else headers.update(
+                {name: length}
+            )
 
 
-class _Served(io.BytesIO):
+class ServedFile(io.BytesIO):
     def __init__(self, reply: Reply) -> None:
         headers = reply.headers
         if reply.compressed:
