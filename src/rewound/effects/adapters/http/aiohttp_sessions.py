@@ -37,7 +37,7 @@ def install() -> None:
     intercept(aiohttp.ClientResponse, "start", _watch_start, _start)
     live_only(aiohttp.ClientRequest, "write_bytes")
     intercept(aiohttp.ClientSession, "_request", serve=_on_this_loop)
-    intercept(aiohttp.ClientSession, "close", serve=_close)
+    intercept(aiohttp.BaseConnector, "_close", serve=_close)
 
 
 def _trip(scope: Scope, request: Any) -> RoundTrip:
@@ -135,10 +135,9 @@ async def _on_this_loop(live: Function, session: Any, *args: Any, **kwargs: Any)
     return await live(session, *args, **kwargs)
 
 
-async def _close(live: Function, session: Any) -> None:
-    if session._connector is not None:  # Its warm connections are not this process's.
-        session._connector._conns.clear()
-    await live(session)
+def _close(live: Function, connector: Any, **options: Any) -> Any:
+    connector._conns.clear()  # Its warm connections are not this process's.
+    return live(connector, **options)
 
 
 async def _connect(live: Function, connector: Any, req: Any, *args: Any, **kwargs: Any) -> Any:
