@@ -23,6 +23,8 @@ OBSERVED = "rewound.observed"
 
 
 class RecordMiddleware(Middleware):
+    _KIND, _METHOD, _PATH = "asgi", "method", "path"
+
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self.app(scope, receive, self._flushing(send) if scope["type"] == "lifespan" else send)
@@ -41,11 +43,9 @@ class RecordMiddleware(Middleware):
         else:
             await self.app(scope, receive, send)
 
-    def _capture(self, request: Message) -> tuple[Capture, ServedRequest]:
-        capture = self.recorder.begin("asgi", f"{request['method']} {request['path']}")
-        served, arrived = ServedRequest(capture), {**request, "headers": _listed(request)}
+    def _follow(self, request: Message, capture: Capture, served: ServedRequest) -> None:
+        arrived = {**request, "headers": _listed(request)}
         capture.complete = lambda: served.store(capture, _request(arrived))
-        return capture, served
 
     def _flushing(self, send: Send) -> Send:
         async def flush_and_send(message: Message) -> None:

@@ -101,6 +101,15 @@ class Environment(Struct, frozen=True, omit_defaults=True):
             raise ValueError("Python takes no such hash seed")
 
 
+class Place(Struct, frozen=True):
+    """Which of its process's invocations this was, counting unrecorded ones, and when by the process's clock."""
+
+    process: Annotated[str, msgspec.Meta(pattern=r"^\w{1,32}\Z")]
+    number: int
+    began: float
+    ended: float
+
+
 class _Version(Struct):
     version: Any = None
 
@@ -112,6 +121,7 @@ class Header(Struct, frozen=True, omit_defaults=True, kw_only=True):
     version: Literal[1, 2]
     startup: Annotated[str, msgspec.Meta(pattern=r"^[\w-]+\.json\Z")] | None = None
     environment: Environment = Environment()
+    place: Place | None = None
     invocation: Entry
 
     @classmethod

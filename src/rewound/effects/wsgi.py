@@ -35,6 +35,8 @@ _READS = frozenset({"read", "read1", "readline", "readlines", "readinto", "readi
 
 
 class RecordMiddleware(Middleware):
+    _KIND, _METHOD, _PATH = "wsgi", "REQUEST_METHOD", "PATH_INFO"
+
     def __call__(self, environ: Environ, start_response: Callable[..., Any]) -> Iterable[bytes]:
         if (begun := self._begin(environ)) is None:
             return self.app(environ, start_response)  # type: ignore[no-any-return]
@@ -42,13 +44,11 @@ class RecordMiddleware(Middleware):
         watched = _WatchedResponse(capture, served, self.recorder.keep)
         return watched.begin(self.app, environ, watched_start(start_response, served))  # type: ignore[no-any-return]
 
-    def _capture(self, request: Environ) -> tuple[Capture, ServedRequest]:
-        capture = self.recorder.begin("wsgi", f"{request['REQUEST_METHOD']} {request.get('PATH_INFO', '')}")
-        served, arrived = ServedRequest(capture), dict(request)
+    def _follow(self, request: Environ, capture: Capture, served: ServedRequest) -> None:
+        arrived = dict(request)
         capture.complete = lambda: served.store(capture, _request(arrived))
         if (stream := request.get("wsgi.input")) is not None:
             request["wsgi.input"] = Spy(stream, capture, _READS, _InputNotes(served, stream).report)
-        return capture, served
 
 
 def watched_start(start_response: Callable[..., Any], served: ServedRequest) -> Callable[..., Any]:

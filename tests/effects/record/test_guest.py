@@ -23,11 +23,12 @@ from itsdangerous import URLSafeTimedSerializer
 
 from rewound.effects import Recorder, port, recorded
 from rewound.limiter import Limiter
-from tests.effects.faults import survive_every_fault
+from tests.effects.faults import BOUNDARY, survive_every_fault
 from tests.effects.support import recordings_in, replay_cli, write_app
 from tests.support import free_port, serving
 
 KEY = "k" * 40
+BOUNDARY["gateway/ports.py"] = {"follow", "how", "__init__", "step"}
 
 
 @port("db", shadow="stub")
@@ -258,7 +259,7 @@ def test_a_second_recorder_is_refused_and_the_first_goes_on(tmp_path):
 def test_a_middleware_inside_another_leaves_the_request_to_the_outer(tmp_path):
     from rewound.effects.wsgi import RecordMiddleware
 
-    inner = RecordMiddleware(lambda _, start: start("200 OK", []) or [note(1).encode()], tmp_path / "inner")
+    inner = RecordMiddleware(lambda _, start: start("200 OK", []) and [note(1).encode()], tmp_path / "inner")
     outer = RecordMiddleware(inner, tmp_path / "outer")
     with inner.recorder, outer.recorder:
         outer({"REQUEST_METHOD": "GET"}, lambda *_: None)

@@ -1,13 +1,13 @@
 """Where code touches the outside, and where it cannot be followed."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, Literal, TypeVar, cast
 
-from rewound.effects.gateway.boundary import Watching, guest, safely
+from rewound.effects.gateway.boundary import MUTED, Watching, guest
 from rewound.effects.gateway.generators import Resumption, Step, followed, generates
-from rewound.effects.gateway.process import current, replaying, unrecorded
+from rewound.effects.gateway.process import current, unrecorded
 from rewound.effects.gateway.scope import Scope
 from rewound.effects.gateway.signatures import binder, short_name
 from rewound.effects.gateway.stubs import stub_for
@@ -50,9 +50,7 @@ def port(
                 call.answer(result)
 
         def serve(live: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            scope: Any = current()
-            answer = scope.aserve if inspect.iscoroutinefunction(live) else scope.serve
-            return answer(name, label, bind(args, kwargs), **how(args, kwargs))
+            return _answer(live, name, label, bind(args, kwargs), how(args, kwargs))
 
         def follow(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _StepCalls:
             return _StepCalls(name, label, partial(bind, args, kwargs), how(args, kwargs))
@@ -86,25 +84,31 @@ class _StepCalls:
             self._stubbed = iter([items] if isinstance(items, str) else items)
         return next(({"yield": item} for item in self._stubbed), {"return": None})
 
-    def step(self, how: Resumption, live: Callable[[], Step]) -> Step:
+    def _watch(self, how: Resumption, scope: Scope) -> Watching:
         self._steps += 1
-        if (scope := current()) is None:
-            return live()
         if how.closes:
-            with unrecorded():
-                return {"return": None} if replaying() else live()
-        return scope.call(self._name, self._label, safely(scope.run, self._request, how), live, **self._how)
+            yield MUTED
+            return
+        call = scope.record(self._name, self._label, self._request(how), reads=self._how["reads"])
+        step, error = yield call
+        if error is None:
+            call.answer(step)
 
-    async def astep(self, how: Resumption, live: Callable[[], Awaitable[Step]]) -> Step:
+    def _serve(self, how: Resumption, live: Callable[[], Any]) -> Any:
         self._steps += 1
-        if (scope := current()) is None:
-            return await live()
         if how.closes:
-            with unrecorded():
-                return {"return": None} if replaying() else await live()
-        return await scope.acall(
-            self._name, self._label, safely(scope.run, self._request, how), live, **self._how
-        )
+            return {"return": None}
+        return _answer(live, self._name, self._label, self._request(how), self._how)
+
+    def step(self, how: Resumption, live: Callable[[], Any]) -> Any:
+        return guest(live, partial(self._watch, how), partial(self._serve, how))()
+
+    astep = step
+
+
+def _answer(live: Callable[..., Any], name: str, label: str, request: object, how: dict[str, Any]) -> Any:
+    scope: Any = current()
+    return (scope.aserve if inspect.iscoroutinefunction(live) else scope.serve)(name, label, request, **how)
 
 
 def opaque(name: str) -> Callable[[F], F]:

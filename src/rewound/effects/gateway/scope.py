@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any, NoReturn, Protocol, Self, TypeVar
 
 from rewound.effects.reasons import EffectReason
-from rewound.effects.recording import ROOT_TASK, Tasks
+from rewound.effects.recording import RECORDING_FORMAT_VERSION, ROOT_TASK, Tasks
 
 T = TypeVar("T")
 # Makes a shadow run's answer from the request's digest.
@@ -54,6 +54,8 @@ class Run(ABC):
 
     replaying = False
     starting_up = False
+    # The format of the recording. What an older one did not record is not compared: the live call goes through.
+    version: int = RECORDING_FORMAT_VERSION
     has_recording = False  # True in a replay, and false in a shadow run.
 
     def __init__(self) -> None:

@@ -33,6 +33,12 @@ def skipped() -> float:
     return _skipped
 
 
+def skip(seconds: float) -> None:
+    """Moves the clock on, as between two invocations."""
+    global _skipped
+    _skipped += seconds
+
+
 def monotonic(loop: object = None) -> float:
     """It is also an event loop's `time` method."""
     return live_monotonic() + _skipped

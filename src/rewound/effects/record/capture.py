@@ -12,6 +12,7 @@ from rewound.effects.codec import plain_text
 from rewound.effects.codec.snapshots import FullError, Snapshot, take
 from rewound.effects.gateway import Run, Scope, scope_var
 from rewound.effects.gateway.call_sites import call_site
+from rewound.effects.gateway.virtual_time import live_monotonic
 from rewound.effects.record.draft import Draft, DraftCall, unencodable
 from rewound.effects.record.memory import BUDGET_BYTES, Share
 from rewound.effects.recording import Kind
@@ -125,6 +126,8 @@ class Capture(Run):
         self.max_calls, self.max_bytes = max_calls, max_bytes
         self.size = 0
         self.at = time()
+        self.turn: tuple[str, int] | None = None  # Its process, and its number among that one's invocations.
+        self._began = self._ended = live_monotonic()
         self.input: Snapshot | None = None
         self.returned: Snapshot | None = None
         self.raised: Snapshot | None = None
@@ -222,7 +225,7 @@ class Capture(Run):
     def end(self) -> None:
         """From here on, a task that outlives the invocation is no longer part of it."""
         self.over = True
-        self._last_tick = self.tick()
+        self._last_tick, self._ended = self.tick(), live_monotonic()
 
     @property
     def empty(self) -> bool:
@@ -263,6 +266,7 @@ class Capture(Run):
             self.entry,
             self.at,
             (os.environ.get("TZ") or _system_zone(), os.environ.get("PYTHONHASHSEED") or None),
+            (*self.turn, round(self._began, 6), round(self._ended, 6)) if self.turn else None,
             self.input,
             self.returned,
             self.raised,

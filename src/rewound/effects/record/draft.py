@@ -14,6 +14,7 @@ from rewound.effects.recording import (
     Invocation,
     Kind,
     Outcome,
+    Place,
     Recording,
     TapedValue,
     Tasks,
@@ -34,6 +35,7 @@ class Draft:
     entry: str
     at: float
     environment: tuple[str | None, str | None]
+    place: tuple[str, int, float, float] | None
     input: Snapshot | None
     returned: Snapshot | None
     raised: Snapshot | None
@@ -52,6 +54,7 @@ class Draft:
             version=RECORDING_FORMAT_VERSION,
             startup=startup,
             environment=Environment(*self.environment),
+            place=Place(*self.place) if self.place else None,
             invocation=Invocation(self.kind, self.entry, self._tree(self.input, "the input"), at),
             outcome=Outcome(self._tree(self.returned, "the outcome"), self._tree(self.raised, "the outcome")),
             calls=list(map(self._call, self.calls)),

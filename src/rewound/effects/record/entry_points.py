@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from rewound.effects.codec import Deferred, encodable
 from rewound.effects.codec.snapshots import thaw
 from rewound.effects.codec.type_names import module_name
-from rewound.effects.gateway import Process, current, scope_var
+from rewound.effects.gateway import Process, scope_var
 from rewound.effects.gateway.boundary import safely
 from rewound.effects.gateway.generators import Resumption, Step, Yields, followed, generates
 from rewound.effects.gateway.signatures import positional_names, receiver_name, short_name
@@ -38,8 +38,8 @@ def recorded(function: F) -> F:
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Invocation | None:
         for recorder in Process.recorders[:1]:
             try:
-                if not in_invocation() and recorder.sampled():
-                    return _Invocation(recorder, entry, given(args, kwargs))
+                if number := recorder.sampled(entry, ""):
+                    return _Invocation(recorder, entry, number, given(args, kwargs))
             except Exception as error:
                 recorder.lost(error)
         return None
@@ -69,16 +69,10 @@ def recorded(function: F) -> F:
     return cast(F, entry_points[entry])
 
 
-def in_invocation() -> bool:
-    """Whether one is under way here. An entry point inside another belongs to the outer."""
-    scope = current()
-    return scope is not None and not scope.run.starting_up
-
-
 class _Invocation:
-    def __init__(self, recorder: Recorder, entry: str, given: object) -> None:
+    def __init__(self, recorder: Recorder, entry: str, number: int, given: object) -> None:
         self._recorder = recorder
-        self.capture: Capture = recorder.begin("function", entry)
+        self.capture: Capture = recorder.begin("function", entry, number)
         self.capture.input = self.capture.snapshot(given, (entry, "input"))
         self._snapshot = partial(self.capture.snapshot, where=(entry, "outcome"))
         self._yields: Yields | None = None

@@ -2,20 +2,18 @@
 
 import os
 import threading
-from random import Random
 from typing import Self
 
 from rewound.effects import adapters
-from rewound.effects.gateway import Process
+from rewound.effects.gateway import Process, scope_var
 from rewound.effects.record.capture import MAX_BYTES, MAX_CALLS, Capture
+from rewound.effects.record.sampling import Sampler
 from rewound.effects.record.scribe import failure
 from rewound.effects.record.writer import Destination, RecorderStats, writer
 from rewound.effects.recording import Kind
 
 # A process that imports the app and serves nothing, such as a task worker, never ends its start-up.
 _STARTUP_CAPS = 20_000, 16 << 20
-_sampler = Random()  # Its own, so that sampling does not disturb an app that seeds `random`.
-_draw = _sampler.random
 _startup_lock = threading.RLock()
 
 
@@ -49,6 +47,7 @@ class Recorder:
             raise ValueError(f"sample is the share of invocations to record, from 0 to 1, not {sample!r}")
         self.folder = os.path.abspath(os.path.expanduser(folder))
         self.sample = sample
+        self._sampler = Sampler(sample)
         self._caps = max_calls, max_bytes
         self._destination = Destination(self.folder, int(max_folder_bytes), max_queue)
         self._startup: Capture | None = None
@@ -73,6 +72,7 @@ class Recorder:
             watch_startup()
             startup = Process.ambient and Process.ambient.run
             self._startup = startup if isinstance(startup, Capture) else None
+            self._sampler.restart()
             self._starting = self._running = True
             Process.recorders.append(self)
         return self
@@ -103,15 +103,20 @@ class Recorder:
         if startup and not startup.empty:
             writer().submit(startup, self._destination)
 
-    def sampled(self) -> bool:
-        """Decides about one invocation, which is about to begin."""
-        if self._starting and not Process.replaying:
+    def sampled(self, verb: str, path: str) -> int:
+        """Decides about an invocation that is about to begin. Gives its number for `begin`, or else 0."""
+        if Process.replaying or not self._running:
+            return 0
+        if self._starting:
             self.end_startup()
-        return _draw() < self.sample and self._running and not Process.replaying
+        scope = scope_var.get(None)
+        if scope is not None and not (scope.run.over or scope.run.starting_up):
+            return 0  # An entry point inside another belongs to the outer.
+        return self._sampler.take(verb, path)
 
-    def begin(self, kind: Kind, entry: str) -> Capture:
+    def begin(self, kind: Kind, entry: str, number: int) -> Capture:
         capture = Capture(kind, entry, *self._caps)
-        capture.startup = self._startup
+        capture.startup, capture.turn = self._startup, (self._sampler.process, number)
         for gap in Process.blind_spots:
             capture.incomplete(gap)
         return capture
@@ -132,9 +137,9 @@ class Recorder:
 def _after_fork() -> None:
     global _startup_lock
     _startup_lock = threading.RLock()
-    _sampler.seed()
     for recorder in Process.recorders:
         recorder._destination.stats = RecorderStats()
+        recorder._sampler.restart()
 
 
 if hasattr(os, "register_at_fork"):

@@ -3,9 +3,9 @@
 import re
 from zlib import crc32
 
+from rewound.effects.record.sampling import route_of, section_of
 from rewound.effects.recording import Call, Recording
 
-_IDENTIFIER = re.compile(r"(?<=/)(?!v\d+(?:/|$))[^/]*\d[^/]*")
 _STATEMENT_START = 80
 
 
@@ -15,12 +15,12 @@ def kind_of(recording: Recording) -> str:
     A path may hold a name that looks like a route's own word. The second half tells a flood of those from variety.
     """
     invocation, outcome = recording.invocation, recording.outcome
-    route = _IDENTIFIER.sub("*", invocation.entry)
+    route = route_of(invocation.entry)
     status = outcome.raised and outcome.raised.get("$error")
     if invocation.kind in ("asgi", "wsgi") and isinstance(outcome.returned, dict):
         status = outcome.returned.get("status")
     rest = status, bool(recording.incomplete), sorted(set(map(_shape, recording.calls)))
-    section = "" if status == 404 else route.split("/")[:2]
+    section = "" if status == 404 else section_of(route)
     return "".join(f"{crc32(ascii((part, rest)).encode()) & 0xFFFF:04x}" for part in (route, section))
 
 

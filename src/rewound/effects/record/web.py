@@ -13,8 +13,8 @@ import msgspec
 from rewound.effects.codec import Deferred, UnencodableError, plain_text
 from rewound.effects.gateway import Run, current
 from rewound.effects.record.capture import MAX_BYTES, Capture
-from rewound.effects.record.entry_points import in_invocation
 from rewound.effects.record.recorder import Recorder
+from rewound.effects.recording import Kind
 
 Headers = dict[str, Any]  # A name in lower case, to its value or to a list of them.
 UNREAD_BODY = "reading more of the request's body than production did"
@@ -67,6 +67,10 @@ class ServedRequest:
 class Middleware:
     """Records each sampled request to `app` in `folder`. The other options are a `Recorder`'s."""
 
+    _KIND: Kind
+    _METHOD: str  # The keys of a request's method and path.
+    _PATH: str
+
     def __init__(self, app: Any, folder: str | os.PathLike[str], sample: float = 1.0, **limits: int) -> None:
         self.app = app
         self.recorder = Recorder(folder, sample, **limits).join()
@@ -79,13 +83,17 @@ class Middleware:
     def _begin(self, request: Any) -> tuple[Capture, ServedRequest] | None:
         """Begins to record the request if it is sampled. It never raises."""
         try:
-            if self.recorder.sampled() and not in_invocation():
-                return self._capture(request)
+            method, path = request[self._METHOD], request.get(self._PATH, "")
+            if number := self.recorder.sampled(method, path):
+                capture = self.recorder.begin(self._KIND, f"{method} {path}", number)
+                self._follow(request, capture, served := ServedRequest(capture))
+                return capture, served
         except Exception as error:
             self.recorder.lost(error)
         return None
 
-    def _capture(self, request: Any) -> tuple[Capture, ServedRequest]:
+    def _follow(self, request: Any, capture: Capture, served: ServedRequest) -> None:
+        """Notes the request as it arrived."""
         raise NotImplementedError
 
 

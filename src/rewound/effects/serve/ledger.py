@@ -31,11 +31,12 @@ class Ledger(Run):
         self.served: list[int] = []
         self.refusals: list[Refusal] = []
         self.successor: Ledger | None = None  # For a start-up: the invocation now under way in this process.
+        self.startup: Ledger | None = None
         self._ports = rules.ports
         self._hosts: Mapping[str, str] = {}
         self._lock = RLock()
         if recording := responder.recording:
-            self.has_recording = True
+            self.has_recording, self.version = True, recording.version
             self.notes = {name: decode(note) for name, note in recording.notes.items()}
             if rules.map_hosts:
                 self._hosts = _towards_recorded(rules.map_hosts, recording.calls)

@@ -59,9 +59,9 @@ def open_ledger(responder: HashResponder, rules: Rules, *, starting_up: bool = F
     ledger = Ledger(responder, rules)
     ledger.starting_up = starting_up
     before = Process.ambient and Process.ambient.run
-    if isinstance(before, Ledger) and before.starting_up:
-        before.successor = ledger
-        ledger.notes = before.notes | ledger.notes
+    if isinstance(before, Ledger) and (startup := before if before.starting_up else before.startup):
+        startup.successor, ledger.startup = ledger, startup
+        ledger.notes = startup.notes | ledger.notes
     Process.ambient = ledger.root
     scope_var.set(ledger.root)
     return ledger

@@ -77,7 +77,7 @@ def _without_payload(error: BaseException) -> BaseException:
 def _opened(serializer: Any, payload: Any) -> dict[str, Any]:
     """Only JSON is ever handed back to the app's serializer, which might be pickle."""
     if serializer.is_text_serializer:
-        with suppress(Exception):
+        with suppress(TypeError, ValueError, msgspec.DecodeError):
             text = serializer.serializer.dumps(payload, **serializer.serializer_kwargs)
             msgspec.json.decode(text)
             return {"json": text}

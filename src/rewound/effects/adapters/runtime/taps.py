@@ -56,6 +56,9 @@ def replace_function(module: ModuleType, name: str, replacement: Callable[..., A
     original = getattr(module, name)
     if type(original) is BuiltinFunctionType:
         replacement = Builtin(replacement, original)
+        replacement.__module__ = (
+            module.__name__
+        )  # Pickle looks it up there, and `os.urandom` is from `posix`.
     put(module, name, replacement)
     for app_module, names in app_modules().items():
         for alias in [alias for alias, value in names.items() if value is original]:
