@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import errno
 import os
 import signal
 import socket
@@ -79,6 +80,11 @@ def take_listener(child: socket.socket) -> int | None:
         code, descriptors, _, _ = socket.recv_fds(child, 1, 1)
     except ConnectionError:
         code, descriptors = b"", []
+    if code == bytes([errno.EBUSY]):
+        raise GuardUnavailableError(
+            "another seccomp supervisor already watches this process (EBUSY), as WSL's does "
+            "unless networkingMode=mirrored is taken out of .wslconfig"
+        )
     if code != b"\0":
         raise GuardUnavailableError(f"seccomp said: {os.strerror(code[0])}" if code else "its process ended")
     for listener in descriptors:

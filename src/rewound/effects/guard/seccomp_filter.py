@@ -4,6 +4,7 @@ import errno
 import os
 import socket
 import sys
+import tempfile
 from functools import cache
 
 from rewound.effects.guard.confine import HANDOVER_FLAGS, GuardUnavailableError
@@ -15,8 +16,8 @@ _HARMLESS = """
     brk munmap mremap mprotect madvise msync mincore mlock mlock2 munlock mlockall munlockall membarrier
     mbind get_mempolicy set_mempolicy memfd_create pkey_alloc pkey_free pkey_mprotect
     futex futex_waitv set_robust_list get_robust_list set_tid_address rseq arch_prctl prctl exit exit_group
-    wait4 waitid restart_syscall pause rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend
-    rt_sigtimedwait sigaltstack signalfd signalfd4 alarm getitimer setitimer
+    wait4 waitid pidfd_open restart_syscall pause rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending
+    rt_sigsuspend rt_sigtimedwait sigaltstack signalfd signalfd4 alarm getitimer setitimer
     timer_create timer_settime timer_gettime timer_getoverrun timer_delete
     timerfd_create timerfd_settime timerfd_gettime eventfd eventfd2
     inotify_init inotify_init1 inotify_add_watch inotify_rm_watch
@@ -92,7 +93,7 @@ def program(*, inherits_descriptors: bool) -> bytes:
         for name in ON_DESCRIPTOR:
             rule(name)
         rule("sendto", (4, (1 << 64) - 1, 0))
-    with open(os.memfd_create("filter"), "w+b") as exported:
+    with tempfile.TemporaryFile() as exported:
         rules.export_bpf(exported)
         exported.seek(0)
         return exported.read()

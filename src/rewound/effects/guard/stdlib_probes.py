@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from rewound.effects.patching import put
+from rewound.effects.patching import Function, put, wrap
 
 _NODE = 0x010000000001  # With the multicast bit, as a made-up hardware address has.
 
@@ -21,6 +21,7 @@ def install() -> None:
     put(socket, "getfqdn", lambda name="": name or socket.gethostname())
     register_post_import_hook(_platform, "platform")
     register_post_import_hook(_uuid, "uuid")
+    register_post_import_hook(_locks, "multiprocessing.synchronize")
     if sys.platform == "linux":
         register_post_import_hook(_libraries, "ctypes.util")
 
@@ -33,6 +34,16 @@ def _platform(platform: Any) -> None:
 def _uuid(uuid: Any) -> None:
     put(uuid, "_node", uuid._node or _NODE)
     put(uuid, "_generate_time_safe", None)  # libuuid keeps its clock in a file.
+
+
+def _locks(synchronize: Any) -> None:
+    """Unless the start method is fork, which is no longer the default in Python 3.14, a lock starts a process."""
+    from multiprocessing import get_context
+
+    def for_fork(live: Function) -> Function:
+        return lambda *args, ctx, **options: live(*args, ctx=get_context("fork"), **options)
+
+    wrap(synchronize.SemLock, "__init__", for_fork)
 
 
 def _libraries(util: Any) -> None:
