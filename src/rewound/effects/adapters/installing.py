@@ -45,17 +45,17 @@ def _on_import(adapter: Adapter, installer: Callable[[], None] | None, module: o
             with all_or_nothing():
                 why = _install(adapter) if installer is None else installer()
         except Exception as error:
-            why = f"whose adapter could not be installed ({type(error).__name__}: {error})"
+            why = f"its adapter could not be installed: {type(error).__name__}: {error}"
         if isinstance(why, str):
-            _mark_uses(adapter, f"{adapter.distribution} {_version(adapter)}".strip() + f", {why}")
+            _mark_uses(adapter, f"{adapter.distribution} {_version(adapter)}".strip() + f" ({why})")
 
 
 def _install(adapter: Adapter) -> str | None:
     """Says why not, if the library has no adapter."""
     if adapter.module is None:
-        return "which has no adapter"
+        return "it has no adapter"
     if adapter.oldest and () < _numbers(_version(adapter)) < _numbers(adapter.oldest):
-        return f"which is older than its adapter supports ({adapter.oldest})"
+        return f"its adapter needs {adapter.oldest} or later"
     for name in adapter.needs:
         resolve_name(name)
     module, _, function = adapter.module.partition(":")
@@ -64,24 +64,39 @@ def _install(adapter: Adapter) -> str | None:
 
 
 def _mark_uses(adapter: Adapter, what: str) -> None:
-    if adapter.module is not None:
-        logging.getLogger("rewound").warning("Recordings are incomplete where they use %s", what)
-    try:
-        with all_or_nothing():
-            for door in adapter.doors:
-                owner, name = re.fullmatch(r"(.*)[:.](\w+)", door).groups()  # type: ignore[union-attr]
-                uncovered(resolve_name(owner), name, f"a use of {what}")
-        marked = bool(adapter.doors)
-    except Exception:
-        marked = False
-    if not marked:
+    marked = [_mark(door, f"a use of {what}") for door in adapter.doors]
+    warn = logging.getLogger("rewound").warning
+    if adapter.module is None:
+        if not any(marked):
+            warn("Recordings do not show where they use %s", what)
+    elif any(marked) and False not in marked:
+        warn("Recordings are incomplete where they use %s", what)
+    else:
+        warn("Every recording is incomplete, since any may use %s", what)
         Process.blind_spots.append(f"a possible use of {what}")
+
+
+def _mark(door: str, what: str) -> bool | None:
+    """Whether the door now marks recordings. None if this release lacks its whole module."""
+    owner, name = re.split(r"[:.](?=\w+$)", door)
+    try:
+        import_module(door.partition(":")[0])
+        with all_or_nothing():
+            uncovered(resolve_name(owner), name, what)
+    except ModuleNotFoundError:
+        return None
+    except Exception:
+        return False
+    return True
 
 
 def _version(adapter: Adapter) -> str:
     if adapter.distribution == "Python":
         return f"{sys.version.split()[0]}'s {adapter.library}"
-    found = vars(sys.modules[adapter.library.partition(".")[0]]).get("__version__")
+    names = vars(sys.modules[adapter.library.partition(".")[0]])
+    found = names.get("VERSION_STRING") or names.get(
+        "__version__"
+    )  # PyMySQL's `__version__` is mysqlclient's.
     if isinstance(found, str):
         return found.split()[0]
     from importlib.metadata import PackageNotFoundError, version
@@ -93,4 +108,6 @@ def _version(adapter: Adapter) -> str:
 
 
 def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+    """Three of them, so that 3.1 equals 3.1.0. None for a version that is unknown."""
+    numbers = [*map(int, re.findall(r"\d+", version))]
+    return (*numbers, 0, 0)[:3] if numbers else ()

@@ -11,13 +11,26 @@ class Adapter(NamedTuple):
     module: str | None
     distribution: str = "Python"
     oldest: str = ""
-    # Public methods of which every use of the library calls one. Without an adapter they mark the recording.
+    # Methods of which every use of the library calls one. Without an adapter they mark the recording.
     doors: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # Private names that it reads. Those that it replaces are checked anyway.
 
 
 def _names(module: str, names: str) -> tuple[str, ...]:
     return tuple(f"{module}:{name}" for name in names.split())
+
+
+def _methods(classes: str, methods: str) -> str:
+    return " ".join(f"{cls}.{method}" for cls in classes.split() for method in methods.split())
+
+
+def _redis_doors(package: str, client: str) -> tuple[str, ...]:
+    sending = _methods("Connection UnixDomainSocketConnection", "connect send_packed_command")
+    return tuple(
+        door
+        for module in (package, f"{package}.asyncio")
+        for door in _names(module, f"{client}.execute_command {sending}")
+    )
 
 
 _TRANSPORTS = "HTTPTransport.handle_request AsyncHTTPTransport.handle_async_request"
@@ -27,7 +40,7 @@ ADAPTERS = (
     Adapter("concurrent.futures.thread", "runtime.executors"),
     Adapter("multiprocessing.pool", "runtime.thread_pools"),
     Adapter("asyncio", "runtime.asyncio_tasks"),
-    Adapter("uvloop", "runtime.asyncio_tasks:install_uvloop", "uvloop"),
+    Adapter("uvloop", "runtime.asyncio_tasks:install_uvloop", "uvloop", "0.17"),
     Adapter("time", "runtime.clocks"),
     Adapter("_time_machine", "runtime.clocks:install_time_machine", "time-machine"),
     Adapter("random", "runtime.randomness"),
@@ -55,8 +68,9 @@ ADAPTERS = (
         "aiosqlite",
         "sql.sqlite.aio",
         "aiosqlite",
-        "",
-        _names("aiosqlite", "Connection.execute Cursor.execute"),
+        "0.16",
+        _names("aiosqlite", _methods("Connection Cursor", "execute executemany executescript"))
+        + _names("aiosqlite", _methods("Connection", "execute_insert execute_fetchall commit")),
     ),
     Adapter(
         "psycopg",
@@ -64,15 +78,26 @@ ADAPTERS = (
         "psycopg",
         "3.1",
         _names("psycopg", "Connection.wait AsyncConnection.wait"),
+        _names("psycopg", _methods("Connection", "_get_tx_start_command _check_connection_ok"))
+        + _names("psycopg", _methods("Cursor", "_conn _pgconn _results _rowcount _tx _adapters"))
+        + _names("psycopg", _methods("Cursor", "_reset _select_current_result _convert_query"))
+        + _names("psycopg", "pq.PGresult.error_field _encodings.pg2pyenc"),
     ),
     Adapter(
         "psycopg_pool",
         "sql.psycopg.pools",
         "psycopg-pool",
-        "",
+        "3.1",
         _names("psycopg_pool", "ConnectionPool.getconn AsyncConnectionPool.getconn"),
     ),
-    Adapter("sqlalchemy", "sql.sqlalchemy", "SQLAlchemy", "1.4", _names("sqlalchemy.pool", "Pool.connect")),
+    Adapter(
+        "sqlalchemy",
+        "sql.sqlalchemy",
+        "SQLAlchemy",
+        "1.4",
+        _names("sqlalchemy.pool", "Pool.connect") + _names("sqlalchemy.engine", "Connection.execute"),
+        _names("sqlalchemy.pool", "Pool._dialect base.reset_commit"),
+    ),
     Adapter(
         "django.db.backends.base.base",
         "sql.django",
@@ -80,18 +105,13 @@ ADAPTERS = (
         "4.2",
         _names("django.db.backends.base.base", "BaseDatabaseWrapper.cursor"),
     ),
-    Adapter(
-        "redis",
-        "redis",
-        "redis",
-        "4.5",
-        _names("redis.connection", "Connection.send_packed_command")
-        + _names("redis.asyncio.connection", "Connection.send_packed_command"),
-    ),
+    Adapter("redis", "redis", "redis", "4.5", _redis_doors("redis", "Redis")),
     Adapter("smtplib", "smtp", doors=_names("smtplib", "SMTP.send")),
     Adapter("subprocess", "subprocesses", doors=_names("subprocess", "Popen.__init__")),
     Adapter("rewound.limiter", "limiter"),
-    Adapter("jwt", "credentials.pyjwt", "PyJWT", "2.4", _names("jwt", "PyJWS.encode PyJWS.decode_complete")),
+    Adapter(
+        "jwt", "credentials.pyjwt", "PyJWT", "2.1", _names("jwt", "PyJWS.encode PyJWS._verify_signature")
+    ),
     Adapter(
         "itsdangerous",
         "credentials.itsdangerous",
@@ -109,4 +129,56 @@ ADAPTERS = (
             ("django.middleware.csrf", "csrf", "get_token CsrfViewMiddleware.process_view"),
         )
     ),
+    # Clients with no adapter. A release may lack some of its doors.
+    Adapter(
+        "psycopg2",
+        None,
+        "psycopg2",
+        doors=_names("psycopg2", "connect extensions.connection.commit")
+        + _names(
+            "psycopg2.extensions",
+            _methods("cursor", "execute executemany callproc copy_from copy_to copy_expert"),
+        ),
+    ),
+    Adapter(
+        "asyncpg",
+        None,
+        "asyncpg",
+        doors=_names(
+            "asyncpg", "connect Connection._check_open connresource.ConnectionResource._check_conn_validity"
+        ),
+    ),
+    Adapter(
+        "pymysql", None, "PyMySQL", doors=_names("pymysql", _methods("Connection", "connect query commit"))
+    ),
+    # Not "MySQLdb", a name that PyMySQL can take.
+    Adapter(
+        "MySQLdb.connections",
+        None,
+        "mysqlclient",
+        doors=_names("MySQLdb.connections", _methods("Connection", "__init__ query commit")),
+    ),
+    Adapter(
+        "grpc",
+        None,
+        "grpcio",
+        doors=_names(
+            "grpc._channel",
+            _methods("_UnaryUnaryMultiCallable _StreamUnaryMultiCallable", "with_call future"),
+        )
+        + _names("grpc._channel", _methods("_SingleThreadedUnaryStreamMultiCallable", "__call__"))
+        + tuple(
+            f"{module}{request}{response}MultiCallable.__call__"
+            for module in ("grpc._channel:_", "grpc.aio._channel:")
+            for request in ("Unary", "Stream")
+            for response in ("Unary", "Stream")
+        ),
+    ),
+    Adapter(
+        "pymongo",
+        None,
+        "pymongo",
+        doors=_names("pymongo", _methods("MongoClient AsyncMongoClient", "_select_server")),
+    ),
+    Adapter("valkey", None, "valkey", doors=_redis_doors("valkey", "Valkey")),
 )
