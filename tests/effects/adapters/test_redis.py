@@ -27,6 +27,10 @@ def client(url):
         yield client
 
 
+def single(module, url, **options):
+    return module.Redis(**redis.connection.parse_url(url), single_connection_client=True, **options)
+
+
 class User:
     def __init__(self, client, url):
         self.client, self.url = client, url
@@ -117,7 +121,7 @@ def test_scripts_and_locks_replay_whether_or_not_the_server_knew_them(client, tm
 
 def test_async_pipelines_scripts_and_watches_replay(client, url, tmp_path):
     async def body():
-        async with redis.asyncio.Redis.from_url(url, single_connection_client=True) as own:
+        async with single(redis.asyncio, url) as own:
             async with own.pipeline() as pipeline:
                 await pipeline.watch("n")
                 before = await pipeline.get("n")
@@ -132,7 +136,7 @@ def test_async_pipelines_scripts_and_watches_replay(client, url, tmp_path):
 @pytest.mark.parametrize("change", [{"db": 1}, {"decode_responses": True}])
 def test_another_database_or_decoding_is_caught(url, tmp_path, change):
     def get(**options):
-        return lambda: redis.Redis.from_url(url, single_connection_client=True, **options).get("a")
+        return lambda: single(redis, url, **options).get("a")
 
     recording = record(tmp_path, get())
     assert_matches(recording, get())

@@ -201,6 +201,10 @@ def _watch_connect(scope: Scope, /, *args: Any, **options: Any) -> Watching:
     return watch_opening(scope, PORT, under=MUTED)
 
 
+def _connection_class(module: Any) -> Any:
+    return getattr(module, "AbstractConnection", module.Connection)  # Early in 4.5 there is no base class.
+
+
 def install() -> None:
     for client, module in (
         (redis.client, redis.connection),
@@ -212,9 +216,7 @@ def install() -> None:
         housekeeping(client.Pipeline, "reset")
         for method in ("execute_command", "parse_response"):
             uncovered(client.PubSub, method, "Redis pub/sub")
-        connection = getattr(
-            module, "AbstractConnection", module.Connection
-        )  # Early in 4.5 there is no base.
+        connection = _connection_class(module)
         intercept(
             connection, "connect", _watch_connect, lambda live, /, *args, **options: serve_opening(PORT)
         )
@@ -223,3 +225,7 @@ def install() -> None:
                 live_only(connection, method)
         what = "a Redis command sent on a bare connection (pub/sub, MONITOR or a cluster)"
         uncovered(connection, "send_packed_command", what)
+    # These start a task for each connection, and a replay has other connections.
+    housekeeping(redis.asyncio.ConnectionPool, "disconnect")
+    if hasattr(connection := _connection_class(redis.asyncio.connection), "__del__"):
+        housekeeping(connection, "__del__")

@@ -1,15 +1,32 @@
 """What holds for every SQL database. Each driver's tests inherit these suites and supply the fixtures."""
 
 import uuid
+from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from sqlalchemy import JSON, ForeignKey, Numeric, create_engine, event, func, select, text, update
+from sqlalchemy import (
+    JSON,
+    Column,
+    DateTime,
+    ForeignKey,
+    Integer,
+    Numeric,
+    String,
+    create_engine,
+    event,
+    func,
+    select,
+    text,
+    update,
+)
 from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column, relationship
+from sqlalchemy.orm import Session, declarative_base, relationship
 
 from rewound.effects import ShadowHarness
+from rewound.effects.gateway import current
+from tests.effects.faults import survive_every_fault
 from tests.effects.support import assert_matches, findings, record, text_on_disk
 
 
@@ -97,6 +114,39 @@ class TransactionSuite:
         assert witnessed() == before + 3
         assert "planted" not in text_on_disk(tmp_path)
 
+    def batch(self, connect, rows):
+        def body():
+            with closing(connect()) as connection:
+                connection.cursor().executemany(f"INSERT INTO notes (body) VALUES ({self.mark})", rows())
+                connection.commit()
+
+        return body
+
+    def test_a_fault_while_recording_an_iterator_loses_no_row(self, connect, witnessed, tmp_path):
+        counts = [witnessed()]
+        body = self.batch(connect, lambda: iter([["a"], ["b"]]))
+        survive_every_fault(tmp_path, body, after_each=lambda: counts.append(witnessed()))
+        assert counts == list(range(counts[0], counts[0] + 2 * len(counts), 2))
+
+    @pytest.mark.parametrize(
+        "rows", [lambda: iter([["a"], [None], ["c"]]), lambda: ([str(1 / n)] for n in (1, 0))]
+    )
+    def test_an_executemany_that_fails_half_way_fails_alike(self, connect, tmp_path, rows):
+        body = self.batch(connect, rows)
+        assert_matches(record(tmp_path, body, raises=Exception), body)
+
+    def test_rows_count_towards_max_bytes_while_the_app_runs(self, connect, tmp_path):
+        def body():
+            with closing(connect()) as connection:
+                rows = connection.execute(
+                    f"SELECT '{'x' * 10_000}' FROM (VALUES (1){', (1)' * 199}) t"
+                ).fetchall()
+            seen.extend([len(rows), current()])
+
+        seen = []
+        assert record(tmp_path, body, max_bytes=1_000_000).incomplete == ["it outgrew max_bytes=1,000,000"]
+        assert seen == [200, None]
+
     def test_a_password_written_into_the_statement_is_not_kept(self, connect, tmp_path):
         body = self.script(connect, "INSERT INTO notes (password, body) VALUES ('hunter2', 'a')", "commit")
         assert_matches(record(tmp_path, body), body)
@@ -129,26 +179,25 @@ class SqlAlchemyUser:
         return self.write("ada", secret)
 
 
-class Base(DeclarativeBase):
-    pass
+Base = declarative_base()
 
 
 class Account(Base):
     __tablename__ = "accounts"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    reference: Mapped[uuid.UUID] = mapped_column(default=uuid.uuid4, unique=True)
-    password: Mapped[str]
-    settings = mapped_column(JSON, default={"theme": "dark"})
-    created_at: Mapped[datetime] = mapped_column(default=lambda: datetime.now(UTC))
-    seen_at: Mapped[datetime] = mapped_column(server_default=func.now())
-    entries: Mapped[list["Entry"]] = relationship()
+    id = Column(Integer, primary_key=True)
+    reference = Column(String, default=lambda: str(uuid.uuid4()), unique=True)
+    password = Column(String)
+    settings = Column(JSON, default={"theme": "dark"})
+    created_at = Column(DateTime, default=lambda: datetime.now(UTC))
+    seen_at = Column(DateTime, server_default=func.now())
+    entries = relationship("Entry")
 
 
 class Entry(Base):
     __tablename__ = "entries"
-    id: Mapped[int] = mapped_column(primary_key=True)
-    account_id: Mapped[int] = mapped_column(ForeignKey("accounts.id"))
-    amount: Mapped[Decimal] = mapped_column(Numeric(10, 2))
+    id = Column(Integer, primary_key=True)
+    account_id = Column(ForeignKey("accounts.id"))
+    amount = Column(Numeric(10, 2))
 
 
 def open_account(engine):
@@ -161,7 +210,7 @@ def open_account(engine):
         raised = update(Entry).where(Entry.account_id == account.id).values(amount=Entry.amount + 1)
         touched = session.execute(raised).rowcount
         session.commit()
-        found = session.scalars(select(Account).where(Account.id == account.id)).one()
+        found = session.execute(select(Account).where(Account.id == account.id)).scalar_one()
         amounts = [entry.amount for entry in found.entries]
         return touched, found.reference, found.created_at, found.seen_at, found.settings, amounts
 
@@ -213,7 +262,7 @@ class SqlAlchemySuite:
                 entry = Entry(account_id=1, amount=1)
                 session.add(entry)
                 session.flush()
-                return entry.id > 0, session.scalars(select(Account)).all()
+                return entry.id > 0, session.execute(select(Account)).all()
 
         result = ShadowHarness().run(body)
         assert (result.outcome, result.suppression_claim) == ((True, []), True)

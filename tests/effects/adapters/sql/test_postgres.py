@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -9,7 +10,7 @@ from decimal import Decimal
 import psycopg
 import pytest
 from psycopg import sql
-from psycopg.rows import class_row, dict_row, namedtuple_row, scalar_row
+from psycopg.rows import class_row, dict_row, namedtuple_row
 from psycopg.types import TypeInfo
 from psycopg.types.json import Jsonb
 from psycopg.types.numeric import FloatLoader
@@ -18,12 +19,14 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from rewound.effects.gateway import Scope
 from tests.effects.adapters.contract import AdapterContract
 from tests.effects.adapters.sql.databases import SqlAlchemySuite, SqlAlchemyUser, TransactionSuite
 from tests.effects.servers import DATABASE_PASSWORD, postgres_server
 from tests.effects.support import assert_matches, findings, record, replay, text_on_disk
 from tests.support import free_port
 
+RECENT = not psycopg.__version__.startswith("3.1")
 INSERT = "INSERT INTO notes (body) VALUES (%s) RETURNING id"
 INSERT_SECRET = "INSERT INTO notes (body, password) VALUES (%s, %s)"
 COUNT = "SELECT count(*) FROM notes"
@@ -55,6 +58,7 @@ def warm(url):
 
 @pytest.fixture
 def engine(url):
+    pytest.importorskip("sqlalchemy", "2", reason="SQLAlchemy 1.4 has no dialect for psycopg 3")
     engine = create_engine(url.replace("postgresql:", "postgresql+psycopg:"), pool_pre_ping=True)
     yield engine
     engine.dispose()
@@ -104,10 +108,15 @@ class TestAsyncConnection(AdapterContract):
         return AsyncUser(lambda: psycopg.AsyncConnection.connect(url), witnessed)
 
 
+def checking(pool):
+    """Since psycopg-pool 3.2."""
+    return {"check": pool.check_connection} if hasattr(pool, "check_connection") else {}
+
+
 class TestPool(AdapterContract):
     @pytest.fixture
     def subject(self, url, witnessed):
-        with ConnectionPool(url, min_size=1, check=ConnectionPool.check_connection) as pool:
+        with ConnectionPool(url, min_size=1, open=True, **checking(ConnectionPool)) as pool:
             yield User(pool.connection, witnessed)
 
 
@@ -166,14 +175,14 @@ class Pair:
 def test_row_factories_and_every_way_of_fetching_replay(warm, tmp_path):
     def body():
         seen = []
-        for factory in (dict_row, namedtuple_row, scalar_row, class_row(Pair)):
+        for factory in (dict_row, namedtuple_row, class_row(Pair)):
             cursor = warm.cursor(row_factory=factory)
             cursor.execute("SELECT n, 'w' || n AS word FROM generate_series(1, 6) n")
             seen += [
                 cursor.fetchone(),
                 cursor.fetchmany(2),
                 cursor.rownumber,
-                next(cursor),
+                next(iter(cursor)),
                 cursor.fetchall(),
             ]
             cursor.scroll(0, "absolute")
@@ -237,7 +246,7 @@ def test_composed_statements_and_other_cursor_classes_replay(url, tmp_path):
                 connection.execute(query).fetchone(),
                 client.mogrify("SELECT %s", ["x"]),
                 client.execute("SELECT %s", [1]).fetchone(),
-                psycopg.RawCursor(connection).execute("SELECT $1", [2]).fetchone(),
+                RECENT and psycopg.RawCursor(connection).execute("SELECT $1", [2]).fetchone(),
                 connection.info.server_version,
                 connection.info.dbname,
             ]
@@ -249,11 +258,11 @@ def test_executemany_can_return_rows(warm, tmp_path):
     def body():
         cursor = warm.cursor()
         cursor.executemany(INSERT, [("a",), ("b",)], returning=True)
-        ids = [each.fetchone() for each in cursor.results()]
+        ids = [cursor.fetchone(), cursor.nextset() and cursor.fetchone()]
         warm.rollback()
         return ids
 
-    assert len(assert_matches(record(tmp_path, body), body).outcome) == 2
+    assert all(assert_matches(record(tmp_path, body), body).outcome)
 
 
 def test_an_error_keeps_its_diagnostics_and_the_state_of_its_transaction(warm, tmp_path):
@@ -312,6 +321,7 @@ def test_a_changed_isolation_level_is_caught(url, tmp_path):
     assert findings(recording, lambda: body(None))[0] == "answer-missing"
 
 
+@pytest.mark.skipif(not RECENT, reason="psycopg 3.1.0 leaves the query running")
 def test_a_cancelled_query_is_cancelled_again(url, tmp_path):
     async def body():
         async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
@@ -376,8 +386,9 @@ def test_an_exhausted_pool_is_exhausted_in_the_replay(url, tmp_path):
 
 def test_the_async_pool_replays(url, tmp_path, witnessed):
     async def body():
-        check = AsyncConnectionPool.check_connection
-        async with AsyncConnectionPool(url, min_size=1, max_size=2, open=False, check=check) as pool:
+        async with AsyncConnectionPool(
+            url, min_size=1, max_size=2, open=False, **checking(AsyncConnectionPool)
+        ) as pool:
 
             async def write(value):
                 async with pool.connection() as connection, connection.transaction():
@@ -416,6 +427,10 @@ def named_cursor(connection):
         return cursor.execute("SELECT '1'").fetchall()
 
 
+def notifications(connection):
+    return [("1",), *connection.notifies(timeout=0)]
+
+
 def pipeline(connection):
     with connection.pipeline():
         return connection.execute("SELECT '1'").fetchall()
@@ -428,7 +443,9 @@ def pipeline(connection):
         (named_cursor, "server-side cursor"),
         (pipeline, "pipeline"),
         (lambda connection: list(connection.cursor().stream("SELECT '1'")), "stream"),
-        (lambda connection: [("1",), *connection.notifies(timeout=0)], "LISTEN"),
+        pytest.param(
+            notifications, "LISTEN", marks=pytest.mark.skipif(not RECENT, reason="it has no timeout")
+        ),
     ],
 )
 def test_what_is_not_covered_is_named_and_still_works(warm, tmp_path, use, name):
@@ -438,3 +455,22 @@ def test_what_is_not_covered_is_named_and_still_works(warm, tmp_path, use, name)
     assert name in recording.incomplete[0]
     assert replay(recording, lambda: use(warm)).status == "aborted"
     assert set(findings(record(tmp_path, lambda: None), lambda: use(warm))) == {"recording-incomplete"}
+
+
+def test_a_fault_while_recording_a_pipeline_never_reaches_the_app(warm, tmp_path, monkeypatch):
+    """Pipeline mode is not covered, so every one of its recordings is incomplete."""
+    monkeypatch.setattr(Scope, "incomplete", lambda scope, what: 1 / 0)
+    results = []
+    recording = record(tmp_path, lambda: results.append(pipeline(warm)))
+    assert results == [[("1",)]]
+    assert "ZeroDivisionError" in recording.incomplete[0]
+
+
+def test_a_full_recording_keeps_no_result_alive(warm, tmp_path):
+    def body():
+        results = [warm.execute("SELECT repeat('x', 400000)").pgresult for _ in range(4)]
+        counts.extend(map(sys.getrefcount, results))
+
+    counts = []
+    assert record(tmp_path, body, max_bytes=1_000_000).incomplete
+    assert counts == [counts[-1]] * 4

@@ -15,6 +15,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 
 from tests.effects.adapters.contract import AdapterContract
 from tests.effects.adapters.sql.databases import SqlAlchemySuite, SqlAlchemyUser, TransactionSuite
+from tests.effects.faults import survive_every_fault
 from tests.effects.support import assert_matches, findings, record, replay_cli, text_on_disk, write_app
 
 NUMBERS = "WITH t(n) AS (VALUES (1), (2), (3), (4), (5), (6)) SELECT n, 'w' || n AS \"a word\" FROM t"
@@ -161,6 +162,20 @@ def test_an_endless_query_stays_lazy_and_its_unread_rows_are_refused(warm, tmp_p
     assert findings(recording, lambda: warm.execute(endless).fetchall()) == ["recording-incomplete"]
 
 
+@pytest.mark.parametrize(
+    "write", ["DELETE FROM t WHERE n = ? + 1", "INSERT INTO t SELECT ?1 + 10 WHERE ?1 < 30"]
+)
+def test_a_loop_that_writes_sees_the_same_rows(tmp_path, write):
+    def body():
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.executescript("CREATE TABLE t (n); INSERT INTO t VALUES (1), (2), (3), (4), (5), (6)")
+            return [
+                (n, connection.execute(write, [n]).rowcount) for (n,) in connection.execute("SELECT n FROM t")
+            ]
+
+    assert_unchanged(tmp_path, body)
+
+
 def test_a_single_row_may_be_fetched_another_way(warm, tmp_path):
     recording = record(tmp_path, lambda: warm.execute("SELECT 1").fetchone())
     assert_matches(recording, lambda: warm.execute("SELECT 1").fetchall()[0])
@@ -224,7 +239,20 @@ def test_aiosqlite_replays(path, witnessed, tmp_path):
     assert witnessed() == 1
 
 
+def test_a_fault_while_recording_aiosqlite_never_reaches_the_app(path, witnessed, tmp_path):
+    async def body():
+        async with aiosqlite.connect(path) as connection:
+            await connection.execute("INSERT INTO notes (body) VALUES ('a')")
+            await connection.commit()
+            return await connection.execute_fetchall("SELECT body FROM notes")
+
+    counts = []
+    survive_every_fault(tmp_path, body, after_each=lambda: counts.append(witnessed()))
+    assert counts == list(range(1, len(counts) + 1))
+
+
 def test_sqlalchemy_asyncio_replays_cold_and_warm(path, witnessed, tmp_path):
+    pytest.importorskip("sqlalchemy.dialects.sqlite.aiosqlite")
     engine = create_async_engine(f"sqlite+aiosqlite:///{path}", pool_pre_ping=True)
 
     async def body():

@@ -2,12 +2,17 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 from rewound.effects.adapters.credentials import credential_port
-from rewound.effects.adapters.intercepting import Described
+from rewound.effects.adapters.intercepting import Described, intercept
 from rewound.effects.codec import Secret
+from rewound.effects.gateway import Scope, current
+from rewound.effects.gateway.boundary import Instead, Watching, guest
+from rewound.effects.gateway.spies import within
+from rewound.effects.patching import Function
 
 PORT = "django"
 Arguments = dict[str, Any]
@@ -44,9 +49,42 @@ def install_signing() -> None:
         _port(signer, "unsign", "unsign", _checking)
 
 
+def _watch_check(
+    scope: Scope, /, password: Any, encoded: Any, setter: Any = None, preferred: Any = "default"
+) -> Watching:
+    """Django 4.2 has no `verify_password`, so this records its answer: whether correct, and whether out of date.
+
+    `check_password` shows the second by calling `setter`, whose own calls are the app's.
+    """
+    call = scope.record(
+        PORT, "verify_password", {"password": Secret(password), "encoded": Secret(encoded)}, reads=True
+    )
+    updates: list[object] = []
+    noted = setter and partial(within, scope, guest(setter, lambda scope, password: updates.append(password)))
+    correct, error = yield Instead(call, (password, encoded, noted, preferred), {})
+    if updates or error is None:
+        call.answer({"value": (True, True) if updates else (correct, False)})
+
+
+def _serve_check(
+    live: Function, /, password: Any, encoded: Any, setter: Any = None, preferred: Any = "default"
+) -> Any:
+    scope: Any = current()
+    if not scope.run.has_recording:
+        return live(password, encoded, setter, preferred)
+    request = {"password": Secret(password), "encoded": Secret(encoded)}
+    correct, outdated = scope.serve(PORT, "verify_password", request, reads=True)["value"]
+    if setter and correct and outdated:
+        setter(password)
+    return correct
+
+
 def install_passwords() -> None:
     hashers = sys.modules["django.contrib.auth.hashers"]
-    _port(hashers, "verify_password", "verify_password", _secrets("password", "encoded"))
+    if hasattr(hashers, "verify_password"):
+        _port(hashers, "verify_password", "verify_password", _secrets("password", "encoded"))
+    else:
+        intercept(hashers, "check_password", _watch_check, _serve_check)
     _port(hashers, "make_password", "make_password", _secrets("password"), issues=True)
 
 

@@ -72,4 +72,7 @@ def install() -> None:
     sets_up(
         base._ConnectionRecord, "_ConnectionRecord__connect", attrgetter("_ConnectionRecord__pool._dialect")
     )
-    housekeeping(DefaultDialect, "_do_ping_w_event")
+    # Before SQLAlchemy 2.0.5 the pool calls `do_ping` itself.
+    housekeeping(
+        DefaultDialect, "_do_ping_w_event" if hasattr(DefaultDialect, "_do_ping_w_event") else "do_ping"
+    )

@@ -12,6 +12,10 @@ class _Diagnostics(dict[int, bytes]):
     """An error's fields, in the form that psycopg takes in place of a result."""
 
 
+class _Finished:
+    """For the early releases of psycopg 3.1, which have no `FinishedPGconn`."""
+
+
 def _diagnostics(field: Function) -> dict[str, Any]:
     return {name.name.lower(): value for name in pq.DiagnosticField if (value := field(name)) is not None}
 
@@ -26,5 +30,6 @@ def install() -> None:
     )
     codec.register(_Diagnostics, "diagnostics", lambda fields: _diagnostics(fields.get), _load_diagnostics)
     # The error of a failed connection carries its password.
-    for carrier in (errors.FinishedPGconn, pq.PGconn):
-        codec.register(carrier, "pgconn", lambda _: None, lambda _: errors.FinishedPGconn())
+    finished = getattr(errors, "FinishedPGconn", _Finished)
+    for carrier in (finished, pq.PGconn):
+        codec.register(carrier, "pgconn", lambda _: None, lambda _: finished())

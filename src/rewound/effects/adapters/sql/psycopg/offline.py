@@ -13,7 +13,7 @@ from psycopg.pq import ConnStatus, TransactionStatus
 from psycopg.transaction import BaseTransaction
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
-from rewound.effects.adapters.intercepting import intercept
+from rewound.effects.adapters.intercepting import intercept, live_only
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import Watching, guest
 from rewound.effects.patching import Function, redirect
@@ -139,6 +139,11 @@ def _begin_block(live: Function, block: Any, connection: Any, *args: Any, **opti
     live(block, connection, *args, **options)
 
 
+def quoted(identifier: Any) -> str:
+    """Before psycopg 3.2, only a live connection can quote a name."""
+    return ".".join('"' + part.replace('"', '""') + '"' for part in identifier._obj)
+
+
 def _quote(live: Function, piece: Any, context: Any = None) -> Any:
     return live(piece, context and context.adapters)
 
@@ -156,8 +161,12 @@ def install() -> None:
         )
         intercept(connection, "wait", serve=_wait)
         intercept(connection, "close", serve=_close)
-    intercept(psycopg.BaseConnection, "_should_cancel", serve=lambda live, connection: False)
+    # Early in psycopg 3.1, `cancel` does not ask first.
+    live_only(
+        psycopg.BaseConnection,
+        "_should_cancel" if hasattr(psycopg.Connection, "_should_cancel") else "cancel",
+    )
     intercept(BaseTransaction, "__init__", serve=_begin_block)
-    intercept(sql.Identifier, "as_bytes", serve=_quote)
+    intercept(sql.Identifier, "as_bytes", serve=lambda live, name, context=None: quoted(name).encode())
     intercept(sql.Literal, "as_bytes", serve=_quote)
     intercept(ClientCursorMixin, "mogrify", serve=_mogrify)

@@ -224,6 +224,8 @@ class RowLoader:
         self._result, self._rows = result, None
 
     def load_row(self, row: int, make_row: Callable[[Sequence[Any]], Any]) -> Any:
+        if row >= self._result.ntuples:
+            return None
         return make_row(self._rows[row] if self._rows else self._slice(row, row + 1)[0])
 
     def load_rows(self, start: int, stop: int, make_row: Callable[[Sequence[Any]], Any]) -> list[Any]:

@@ -7,7 +7,7 @@ import psycopg
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.adapters.sql import uncommitted
 from rewound.effects.adapters.sql.pool_setup import is_tidying_up
-from rewound.effects.adapters.sql.psycopg.offline import PORT
+from rewound.effects.adapters.sql.psycopg.offline import PORT, quoted
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import Watching
 from rewound.effects.patching import Function
@@ -23,6 +23,10 @@ def database_name(scope: Scope, name: bytes) -> str:
 def query_text(query: Any, cursor: Any) -> str:
     if isinstance(query, bytes):
         return query.decode(errors="surrogateescape")
+    if type(query) is psycopg.sql.Composed:
+        return "".join(query_text(part, cursor) for part in query)
+    if isinstance(query, psycopg.sql.Identifier):
+        return quoted(query)
     if isinstance(query, psycopg.sql.Composable):
         return query.as_string(cursor.adapters)
     return str(query) if isinstance(query, str) else psycopg.sql.as_string(query, cursor.adapters)
