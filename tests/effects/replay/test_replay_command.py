@@ -70,10 +70,10 @@ def verdicts(document):
     return [(recording["verdict"], recording["reason"]) for recording in document["recordings"]]
 
 
-def test_unchanged_code_matches_with_its_start_up_its_environment_and_no_state_carried_over(shop, tmp_path):
+def test_unchanged_code_matches_with_its_start_up_its_environment_and_its_state(shop, tmp_path):
     checks = """import tempfile
-    assert (seen, os.environ["TZ"], os.environ["PYTHONHASHSEED"]) == ([cents], "Asia/Tokyo", "7")
-    assert not os.listdir(tempfile.gettempdir()) and tempfile.mkstemp()
+    assert (seen, os.environ["TZ"], os.environ["PYTHONHASHSEED"]) == ([*range(100, cents + 1, 100)], "Asia/Tokyo", "7")
+    assert tempfile.mkstemp()
     print("the app's own output")"""
     status, document = shop("--workers", "1", edit=("# body", checks), env={"RECORD": "1"})
     assert (status, document["guard"], verdicts(document)) == (0, "kernel", [("matched", None)] * 4)

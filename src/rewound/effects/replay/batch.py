@@ -1,9 +1,8 @@
-"""Replays many recordings against an app, each alone in a fork of a clean, confined worker."""
+"""Replays many recordings against an app, in confined workers, and gives each its verdict."""
 
 import glob
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
@@ -13,10 +12,12 @@ from rewound.effects.codec import Tree, canonical
 from rewound.effects.guard.confine import GuardUnavailableError
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import STARTUP_FOLDER, Header, Recording, startup_path
-from rewound.effects.replay.examine import Examined
-from rewound.effects.replay.pool import Group, run_pool
+from rewound.effects.replay.examine import Examined, Job
+from rewound.effects.replay.loan_index import LoanIndex
+from rewound.effects.replay.pool import run_pool
+from rewound.effects.replay.schedule import Group, Schedule
 from rewound.effects.replay.verdicts import BatchResult, Replayed, Startup, Verdict, judge
-from rewound.effects.replay.worker import Job, Setup
+from rewound.effects.replay.worker import Setup
 from rewound.effects.serve.result import Refusal, stopped
 from rewound.effects.serve.rules import Rules
 from rewound.refusal import Reason, ReplayRefusedError
@@ -102,17 +103,18 @@ def replay_recordings(
         workers=workers,
         progress=progress,
     )
-    candidate = run(headers, os.path.realpath(folder), substitutes or {}, is_baseline=False)
-    verdicts |= candidate.verdicts
-    doubtful = {
-        file: header
-        for file, header in headers.items()
-        if verdicts[file].verdict not in (Verdict.MATCHED, Verdict.ABORTED)
-    }
-    if baseline is not None and doubtful:
-        for file, before in run(doubtful, os.path.realpath(baseline), {}, is_baseline=True).verdicts.items():
-            if before.verdict is not Verdict.MATCHED:
-                verdicts[file] = _unstable(before, verdicts[file])
+    with LoanIndex(list(headers)) as loans:
+        candidate = run(headers, os.path.realpath(folder), substitutes or {}, is_baseline=False, loans=loans)
+        verdicts |= candidate.verdicts
+        doubtful = {
+            file for file in headers if verdicts[file].verdict not in (Verdict.MATCHED, Verdict.ABORTED)
+        }
+        if baseline is not None and doubtful:
+            needed = _with_predecessors(doubtful, headers)
+            before = run(needed, os.path.realpath(baseline), {}, is_baseline=True, loans=loans).verdicts
+            for file in doubtful:
+                if before[file].verdict is not Verdict.MATCHED:
+                    verdicts[file] = _unstable(before[file], verdicts[file])
     if accept and candidate.startup == Startup():
         verdicts = {file: _accept(replayed) for file, replayed in verdicts.items()}
     notes = []
@@ -127,6 +129,18 @@ def replay_recordings(
     return BatchResult(
         rules.guard, ordered, candidate.startup, rules.allow_write, max_unstable(len(ordered)), tuple(notes)
     )
+
+
+def _with_predecessors(files: set[str], headers: Mapping[str, Header]) -> dict[str, Header]:
+    """The files, and those that came before them in their processes."""
+    last: dict[str, int] = {}
+    for place in filter(None, (headers[file].place for file in files)):
+        last[place.process] = max(place.number, last.get(place.process, 0))
+    return {
+        file: header
+        for file, header in headers.items()
+        if file in files or (header.place and header.place.number < last.get(header.place.process, 0))
+    }
 
 
 def _as_script(app: str, headers: Iterable[Header]) -> tuple[str, list[str]]:
@@ -145,6 +159,7 @@ def _run(
     substitutes: Mapping[str, dict[int, Tree]],
     *,
     is_baseline: bool,
+    loans: LoanIndex,
     app: str,
     rules: Rules,
     import_paths: tuple[str, ...],
@@ -159,7 +174,7 @@ def _run(
         members.setdefault(
             (header.startup and os.path.dirname(path), header.startup, header.environment), []
         ).append(path)
-    groups = []
+    size, schedule = workers or _cores(), Schedule(loans.path)
     for paths in members.values():
         first = headers[files[paths[0]]]
         setup = partial(
@@ -172,24 +187,29 @@ def _run(
             startup=startup_path(paths[0], first),
             ignore=ignore,
         )
-        groups.append(Group(setup, first.environment, folder))
-        groups[-1].jobs.extend(Job(path, substitutes.get(files[path], {})) for path in paths)
-    verdicts = {}
+        jobs = [(Job(path, substitutes.get(files[path], {})), headers[files[path]].place) for path in paths]
+        schedule.add(Group(setup, first.environment, folder), jobs, len(headers) // size)
+    if schedule.needs_loans:
+        loans.prepare()
+    label, groups, unrun = "Baseline" if is_baseline else "Replaying", schedule.groups, None
     try:
-        with closing(run_pool(groups, rules, workers or _cores())) as results:  # type: ignore[type-var]
-            for job, examined in results:
-                file = files[job.path]
-                verdicts[file] = judge(file, headers[file].invocation.entry, examined)
-                progress("Baseline" if is_baseline else "Replaying", len(verdicts), len(headers))
+        run_pool(schedule, rules, size, lambda: progress(label, len(schedule.settled), len(headers)))
     except GuardUnavailableError as error:
-        refusal = Refusal(EffectReason.GUARD_UNAVAILABLE, str(error))
-        unrun = {file: _not_run(file, h.invocation.entry, rules, refusal) for file, h in headers.items()}
-        return _Pass(unrun | verdicts, Startup(), [])
-    for group in (group for group in groups if group.jobs):
+        unrun = Refusal(EffectReason.GUARD_UNAVAILABLE, str(error))
+    verdicts = {
+        files[path]: judge(files[path], headers[files[path]].invocation.entry, examined)
+        for path, examined in schedule.settled.items()
+    }
+    if unrun is not None:
+        rest = {
+            file: _not_run(file, header.invocation.entry, rules, unrun) for file, header in headers.items()
+        }
+        return _Pass(rest | verdicts, Startup(), [])
+    for group in (group for group in groups if group.cannot_start):
         refusal = _start_failure(group, f"the baseline's {app}" if is_baseline else app)
         if not verdicts or is_baseline:
             raise ReplayRefusedError(refusal.reason, refusal.message)
-        for file in (files[job.path] for job in group.jobs):
+        for file in map(files.__getitem__, schedule.unsettled(group)):
             unloadable = replace(refusal, reason=EffectReason.APP_UNLOADABLE)
             verdicts[file] = _not_run(file, headers[file].invocation.entry, rules, unloadable)
     starts = [started for group in groups for started in group.starts]

@@ -1,6 +1,10 @@
-"""What a worker's child does with one recording: load it, replay it, compare."""
+"""What a confined process does with one recording: load it, replay it, compare.
 
-from collections.abc import Mapping
+Where production had a warm cache and the replay a cold one, the call that fills it is borrowed from another
+recording. That counts only if it is then shown to be a cache's: neither recording makes the call any more.
+"""
+
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
@@ -12,11 +16,19 @@ from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Recording
 from rewound.effects.serve.app import body_for, entry_of
 from rewound.effects.serve.compare import Comparison, compare
-from rewound.effects.serve.responders import RecordedResponder
-from rewound.effects.serve.result import ShadowRunResult, stopped
+from rewound.effects.serve.loans import Lender, Loan, key_of
+from rewound.effects.serve.responders import BORROWED, RecordedResponder
+from rewound.effects.serve.result import Refusal, ShadowRunResult, stopped
 from rewound.effects.serve.rules import Rules
 from rewound.effects.serve.run import perform, preflight
 from rewound.refusal import ReplayRefusedError
+
+
+class Job(Struct, frozen=True, omit_defaults=True):
+    path: str
+    substitutes: dict[int, Tree] = {}  # Other answers: a call's index in the recording, to a codec tree.
+    loans: str | None = None  # The index of other recordings' calls, if it may borrow.
+    pause: float = 0  # Seconds between the invocation before it in this process and this one.
 
 
 class Examined(Struct, frozen=True, omit_defaults=True):
@@ -25,29 +37,98 @@ class Examined(Struct, frozen=True, omit_defaults=True):
     result: ShadowRunResult
     comparison: Comparison | None = None
     calls: int = 0
+    borrowed: int = 0
+    skipped: bool = False  # It passed over a recorded call, as code with a warm cache does.
+
+    @property
+    def matches(self) -> bool:
+        return self.result.replayable and self.comparison is not None and self.comparison.matches
 
 
-def examine(
-    path: str, substitutes: Mapping[int, Tree], app: Any, app_name: str, rules: Rules, ignore: tuple[str, ...]
-) -> Examined:
-    try:
-        recording = Recording.load(path)
-        invocation = recording.invocation
-        result = preflight(recording, rules.guard) or perform(
-            body_for(invocation, entry_of(app, app_name, invocation.kind)),
-            RecordedResponder(recording, substitutes),
-            rules,
+@dataclass
+class Examiner:
+    app: Any
+    app_name: str
+    rules: Rules
+    ignore: tuple[str, ...]
+
+    def examine(self, job: Job) -> Examined:
+        try:
+            recording = Recording.load(job.path)
+            lender = Lender(job.loans, job.path) if job.loans else None
+            result = self._run(recording, job, lender)
+            if lender and lender.loans:
+                result = self._tested(result, recording, job, lender)
+        except ReplayRefusedError as refused:
+            return Examined(stopped(self.rules.guard, EffectReason(refused.reason), refused.message))
+        result = result.with_attempts(list(audit.attempts))
+        audit.attempts.clear()
+        comparison = compare(recording, result, self.ignore) if result.replayable else None
+        brief = ShadowRunResult(
+            self.rules.guard,
+            result.ran,
+            result.refusals,
+            result.attempts,
+            unserved=tuple(replace(call, answer=None, error=None) for call in result.unserved),
+            ending=None if comparison and comparison.matches else result.redacted_ending or result.ending,
         )
-    except ReplayRefusedError as refused:
-        return Examined(stopped(rules.guard, EffectReason(refused.reason), refused.message))
-    result = result.with_attempts(list(audit.attempts))
-    comparison = compare(recording, result, ignore) if result.replayable else None
-    brief = ShadowRunResult(
-        rules.guard,
-        result.ran,
-        result.refusals,
-        result.attempts,
-        unserved=tuple(replace(call, answer=None, error=None) for call in result.unserved),
-        ending=None if comparison and comparison.matches else result.redacted_ending or result.ending,
+        skipped = _has_skipped(result)
+        return Examined(brief, comparison, len(result.calls), len(lender.loans) if lender else 0, skipped)
+
+    def _run(self, recording: Recording, job: Job, lender: Lender | None) -> ShadowRunResult:
+        """The result leaves the borrowed calls out."""
+        invocation = recording.invocation
+        result = preflight(recording, self.rules.guard) or perform(
+            body_for(invocation, entry_of(self.app, self.app_name, invocation.kind)),
+            RecordedResponder(recording, job.substitutes, lender),
+            self.rules,
+        )
+        if BORROWED not in result.served:
+            return result
+        own = [pair for pair in zip(result.calls, result.served, strict=False) if pair[1] != BORROWED]
+        return replace(result, calls=tuple(call for call, _ in own), served=tuple(index for _, index in own))
+
+    def _tested(
+        self, result: ShadowRunResult, recording: Recording, job: Job, lender: Lender
+    ) -> ShadowRunResult:
+        """`result` if its loans filled caches, and else one that is refused at a borrowed call."""
+        again = self._run(recording, job, None)
+        if any(refusal.call and key_of(refusal.call) in lender.loans for refusal in again.refusals[:1]):
+            return again
+        if (
+            not (result.replayable and compare(recording, result, self.ignore).matches)
+            and not job.substitutes
+        ):
+            return result
+        loans = list(lender.loans.values())
+        if again.replayable and (again.redacted_ending or again.ending) == (
+            result.redacted_ending or result.ending
+        ):
+            repeated: dict[str, ShadowRunResult] = {}
+            loans = [loan for loan in loans if not self._is_cached_for_lender(loan, job, repeated)]
+        return replace(result, refusals=(_new_call(loans[0]), *result.refusals)) if loans else result
+
+    def _is_cached_for_lender(self, loan: Loan, job: Job, repeated: dict[str, ShadowRunResult]) -> bool:
+        for path, index in loan.sources:
+            if path not in repeated:
+                repeated[path] = self._run(Recording.load(path), Job(path), Lender(job.loans or "", path))
+            # A lender that no longer runs to its end shows nothing. Only a read gets the benefit of the doubt.
+            if index not in repeated[path].served and (repeated[path].replayable or loan.call.reads):
+                return True
+        return False
+
+
+def _new_call(loan: Loan) -> Refusal:
+    call = replace(loan.call, answer=None, error=None, site="")
+    return Refusal(
+        EffectReason.ANSWER_MISSING, f"{call.name} is a new call, which only other recordings make", call
     )
-    return Examined(brief, comparison, len(result.calls))
+
+
+def _has_skipped(result: ShadowRunResult) -> bool:
+    if not result.refusals:
+        return bool(result.unserved)
+    # A run that was cut short may have been passing over calls just then.
+    return max(result.served, default=-1) >= len(result.served) or any(
+        call.reads for call in result.unserved[:1]
+    )

@@ -5,10 +5,8 @@ import select
 import socket
 import subprocess
 import sys
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
 from time import monotonic
 
@@ -16,39 +14,26 @@ import msgspec
 from msgspec.structs import replace
 
 from rewound.effects.guard import channel, confine
-from rewound.effects.guard.confine import Confinement
 from rewound.effects.guard.supervisor import Supervisor
 from rewound.effects.guard.writable import Writable, empty_folder
 from rewound.effects.reasons import EffectReason
-from rewound.effects.recording import Environment
-from rewound.effects.replay.examine import Examined
+from rewound.effects.replay.examine import Examined, Job
 from rewound.effects.replay.forked import end_process_group, plan_confinement
-from rewound.effects.replay.worker import Job, Setup, Started
+from rewound.effects.replay.schedule import Group, Lane, Schedule
+from rewound.effects.replay.worker import Started
 from rewound.effects.serve.result import stopped
 from rewound.effects.serve.rules import Rules
 
 _START_SECONDS = 120
-_JOBS_WORTH_A_WORKER = 4
-_JOBS_WORTH_A_LATE_WORKER = 200
 _WORKER = "from rewound.effects.replay.worker import main; main()"
 _decode_examined = msgspec.json.Decoder(Examined).decode
 
 
-@dataclass
-class Group:
-    """Recordings that one worker can replay: they share a start-up and an environment."""
-
-    setup: Callable[[Confinement], Setup]
-    environment: Environment
-    folder: str
-    jobs: deque[Job] = field(default_factory=deque)
-    starts: list[Started] = field(default_factory=list)
-    late_attempts: list[str] = field(default_factory=list)  # By threads that the app started at import.
-
-
 class _Worker:
-    def __init__(self, group: Group, rules: Rules) -> None:
-        self.group, self._rules = group, rules
+    def __init__(self, schedule: Schedule, lane: Lane, rules: Rules) -> None:
+        self.lane, self._schedule, self._rules = lane, schedule, rules
+        self.group = group = lane if isinstance(lane, Group) else lane.group
+        self._forks = lane is group
         self.job: Job | None = None
         self.supervisor: Supervisor | None = None
         self.deadline = monotonic() + max(_START_SECONDS, rules.timeout_seconds)
@@ -67,11 +52,14 @@ class _Worker:
                 self._process = _spawn(group, theirs.fileno())
             self._cleanup.callback(self._end)
             self._inbox = channel.Inbox(self.socket.fileno())
-            channel.send(self.socket.fileno(), msgspec.json.encode(group.setup(self._confinement)))
+            channel.send(
+                self.socket.fileno(), msgspec.json.encode(group.setup(self._confinement, self._forks))
+            )
             self._cleanup = self._cleanup.pop_all()
 
     def _end(self) -> None:
-        self._process.returncode = self._status = end_process_group(self._process.pid)
+        if self._process.returncode is None:
+            self._process.returncode = end_process_group(self._process.pid)
 
     def close(self) -> None:
         if self.supervisor:
@@ -81,39 +69,40 @@ class _Worker:
             self.supervisor.close()
             self.supervisor = None
 
-    def hear(self) -> tuple[Job, Examined] | None:
+    def hear(self) -> None:
         """Call it when the socket is readable. Raises EOFError if the worker is gone."""
         if not self.confined:
             if (listener := confine.take_listener(self.socket)) is not None:
                 self.supervisor = Supervisor(listener, self._process.pid, self._writable, {})
             self.confined = True
-            return None
-        if (message := self._inbox.poll()) is None:
-            return None
-        job = self.job
-        if job is None:
-            self._note_start(msgspec.json.decode(message, type=Started))
-            self._kept = os.listdir(self._confinement.scratch)
+        elif (message := self._inbox.poll()) is not None:
+            if self.job is None:
+                self._note_start(msgspec.json.decode(message, type=Started))
+                self._kept = os.listdir(self._confinement.scratch)
+            else:
+                self._report(self.job, _decode_examined(message))
             self._next_job()
-            return None
-        attempts = self.supervisor.take_attempts(of_children=True) if self.supervisor else []
-        if self._writable.scratch_used or not self.supervisor:
-            self._writable.scratch_used = False
-            empty_folder(self._confinement.scratch, self._kept)
-        self._next_job()
-        examined = _decode_examined(message)
-        return job, replace(
-            examined, result=examined.result.with_attempts(attempts)
-        ) if attempts else examined
 
-    def give_up(self) -> tuple[Job, Examined] | None:
+    def give_up(self, *, timed_out: bool) -> None:
         """The worker itself died or hung."""
-        attempts = self.supervisor.take_attempts(of_children=True) if self.supervisor else []
         if not self.started:
             self._note_start(Started([], [], "its process ended or hung while the app was starting", []))
-        job, self.job = self.job, None
-        result = stopped(self._rules.guard, EffectReason.WORKER_CRASHED, "the worker died; replay it again")
-        return (job, Examined(result.with_attempts(attempts))) if job else None
+        self._end()
+        reason, why = EffectReason.WORKER_CRASHED, confine.describe_exit(self._process.returncode)
+        if timed_out:
+            reason, why = EffectReason.WORKER_TIMEOUT, confine.describe_timeout(self._rules.timeout_seconds)
+        if job := self.job:
+            self.job = None
+            self._report(job, Examined(stopped(self._rules.guard, reason, why)))
+
+    def _report(self, job: Job, examined: Examined) -> None:
+        attempts = self.supervisor.take_attempts(of_children=self._forks) if self.supervisor else []
+        self._schedule.report(
+            self.lane, job, replace(examined, result=examined.result.with_attempts(attempts))
+        )
+        if self._forks and (self._writable.scratch_used or not self.supervisor):
+            self._writable.scratch_used = False
+            empty_folder(self._confinement.scratch, self._kept)
 
     def _note_start(self, started: Started) -> None:
         attempts = self.supervisor.take_attempts() if self.supervisor else []
@@ -121,12 +110,12 @@ class _Worker:
         self.started = True
 
     def _next_job(self) -> None:
-        group = self.group
-        self.job = group.jobs.popleft() if group.jobs and not _cannot_start(group) else None
+        self.job = self._schedule.next_job(self.lane)
         if self.job is not None:
-            self.deadline = monotonic() + self._rules.timeout_seconds + _START_SECONDS
+            # A worker that forks keeps its child's time itself.
+            self.deadline = monotonic() + self._rules.timeout_seconds + _START_SECONDS * self._forks
             if self.supervisor:
-                self.supervisor.may_fork = True
+                self.supervisor.may_fork = self._forks
             with suppress(ConnectionError):  # The next read says so.
                 channel.send(self.socket.fileno(), msgspec.json.encode(self.job))
 
@@ -144,61 +133,43 @@ def _spawn(group: Group, descriptor: int) -> "subprocess.Popen[bytes]":
     )
 
 
-def _cannot_start(group: Group) -> bool:
-    return any(started.failure for started in group.starts)
-
-
-def _next_group(groups: list[Group], workers: list[_Worker]) -> Group | None:
-    def claim(group: Group) -> tuple[bool, float]:
-        busy = sum(worker.group is group for worker in workers)
-        worth = _JOBS_WORTH_A_LATE_WORKER if group.starts else _JOBS_WORTH_A_WORKER
-        return not busy, len(group.jobs) / (busy + 1) / worth
-
-    best = max(
-        (group for group in groups if group.jobs and not _cannot_start(group)), key=claim, default=None
-    )
-    return best if best and (claim(best)[0] or claim(best)[1] >= 1) else None
-
-
-def run_pool(groups: list[Group], rules: Rules, size: int) -> Iterator[tuple[Job, Examined]]:
-    """Yields results as they come. Jobs whose app could not start stay in their group.
+def run_pool(schedule: Schedule, rules: Rules, size: int, progress: Callable[[], None]) -> None:
+    """Runs the schedule to its end. Recordings whose app could not start stay unsettled.
 
     Raises `GuardUnavailableError`. However it ends, no process is left behind.
     """
     workers: list[_Worker] = []
     try:
         while True:
-            while len(workers) < size and (group := _next_group(groups, workers)):
-                workers.append(_Worker(group, rules))
+            while len(workers) < size and (lane := schedule.next_lane([worker.lane for worker in workers])):
+                workers.append(_Worker(schedule, lane, rules))
             if not workers:
                 return
-            yield from _serve(workers)
+            _serve(workers)
+            progress()
     finally:
         for worker in workers:
             worker.close()
 
 
-def _serve(workers: list[_Worker]) -> Iterator[tuple[Job, Examined]]:
-    """Runs until one of the workers is done."""
-    while True:
-        poller = select.poll()
-        for worker in workers:
-            poller.register(worker.socket, select.POLLIN)
-            if worker.supervisor:
-                poller.register(worker.supervisor.listener, select.POLLIN)
-        ready = dict(poller.poll(1000))
-        for worker in workers:
-            if worker.supervisor and ready.get(worker.supervisor.listener, 0) & select.POLLIN:
-                worker.supervisor.answer()
-            try:
-                if worker.socket.fileno() not in ready and monotonic() > worker.deadline:
-                    raise EOFError
-                done = worker.hear() if worker.socket.fileno() in ready else None
-            except EOFError:
-                done = worker.give_up()
-            if done:
-                yield done
-            if worker.started and worker.job is None:
-                workers.remove(worker)
-                worker.close()
-                return
+def _serve(workers: list[_Worker]) -> None:
+    """Waits for the workers and their guards, answers them, and closes those that are done."""
+    poller = select.poll()
+    for worker in workers:
+        poller.register(worker.socket, select.POLLIN)
+        if worker.supervisor:
+            poller.register(worker.supervisor.listener, select.POLLIN)
+    ready = dict(poller.poll(200))
+    for worker in workers[:]:
+        if worker.supervisor and ready.get(worker.supervisor.listener, 0) & select.POLLIN:
+            worker.supervisor.answer()
+        try:
+            if worker.socket.fileno() in ready:
+                worker.hear()
+            elif monotonic() > worker.deadline and not select.select([worker.socket], [], [], 0)[0]:
+                worker.give_up(timed_out=True)
+        except EOFError:
+            worker.give_up(timed_out=False)
+        if worker.started and worker.job is None:
+            workers.remove(worker)
+            worker.close()

@@ -1,5 +1,9 @@
-"""The guard's second form: a clean process that confines itself, then imports the app, then forks per recording."""
+"""The guard's second form: a clean process that confines itself, and then imports the app.
 
+It replays its recordings itself, one after the other, or else each in a fork.
+"""
+
+import gc
 import os
 import select
 import signal
@@ -14,7 +18,6 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from rewound.effects.codec import Tree
 from rewound.effects.gateway import virtual_time
 from rewound.effects.gateway.call_sites import app_file
 from rewound.effects.guard import audit, channel, confine
@@ -22,7 +25,7 @@ from rewound.effects.guard.confine import Confinement
 from rewound.effects.guard.writable import is_under
 from rewound.effects.patching import put
 from rewound.effects.reasons import EffectReason
-from rewound.effects.replay.examine import Examined, examine
+from rewound.effects.replay.examine import Examined, Examiner, Job
 from rewound.effects.replay.warming import Warming
 from rewound.effects.serve.app import describe_failure, load_app, start_up
 from rewound.effects.serve.result import Refusal, stopped
@@ -33,6 +36,7 @@ from rewound.refusal import ReplayRefusedError
 
 class Setup(Struct, frozen=True):
     confinement: Confinement
+    forks: bool
     rules: Rules
     app: str
     search_path: list[str]
@@ -47,13 +51,6 @@ class Started(Struct, frozen=True):
     attempts: list[str]
     failure: str | None
     threads: list[str]
-
-
-class Job(Struct, frozen=True, omit_defaults=True):
-    """`substitutes` replaces answers: a call's index in the recording, to a codec tree."""
-
-    path: str
-    substitutes: dict[int, Tree] = {}
 
 
 _decode_job = msgspec.json.Decoder(Job).decode
@@ -72,15 +69,36 @@ def main() -> None:
     app, started = _start(setup)
     confine.flush_output()
     channel.send(parent.fileno(), _encode(started))
-    warming = Warming(setup.app)
+    examiner = Examiner(app, setup.app, setup.rules, setup.ignore)
+    serve = partial(_in_a_fork, examiner, parent, Warming(setup.app)) if setup.forks else _InOrder(examiner)
+    gc.freeze()
     try:
         while True:
-            examined, loaded = _fork(inbox.receive(), app, setup, parent, warming)
-            if loaded:
-                warming.learn(loaded)
-            channel.send(parent.fileno(), examined)
-    except EOFError:
+            channel.send(parent.fileno(), serve(_decode_job(inbox.receive())))
+    except (EOFError, ConnectionError):
         os._exit(0)  # The app's exit handlers are no part of any replay.
+    except BaseException:
+        confine.crash()
+
+
+class _InOrder:
+    def __init__(self, examiner: Examiner) -> None:
+        self._examiner = examiner
+        self._last_began = virtual_time.monotonic()
+
+    def __call__(self, job: Job) -> bytes:
+        virtual_time.skip(max(0, self._last_began + job.pause - virtual_time.monotonic()))
+        self._last_began = virtual_time.monotonic()
+        examined = self._examiner.examine(job)
+        confine.flush_output()
+        return _encode(examined)
+
+
+def _in_a_fork(examiner: Examiner, parent: socket.socket, warming: Warming, job: Job) -> bytes:
+    examined, loaded = _fork(job, examiner, parent, warming)
+    if loaded:
+        warming.learn(loaded)
+    return examined
 
 
 def _distrust_older_bytecode() -> None:
@@ -111,7 +129,7 @@ def _start(setup: Setup) -> tuple[Any, Started]:
     return app, started
 
 
-def _fork(job: bytes, app: Any, setup: Setup, parent: socket.socket, warming: Warming) -> tuple[bytes, bytes]:
+def _fork(job: Job, examiner: Examiner, parent: socket.socket, warming: Warming) -> tuple[bytes, bytes]:
     """Returns the result, and the child's report for `warming`."""
     reading, writing = os.pipe()
     audit.Trust.granted = True
@@ -122,8 +140,7 @@ def _fork(job: bytes, app: Any, setup: Setup, parent: socket.socket, warming: Wa
             confine.die_with_parent()
             os.close(parent.detach())
             virtual_time.install()
-            task = _decode_job(job)
-            examined = examine(task.path, task.substitutes, app, setup.app, setup.rules, setup.ignore)
+            examined = examiner.examine(job)
             confine.flush_output()
             channel.send(
                 writing, _encode(examined) + b"\n" + (warming.report() if examined.comparison else b"")
@@ -132,7 +149,7 @@ def _fork(job: bytes, app: Any, setup: Setup, parent: socket.socket, warming: Wa
         except BaseException:
             confine.crash()
     os.close(writing)
-    rules = setup.rules
+    rules = examiner.rules
     try:
         poller = select.poll()
         poller.register(reading, select.POLLIN)

@@ -14,11 +14,12 @@ from rewound.effects.gateway.tape import Tape
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import ROOT_TASK, Call, Recording, digest
 from rewound.effects.secrets.masking import Masker
+from rewound.effects.serve.loans import Key, Lender, key_of
 from rewound.refusal import ReplayRefusedError
 
 _NEAREST_AMONG = 200
 _CHANGES_SHOWN = 10
-_Key = tuple[str, str, bytes]
+BORROWED = -1  # In place of a call's index in the recording.
 
 
 class UnansweredError(ReplayRefusedError):
@@ -62,22 +63,28 @@ class RecordedResponder(HashResponder):
     """Gives each key's recorded answers first in, first out, and each at most once.
 
     `substitutes` replaces the answers of some calls, by their index in `recording.calls`, with other codec trees.
+    A `lender` answers what the recording lacks.
     """
 
     recording: Recording
 
-    def __init__(self, recording: Recording, substitutes: Mapping[int, Tree] | None = None) -> None:
-        self.recording = recording
+    def __init__(
+        self,
+        recording: Recording,
+        substitutes: Mapping[int, Tree] | None = None,
+        lender: Lender | None = None,
+    ) -> None:
+        self.recording, self._lender = recording, lender
         self.masker = Masker(recording.stand_ins, recording.startup)
         self._calls = list(recording.calls)
         for index, answer in (substitutes or {}).items():
             self._calls[index] = replace(self._calls[index], answer=answer, error=None)
-        self._keys = [(call.port, call.operation, identity(call.request)) for call in self._calls]
+        self._keys = list(map(key_of, self._calls))
         self._served = [False] * len(self._calls)
-        self._queues: dict[_Key, deque[int]] = defaultdict(deque)
+        self._queues: dict[Key, deque[int]] = defaultdict(deque)
         for index, key in enumerate(self._keys):
             self._queues[key].append(index)
-        self._by_task: dict[tuple[_Key, str], deque[int]] = defaultdict(deque)
+        self._by_task: dict[tuple[Key, str], deque[int]] = defaultdict(deque)
         self._tape: Tape | None = None
 
     def answer(self, port: str, operation: str, request: object) -> Any:
@@ -95,6 +102,8 @@ class RecordedResponder(HashResponder):
         key = port, operation, text
         index = self._next(self._queues.get(key))
         if index is None:
+            if self._lender and (borrowed := self._lender.lend(key)):
+                return borrowed, BORROWED
             raise self._unanswered(key, request, scope.task if scope else ROOT_TASK)
         if scope is not None and self._calls[index].task != scope.task:
             index = self._prefer_own(key, index, scope)
@@ -115,7 +124,7 @@ class RecordedResponder(HashResponder):
             queue.popleft()
         return queue[0] if queue else None
 
-    def _prefer_own(self, key: _Key, oldest: int, scope: Scope) -> int:
+    def _prefer_own(self, key: Key, oldest: int, scope: Scope) -> int:
         """Concurrent tasks that make one request each get their own answer, whichever of them asks first."""
         below = self._calls[oldest].task.removeprefix(f"{scope.task}.")
         if below != self._calls[oldest].task:
@@ -128,7 +137,7 @@ class RecordedResponder(HashResponder):
         own = self._next(self._by_task.get((key, scope.task)))
         return oldest if own is None else own
 
-    def _unanswered(self, key: _Key, request: Tree, task: str) -> UnansweredError:
+    def _unanswered(self, key: Key, request: Tree, task: str) -> UnansweredError:
         nearest = self._nearest(key, request)
         if [change for change in nearest if self.masker.withhold(change.recorded, change.replayed)]:
             request = self.masker.mask(request)
@@ -154,7 +163,7 @@ class RecordedResponder(HashResponder):
         error.request, error.changes = request, nearest
         return error
 
-    def _nearest(self, key: _Key, request: Tree) -> tuple[Change, ...]:
+    def _nearest(self, key: Key, request: Tree) -> tuple[Change, ...]:
         for served in (False, True):
             alike = (
                 call

@@ -1,0 +1,119 @@
+"""What a process keeps in memory is rebuilt, and that hides no change."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from tests.effects.support import recordings_in, replay_cli, write_app
+
+APP = """
+import functools, os, time
+from rewound.effects import Recorder, port, recorded
+
+@port("db", shadow="stub", reads=True)
+def query(what):
+    return f"{what} at {time.time_ns()}"
+
+@port("api", shadow="stub")
+def post(what):
+    return f"done {what}"
+
+rates, token, basket = functools.cache(lambda: query("rates")), functools.cache(lambda: post("log in")), []
+
+@recorded
+def order(number):
+    # first
+    query(number)
+    found = rates(), token()
+    # last
+    return found, post(f"charge {number}")
+
+@recorded
+def audit():
+    return query("audit"), post("audit")
+
+@recorded
+def add(item):
+    basket.append(item)
+    return list(basket)
+
+def run(script, sample):
+    with Recorder("recordings", sample):
+        exec(script)
+"""
+MATCHED, MISSING = ("matched", None), ("diverged", "answer-missing")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    def record(script, sample=1.0):
+        write_app(tmp_path, APP)
+        subprocess.run(
+            [sys.executable, "-Bc", f"import app; app.run({script!r}, {sample})"], cwd=tmp_path, check=True
+        )
+        return replay
+
+    def replay(*edit, source="recordings", options=()):
+        write_app(tmp_path, APP.replace(*edit or ("", "")))
+        document = replay_cli(tmp_path, source, "--app", "app", *options)[1]
+        return [(each["verdict"], each["reason"]) for each in document["recordings"]]
+
+    return record
+
+
+def test_caches_and_plain_state_carry_over(shop):
+    assert shop("for number in range(3): order(number), add(number)")() == [MATCHED] * 6
+
+
+def test_the_first_invocations_are_recorded_whatever_the_sample(shop):
+    verdicts = shop("for number in range(300): order(number)", 0.1)()
+    assert 15 < len(verdicts) < 80 and set(verdicts) == {MATCHED}
+
+
+def test_one_file_replays_as_it_does_in_its_folder(shop, tmp_path):
+    replay = shop("for number in range(3): order(number)")
+    assert replay(source=recordings_in(tmp_path / "recordings")[2].path) == [MATCHED]
+
+
+def test_a_long_process_is_shared_between_workers_with_the_same_verdicts(shop):
+    replay = shop("for number in range(400): order(number), number % 50 or add(number)")
+    assert Counter(replay(options=["--workers", "2"])) == {MATCHED: 408}
+
+
+def test_a_changed_recording_does_not_spoil_the_next(shop):
+    replay = shop("for number in range(4): order(number)")
+    assert replay("# last", "number or query('new')") == [MISSING, *[MATCHED] * 3]
+    # It no longer gets as far as filling the cache.
+    cold = (
+        "query(number)\n    found = rates(), token()",
+        "token(), query(number or 'new')\n    found = rates(), token()",
+    )
+    assert replay(*cold) == [MISSING, *[MATCHED] * 3]
+
+
+@pytest.mark.parametrize("gap", [False, True])
+@pytest.mark.parametrize(
+    "call", ["query('audit')", "post('audit')", "post('charge 0')", "basket or basket.append(post('audit'))"]
+)
+def test_a_new_call_is_not_excused_because_another_recording_made_it(shop, tmp_path, call, gap):
+    replay = shop("audit(), order(0), audit(), order(1)")
+    if gap:
+        os.unlink(recordings_in(tmp_path / "recordings")[2].path)
+    assert replay("# last", f"if number: {call}")[-1] == MISSING
+
+
+@pytest.mark.parametrize("sample", [1.0, 0.5])
+def test_state_that_leaks_into_the_next_invocation_is_caught_although_each_matches_alone(shop, sample):
+    replay = shop("for number in range(20): order(number)", sample)
+    leak = "basket.append(number); [post(f'charge {each}') for each in basket[:-1]]"
+    assert replay("# last", leak)[:2] == [MATCHED, MISSING]
+
+
+def test_the_baseline_gets_the_same_state(shop, tmp_path):
+    replay = shop("add(1), add(2), add(3)")
+    write_app(tmp_path / "before", APP)
+    edit = "return list(basket)", "return list(basket[:2])"
+    assert replay(*edit, options=["--baseline", "before"]) == [MATCHED, MATCHED, ("diverged", "outcome")]
