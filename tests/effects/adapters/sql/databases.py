@@ -135,6 +135,10 @@ class TransactionSuite:
         body = self.batch(connect, rows)
         assert_matches(record(tmp_path, body, raises=Exception), body)
 
+    def test_an_iterator_that_now_raises_after_its_last_row_is_caught(self, connect, tmp_path):
+        recording = record(tmp_path, self.batch(connect, lambda: iter([["1.0"]])))
+        assert "outcome" in findings(recording, self.batch(connect, lambda: ([str(1 / n)] for n in (1, 0))))
+
     def test_rows_count_towards_max_bytes_while_the_app_runs(self, connect, tmp_path):
         def body():
             with closing(connect()) as connection:

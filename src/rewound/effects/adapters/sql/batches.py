@@ -11,7 +11,7 @@ from rewound.effects.gateway.spies import passing
 
 MAX_BATCH_ROWS = 1_000_000
 _CELL_BYTES = 32
-# A note of how many rows had been read from each iterator that an error cut short. A replay reads as many.
+# A note of how many rows had been read from each iterator when the driver gave up. A replay reads as many.
 _STOPS = "unfinished_batches"
 
 
@@ -24,6 +24,7 @@ def gather(scope: Scope, rows: Any, bind: Callable[[Any], Any]) -> tuple[list[An
     """The list of `bind(row)` for each row, and the rows to give the driver.
 
     Live, the list of an iterator's rows fills as the driver reads them. `bind` gives a list or a dict of its own.
+    A replay has no driver. There the second value is what the iterator raised, if anything, to raise after the call.
     """
     run = scope.run
     bound = run.buffer()
@@ -40,16 +41,27 @@ def gather(scope: Scope, rows: Any, bind: Callable[[Any], Any]) -> tuple[list[An
         if ending is None:
             keep(row)
             stops[name] = len(bound)
-        elif isinstance(ending, StopIteration):
+        else:
             del stops[name]
 
-    count = MAX_BATCH_ROWS + 1
-    if isinstance(rows, Iterable) and not isinstance(rows, list | tuple):
-        name, stops = step_name(scope, "sql", "executemany"), scope.notes.setdefault(_STOPS, {})
-        if not scope.replaying:
-            stops[name] = 0
-            return bound, passing(rows, run, note, scope)
-        count = stops.get(name, count)
-    for row in islice(rows, count):
+    if isinstance(rows, list | tuple) or not isinstance(rows, Iterable):
+        for row in islice(rows, MAX_BATCH_ROWS + 1):
+            keep(row)
+        return bound, rows
+    name, stops = step_name(scope, "sql", "executemany"), scope.notes.setdefault(_STOPS, {})
+    if not scope.replaying:
+        stops[name] = 0
+        return bound, passing(rows, run, note, scope)
+    source = islice(rows, stops.get(name, MAX_BATCH_ROWS + 1))
+    while True:
+        try:
+            row = next(source)
+        except Exception as ending:
+            return bound, None if isinstance(ending, StopIteration) else ending
         keep(row)
-    return bound, rows
+
+
+def raise_failure(rows: object) -> None:
+    """In a replay, takes the second value of `gather`."""
+    if isinstance(rows, Exception):
+        raise rows

@@ -14,7 +14,7 @@ from psycopg.types.json import Json, Jsonb
 
 from rewound.effects.adapters.intercepting import intercept, uncovered
 from rewound.effects.adapters.sql import uncommitted
-from rewound.effects.adapters.sql.batches import gather
+from rewound.effects.adapters.sql.batches import gather, raise_failure
 from rewound.effects.adapters.sql.pool_setup import remembered
 from rewound.effects.adapters.sql.psycopg.offline import PORT, describe_server, offline
 from rewound.effects.adapters.sql.psycopg.results import Result, RowLoader, save, size_of
@@ -178,7 +178,7 @@ class _Execution:
             cursor._rowcount = answer["rowcount"]
             if answer["status"] and hasattr(cursor, "_statusmessage"):  # Since psycopg 3.3.
                 cursor._statusmessage = answer["status"].encode()
-        return cursor if self.operation == "execute" else None
+        return cursor
 
 
 class _Batch(_Execution):
@@ -199,6 +199,10 @@ class _Batch(_Execution):
         request = super().request()
         request["rows"] = request.pop("params", [])
         return request | {"returning": True} if self.returning else request
+
+    def deliver(self, cursor: Any, answer: dict[str, Any]) -> None:
+        super().deliver(cursor, answer)
+        raise_failure(self.rows)
 
 
 def _watch(scope: Scope, cursor: Any, /, query: Any, params: Any = None, **_: Any) -> Watching:

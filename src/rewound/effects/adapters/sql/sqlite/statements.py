@@ -6,7 +6,7 @@ from typing import Any
 
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.adapters.sql import uncommitted
-from rewound.effects.adapters.sql.batches import gather
+from rewound.effects.adapters.sql.batches import gather, raise_failure
 from rewound.effects.adapters.sql.pool_setup import remembered
 from rewound.effects.adapters.sql.sqlite.connections import PORT, database_of, settle, state_of
 from rewound.effects.adapters.sql.sqlite.fetching import live_rows, recorded_rows
@@ -95,13 +95,14 @@ def _serve(operation: str, live: Function, owner: Any, text: Any, params: Any = 
     scope: Any = current()
     cursor = _live_cursor(owner) if isinstance(owner, sqlite3.Connection) else owner
     recorded_rows.pop(cursor, None)
-    request, reads, _ = _describe(scope, cursor.connection, operation, text, params)
+    request, reads, rows = _describe(scope, cursor.connection, operation, text, params)
     stub = partial(_stub, cursor.connection, request)
     if scope.housekeeping:
         answer = stub("0") | {"results": remembered(scope, request) or [{}]}
     else:
         answer = scope.serve(PORT, operation, request, reads=reads, stub=stub)
     settle(cursor.connection, answer)
+    raise_failure(rows)
     recorded_rows[cursor] = RecordedRows(answer["results"][0])
     return cursor
 
