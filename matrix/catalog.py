@@ -1,0 +1,61 @@
+"""The environments of the matrix. The ordinary suite covers the newest libraries on the Python that runs it."""
+
+import shutil
+from typing import NamedTuple
+
+from rewound.effects.adapters.table import ADAPTERS
+
+
+class Environment(NamedTuple):
+    python: str
+    project: str  # The folder of this checkout to install, with its extras.
+    packages: tuple[str, ...]
+    tests: tuple[str, ...]  # pytest's arguments.
+
+
+_PYTEST = ("pytest", "pytest-timeout", "hypothesis", "aiosmtpd")
+_OLDEST = tuple(sorted({f"{row.distribution}=={row.oldest}" for row in ADAPTERS if row.oldest}))
+_ADAPTER_TESTS_NEED = (
+    "boto3",
+    "brotli",
+    "greenlet",
+    "openai",
+    "requests",
+    "starlette",
+    "trustme",
+    "zstandard",
+)
+_CORE = (
+    "tests/effects",
+    "tests/limiter",
+    "tests/live",
+    "tests/test_cli.py",
+    "tests/whatif/questions/test_plan.py",
+)
+
+
+def _other_clients() -> tuple[str, ...]:
+    names = {row.distribution for row in ADAPTERS if row.module is None}
+    if not (shutil.which("mariadb_config") or shutil.which("mysql_config")):
+        names.remove("mysqlclient")  # It has no wheels for Linux.
+    return tuple(sorted(name.replace("psycopg2", "psycopg2-binary") for name in names))
+
+
+# The slowest come first.
+ENVIRONMENTS = {
+    "3.14": Environment("3.14", ".[test]", (), _CORE),
+    "3.13": Environment("3.13", ".[test]", (), _CORE),
+    # pytest's importlib mode trips over the import hook of urllib3 1.26.0.
+    "oldest": Environment(
+        "3.11",
+        "./slim",
+        (*_PYTEST, *_ADAPTER_TESTS_NEED, *_OLDEST),
+        ("--import-mode=prepend", "tests/effects/adapters"),
+    ),
+    "other-clients": Environment(
+        "3.11",
+        "./slim",
+        (*_PYTEST, "psycopg", *_other_clients()),
+        ("tests/effects/adapters/test_other_clients.py",),
+    ),
+}
