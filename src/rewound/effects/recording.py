@@ -95,6 +95,9 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
 class Environment(Struct, frozen=True, omit_defaults=True):
     tz: _Variable | None = None
     hash_seed: Annotated[str, msgspec.Meta(pattern=r"^([0-9]{1,10}|random)\Z")] | None = None
+    hash_key: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{32}\Z")] | None = (
+        None  # Where there was no seed.
+    )
 
     def __post_init__(self) -> None:
         if (seed := self.hash_seed or "").isdigit() and int(seed) >> 32:

@@ -117,3 +117,27 @@ def test_the_baseline_gets_the_same_state(shop, tmp_path):
     write_app(tmp_path / "before", APP)
     edit = "return list(basket)", "return list(basket[:2])"
     assert replay(*edit, options=["--baseline", "before"]) == [MATCHED, MATCHED, ("diverged", "outcome")]
+
+
+ORDERED_APP = """
+import django
+from django.conf import settings
+from rewound.effects import Recorder, recorded
+
+recorder = Recorder("recordings").start()
+settings.configure(INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "django.contrib.sites"])
+django.setup()
+
+@recorded
+def unordered():
+    return list(set("the order of these words is up to chance".split())), str(set(django.apps.apps.get_models(True)))
+"""
+
+
+def test_sets_of_strings_and_of_models_have_productions_order(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    write_app(tmp_path, ORDERED_APP)
+    for _ in range(2):
+        subprocess.run([sys.executable, "-Bc", "import app; app.unordered()"], cwd=tmp_path, check=True)
+    status, document = replay_cli(tmp_path, "recordings", "--app", "app", env={"PYTHONHASHSEED": "1"})
+    assert (status, document["summary"]["matched"]) == (0, 2)

@@ -105,6 +105,8 @@ ADAPTERS = (
         "4.2",
         _names("django.db.backends.base.base", "BaseDatabaseWrapper.cursor"),
     ),
+    Adapter("django.apps.registry", "django.model_order:install_registry", "Django", "4.2"),
+    Adapter("django.db.models.base", "django.model_order:install_models", "Django", "4.2"),
     Adapter("redis", "redis", "redis", "4.5", _redis_doors("redis", "Redis")),
     Adapter("smtplib", "smtp", doors=_names("smtplib", "SMTP.send")),
     Adapter("subprocess", "subprocesses", doors=_names("subprocess", "Popen.__init__")),

@@ -97,12 +97,10 @@ class Supervisor:
 
     def answer(self) -> None:
         """Handles one notification. Call it when the listener is readable."""
-        notification = bytearray(_NOTIFICATION.size)
         try:
-            fcntl.ioctl(self.listener, _RECEIVE, notification)
+            serial, thread, number, args = receive_notification(self.listener)
         except (FileNotFoundError, InterruptedError):  # The caller has died or been interrupted.
             return
-        serial, thread, _, number, _, _, *args = _NOTIFICATION.unpack(notification)
         name = syscall_name(number)
         try:
             judgement = errno.ENOSYS if name is None else self._judge(name, thread, args)
@@ -113,9 +111,7 @@ class Supervisor:
             if len(attempts) < _MAX_ATTEMPTS:
                 attempts[judgement.encode(errors="backslashreplace").decode()] = None
             judgement = errno.EPERM
-        response = _RESPONSE.pack(serial, 0, -(judgement or 0), 0 if judgement else _CONTINUE)
-        with suppress(FileNotFoundError):
-            fcntl.ioctl(self.listener, _SEND, response)
+        send_response(self.listener, serial, error=judgement or 0)
 
     def _judge(self, name: str, thread: int, args: list[int]) -> _Judgement:
         if name in _FORKS:
@@ -198,6 +194,22 @@ class Supervisor:
         if not name.startswith("unlink") and not os.path.lexists(paths[-1]):
             self._semaphores.add(paths[-1])
         return self._semaphores.issuperset(paths)
+
+
+def receive_notification(listener: int) -> tuple[int, int, int, list[int]]:
+    """A waiting system call's serial number, thread, number and arguments."""
+    notification = bytearray(_NOTIFICATION.size)
+    fcntl.ioctl(listener, _RECEIVE, notification)
+    serial, thread, _, number, _, _, *args = _NOTIFICATION.unpack(notification)
+    return serial, thread, number, args
+
+
+def send_response(listener: int, serial: int, *, value: int = 0, error: int = 0) -> None:
+    """With neither a value nor an error, the system call goes ahead."""
+    with suppress(FileNotFoundError):
+        fcntl.ioctl(
+            listener, _SEND, _RESPONSE.pack(serial, value, -error, 0 if value or error else _CONTINUE)
+        )
 
 
 def _signed(argument: int) -> int:

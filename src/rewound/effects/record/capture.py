@@ -1,10 +1,8 @@
 """An invocation being recorded. On the request's path it only takes snapshots; `draft` gathers them later."""
 
-import os
 from collections.abc import Callable
-from functools import cache
 from itertools import count
-from time import localtime, time
+from time import time
 from types import TracebackType
 from typing import Any, Self
 
@@ -14,6 +12,7 @@ from rewound.effects.gateway import Run, Scope, scope_var
 from rewound.effects.gateway.call_sites import call_site
 from rewound.effects.gateway.virtual_time import live_monotonic
 from rewound.effects.record.draft import Draft, DraftCall, unencodable
+from rewound.effects.record.environment import environment
 from rewound.effects.record.memory import BUDGET_BYTES, Share
 from rewound.effects.recording import Kind
 
@@ -23,16 +22,6 @@ MAX_BYTES = 64 << 20
 _CALL_BYTES, _READING_BYTES = 500, 120
 _MAX_REASONS = 20
 _numbers = count()
-
-
-@cache
-def _system_zone() -> str:
-    """A server in UTC seldom says so in `TZ`, and the machine that replays is seldom in UTC."""
-    _, found, name = os.path.realpath("/etc/localtime").partition("/zoneinfo/")
-    if found:
-        return name
-    west = -localtime(time()).tm_gmtoff // 60
-    return f"LOCAL{'-' * (west < 0)}{abs(west) // 60}:{abs(west) % 60:02}" if west else "UTC"
 
 
 class LiveCall:
@@ -265,7 +254,7 @@ class Capture(Run):
             self.kind,
             self.entry,
             self.at,
-            (os.environ.get("TZ") or _system_zone(), os.environ.get("PYTHONHASHSEED") or None),
+            environment(),
             (*self.turn, round(self._began, 6), round(self._ended, 6)) if self.turn else None,
             self.input,
             self.returned,

@@ -34,7 +34,7 @@ class Draft:
     kind: Kind
     entry: str
     at: float
-    environment: tuple[str | None, str | None]
+    environment: tuple[str, str | None, str | None]
     place: tuple[str, int, float, float] | None
     input: Snapshot | None
     returned: Snapshot | None

@@ -13,7 +13,7 @@ from time import monotonic
 import msgspec
 from msgspec.structs import replace
 
-from rewound.effects.guard import channel, confine
+from rewound.effects.guard import channel, confine, hash_key
 from rewound.effects.guard.supervisor import Supervisor
 from rewound.effects.guard.writable import Writable, empty_folder
 from rewound.effects.reasons import EffectReason
@@ -49,8 +49,12 @@ class _Worker:
             with theirs:
                 self.socket.setblocking(True)
                 theirs.setblocking(True)
-                self._process = _spawn(group, theirs.fileno())
+                key = group.environment.hash_key
+                launcher = hash_key.launcher(theirs.fileno()) if key else []
+                self._process = _spawn(launcher, group, theirs.fileno())
             self._cleanup.callback(self._end)
+            if key and launcher:
+                hash_key.give_key(self.socket, bytes.fromhex(key))
             self._inbox = channel.Inbox(self.socket.fileno())
             channel.send(
                 self.socket.fileno(), msgspec.json.encode(group.setup(self._confinement, self._forks))
@@ -120,10 +124,13 @@ class _Worker:
                 channel.send(self.socket.fileno(), msgspec.json.encode(self.job))
 
 
-def _spawn(group: Group, descriptor: int) -> "subprocess.Popen[bytes]":
-    recorded = {"TZ": group.environment.tz, "PYTHONHASHSEED": group.environment.hash_seed}
+def _spawn(launcher: list[str], group: Group, descriptor: int) -> "subprocess.Popen[bytes]":
+    recorded = {
+        "TZ": group.environment.tz,
+        "PYTHONHASHSEED": "random" if launcher else group.environment.hash_seed,
+    }
     return subprocess.Popen(
-        [sys.executable, "-P", "-c", _WORKER, str(descriptor)],
+        [*launcher, sys.executable, "-P", "-c", _WORKER, str(descriptor)],
         pass_fds=[descriptor],
         stdin=subprocess.DEVNULL,
         stdout=2,  # What the app prints is no part of the report.
