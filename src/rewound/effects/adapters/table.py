@@ -107,6 +107,10 @@ ADAPTERS = (
     ),
     Adapter("django.apps.registry", "django.model_order:install_registry", "Django", "4.2"),
     Adapter("django.db.models.base", "django.model_order:install_models", "Django", "4.2"),
+    *(
+        Adapter(f"django.core.cache.backends.{kind}", f"django.caches:install_{kind}", "Django", "4.2")
+        for kind in ("locmem", "filebased", "memcached")
+    ),
     Adapter("redis", "redis", "redis", "4.5", _redis_doors("redis", "Redis")),
     Adapter("smtplib", "smtp", doors=_names("smtplib", "SMTP.send")),
     Adapter("subprocess", "subprocesses", doors=_names("subprocess", "Popen.__init__")),

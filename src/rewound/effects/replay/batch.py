@@ -251,8 +251,6 @@ def _unstable(before: Replayed, after: Replayed) -> Replayed:
     message = "it does not match on the recorded code either"
     if before.verdict is not Verdict.DIVERGED:
         message += f" ({before.message})"
-    if before.reason == EffectReason.ANSWER_MISSING:
-        message += ". If production had the answer in a cache, put a @port outside that cache"
     try:
         recording = Recording.load(before.file)
         given = canonical(recording.invocation.input).decode()

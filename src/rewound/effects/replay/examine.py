@@ -14,6 +14,7 @@ from rewound.effects.codec import Tree
 from rewound.effects.guard import audit
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Recording
+from rewound.effects.serve import causes
 from rewound.effects.serve.app import body_for, entry_of
 from rewound.effects.serve.compare import Comparison, compare
 from rewound.effects.serve.loans import Lender, Loan, key_of
@@ -37,7 +38,8 @@ class Examined(Struct, frozen=True, omit_defaults=True):
     result: ShadowRunResult
     comparison: Comparison | None = None
     calls: int = 0
-    borrowed: int = 0
+    exception: str | None = None  # What the app raised, where it does not match.
+    causes: tuple[str, ...] = ()
     skipped: bool = False  # It passed over a recorded call, as code with a warm cache does.
 
     @property
@@ -57,6 +59,7 @@ class Examiner:
             recording = Recording.load(job.path)
             lender = Lender(job.loans, job.path) if job.loans else None
             result = self._run(recording, job, lender)
+            exception = causes.raised(recording) if result.ran and causes.exceptions else None
             if lender and lender.loans:
                 result = self._tested(result, recording, job, lender)
         except ReplayRefusedError as refused:
@@ -72,14 +75,16 @@ class Examiner:
             unserved=tuple(replace(call, answer=None, error=None) for call in result.unserved),
             ending=None if comparison and comparison.matches else result.redacted_ending or result.ending,
         )
-        skipped = _has_skipped(result)
-        return Examined(brief, comparison, len(result.calls), len(lender.loans) if lender else 0, skipped)
+        if comparison and comparison.matches:
+            return Examined(brief, comparison, len(result.calls))
+        why = tuple(causes.causes(recording, result, comparison))
+        return Examined(brief, comparison, len(result.calls), exception, why, _has_skipped(result))
 
     def _run(self, recording: Recording, job: Job, lender: Lender | None) -> ShadowRunResult:
         """The result leaves the borrowed calls out."""
         invocation = recording.invocation
         result = preflight(recording, self.rules.guard) or perform(
-            body_for(invocation, entry_of(self.app, self.app_name, invocation.kind)),
+            causes.watched(body_for(invocation, entry_of(self.app, self.app_name, invocation.kind))),
             RecordedResponder(recording, job.substitutes, lender),
             self.rules,
         )

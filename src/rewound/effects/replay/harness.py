@@ -61,7 +61,9 @@ class ReplayRunner:
 
     def replay(self, recording: Recording, entry_point: Callable[..., Any]) -> ShadowRunResult:
         """Calls `entry_point`, a function or a web app, with the recorded input."""
-        from rewound.effects.serve.app import SERVED_BY, body_for, describe_failure, start_up
+        from rewound.effects.secrets.masking import Masker
+        from rewound.effects.serve.app import SERVED_BY, body_for, start_up
+        from rewound.effects.serve.causes import describe_exception
         from rewound.effects.serve.run import perform, preflight
 
         rules = self.harness.rules
@@ -81,7 +83,7 @@ class ReplayRunner:
                         return stopped(
                             rules.guard,
                             EffectReason.APP_UNLOADABLE,
-                            f"start-up raised {describe_failure(error)}",
+                            f"start-up raised {describe_exception(error, Masker())}",
                         )
                 body = body_for(recording.invocation, entry_point)
                 result = perform(body, RecordedResponder(recording), rules)

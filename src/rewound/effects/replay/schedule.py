@@ -154,6 +154,8 @@ class Schedule:
         if isinstance(lane, Group):
             self.settled[job.path] = _the_better(examined, self._in_order.pop(job.path, examined))
             return
+        if cause := _state_cause(lane, examined):
+            examined = replace(examined, causes=(*examined.causes, cause))
         if _is_final(lane, examined):
             if not (examined.matches and job.path in self.settled):
                 self.settled[job.path] = examined
@@ -190,8 +192,20 @@ def _is_final(stretch: Stretch, examined: Examined) -> bool:
     return not (only_unserved and all(call.reads for call in result.unserved))
 
 
+def _state_cause(stretch: Stretch, examined: Examined) -> str | None:
+    """Says so where a new read may be only a cache's, whose filling no recording holds."""
+    first = next(iter(examined.result.refusals), None)
+    is_new_call = first and first.reason == "answer-missing" and not first.changes and not examined.exception
+    if is_new_call and stretch.chain[stretch.at - 1][1].number > stretch.at:
+        return (
+            "Earlier invocations of its process are not among these recordings, and one may have left this answer in "
+            "a cache. Replay the whole folder, raise the sample, or put a @port outside that cache."
+        )
+    return None
+
+
 def _the_better(alone: Examined, in_order: Examined) -> Examined:
     """The run that got further says more about the cause."""
     if alone.matches or alone.result.attempts or _has_failed(in_order):
         return alone
-    return max(alone, in_order, key=lambda each: (each.calls, each.comparison is not None))
+    return max(in_order, alone, key=lambda each: (each.calls, each.comparison is not None))

@@ -41,6 +41,8 @@ class Replayed(Struct, frozen=True):
     ignored: int = 0
     uncompared: int = 0
     accepted: bool = False
+    exception: str | None = None  # What the app raised, with its line.
+    causes: tuple[str, ...] = ()  # Likely reasons for a difference, each with its remedy.
 
 
 class Startup(Struct, frozen=True):
@@ -103,6 +105,8 @@ def judge(file: str, entry: str, examined: Examined) -> Replayed:
         examined.calls,
         ignored,
         uncompared,
+        exception=examined.exception,
+        causes=examined.causes,
     )
 
 

@@ -27,7 +27,9 @@ from rewound.effects.patching import put
 from rewound.effects.reasons import EffectReason
 from rewound.effects.replay.examine import Examined, Examiner, Job
 from rewound.effects.replay.warming import Warming
-from rewound.effects.serve.app import describe_failure, load_app, start_up
+from rewound.effects.secrets.masking import Masker
+from rewound.effects.serve import causes
+from rewound.effects.serve.app import load_app, start_up
 from rewound.effects.serve.result import Refusal, stopped
 from rewound.effects.serve.rules import Rules
 from rewound.effects.serve.run import enter_harness
@@ -64,6 +66,7 @@ def main() -> None:
     setup = msgspec.json.decode(inbox.receive(), type=Setup)
     confine.confine(setup.confinement, parent)
     enter_harness()
+    causes.watch_logging()
     sys.path[:0] = setup.search_path
     _distrust_older_bytecode()
     app, started = _start(setup)
@@ -118,7 +121,7 @@ def _start(setup: Setup) -> tuple[Any, Started]:
         app, refusals, error = start_up(partial(load_app, setup.app), setup.kinds, setup.startup, setup.rules)
     except ReplayRefusedError as refused:
         app, refusals, error = None, [Refusal(EffectReason(refused.reason), refused.message)], refused
-    failure = None if error is None else describe_failure(error)
+    failure = None if error is None else causes.describe_exception(error, Masker())
     if failure is None and setup.must_be_under:
         found = getattr(sys.modules[setup.app.partition(":")[0]], "__file__", None) or ""
         if not is_under(os.path.realpath(found), [setup.must_be_under]):

@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-import traceback
 from collections.abc import Callable, Collection
 from functools import partial
 from importlib import import_module
@@ -14,7 +13,6 @@ from rewound.effects.gateway.signatures import positional_names, receiver_name, 
 from rewound.effects.reasons import EffectReason
 from rewound.effects.record.entry_points import entry_points
 from rewound.effects.recording import Invocation, Outcome, Recording
-from rewound.effects.secrets.masking import Masker
 from rewound.effects.serve.responders import RecordedResponder
 from rewound.effects.serve.result import Refusal
 from rewound.effects.serve.rules import Rules
@@ -127,10 +125,3 @@ def start_up(
     except BaseException as error:
         return None, ledger.refusals, error
     return app, ledger.refusals, None
-
-
-def describe_failure(error: BaseException) -> str:
-    """With the app's line, and without the secrets of this machine's settings."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if app_file(frame.filename)]
-    place = f" at {app_file(frames[-1].filename)}:{frames[-1].lineno}" if frames else ""
-    return str(Masker().mask(f"{type(error).__name__}{place}: {error}".encode(errors="replace").decode()))

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from rewound.effects.asgi import OBSERVED, Message, observe
 from rewound.effects.record.web import ServedRequest, as_sent, refuse_unread_body
-from rewound.effects.serve import event_loop
+from rewound.effects.serve import causes, event_loop
 from rewound.effects.serve.run import current_run
 
 _state: dict[str, Any] = {}
@@ -74,8 +74,10 @@ def body(app: Any, request: dict[str, Any]) -> Callable[[], Awaitable[Any]]:
             if message["type"] == "http.response.body" and not message.get("more_body"):
                 responded.set()
 
-        with suppress(Exception):  # `observe` has noted it.
+        try:
             await observe(app, scope, receive, send, observed[0])
+        except Exception as error:  # `observe` has made it a part of the response.
+            causes.exceptions.append(error)
         return observed[-1].response()
 
     return serve

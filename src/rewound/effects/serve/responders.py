@@ -1,5 +1,7 @@
 """Who answers a stubbed call: the request's hash in a shadow run, the recording in a replay."""
 
+import re
+import sys
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from itertools import islice
@@ -14,11 +16,13 @@ from rewound.effects.gateway.tape import Tape
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import ROOT_TASK, Call, Recording, digest
 from rewound.effects.secrets.masking import Masker
+from rewound.effects.serve import causes
 from rewound.effects.serve.loans import Key, Lender, key_of
 from rewound.refusal import ReplayRefusedError
 
 _NEAREST_AMONG = 200
 _CHANGES_SHOWN = 10
+_VERB_AND_TABLE = re.compile(r"(\w+)(?:(?:(?<=update)|.*?\b(?:from|into))\s[\s(]*+([\w.\"`]+))?", re.DOTALL)
 BORROWED = -1  # In place of a call's index in the recording.
 
 
@@ -138,6 +142,8 @@ class RecordedResponder(HashResponder):
         return oldest if own is None else own
 
     def _unanswered(self, key: Key, request: Tree, task: str) -> UnansweredError:
+        if isinstance(handled := sys.exception(), Exception):  # As a rollback, or a mail about the error, is.
+            causes.exceptions.append(handled)
         nearest = self._nearest(key, request)
         if [change for change in nearest if self.masker.withhold(change.recorded, change.replayed)]:
             request = self.masker.mask(request)
@@ -164,19 +170,38 @@ class RecordedResponder(HashResponder):
         return error
 
     def _nearest(self, key: Key, request: Tree) -> tuple[Change, ...]:
+        subject = _subject(request)
         for served in (False, True):
             alike = (
                 call
                 for call, was_served in zip(self._calls, self._served, strict=True)
-                if was_served is served and (call.port, call.operation) == key[:2]
+                if was_served is served
+                and (call.port, call.operation) == key[:2]
+                and _subject(call.request) == subject
             )
             diffs = [
                 tuple(islice(changes(call.request, request, "request"), _CHANGES_SHOWN))
                 for call in islice(alike, _NEAREST_AMONG)
             ]
             if diffs:
-                return min(diffs, key=len)
+                return min(diffs, key=_distance)
         return ()
+
+
+def _subject(request: Tree) -> tuple[str, ...]:
+    """A statement's verb and first table. Statements that differ in those have nothing to do with each other."""
+    statement = request.get("sql") if isinstance(request, dict) else None
+    found = _VERB_AND_TABLE.match(statement.lower()) if isinstance(statement, str) else None
+    return found.groups("") if found else ()
+
+
+def _distance(found: tuple[Change, ...]) -> tuple[float, int]:
+    """By the share of words that a changed statement has lost or gained, and then by the number of changes."""
+    for change in found:
+        if change.path == "request.sql":
+            old, new = (set(re.findall(r"\w+", str(side))) for side in (change.recorded, change.replayed))
+            return 1 + len(old ^ new) / len(old | new or " "), len(found)
+    return 0, len(found)
 
 
 def deliver(call: Call) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rewound.effects.record.web import ServedRequest, as_sent, refuse_unread_body
+from rewound.effects.serve import causes
 from rewound.effects.serve.run import current_run
 from rewound.effects.wsgi import BARE_HEADERS, FIELDS, watched_start
 
@@ -55,6 +56,7 @@ def body(app: Any, request: dict[str, Any]) -> Callable[[], Any]:
                     response.close()
         except Exception as error:
             served.error = error
+            causes.exceptions.append(error)
         return served.response()
 
     return serve

@@ -35,6 +35,8 @@ def _recording_document(replayed: Replayed) -> dict[str, Any]:
         "verdict": replayed.verdict,
         "reason": replayed.reason,
         "message": replayed.message,
+        "exception": replayed.exception,
+        "causes": replayed.causes,
         "suppression_claim": replayed.suppression_claim,
         "differences": replayed.differences,
         "unserved": [
@@ -85,7 +87,8 @@ def grouped(recordings: Sequence[Replayed]) -> list[list[Replayed]]:
             cause = (
                 None if places else re.sub(r"\d+", "", (replayed.message or "").replace(replayed.file, ""))
             )
-            groups.setdefault((replayed.verdict, replayed.reason, places, cause), []).append(replayed)
+            raised = (replayed.exception or "").partition(": ")[0]
+            groups.setdefault((replayed.verdict, replayed.reason, places, cause, raised), []).append(replayed)
     return sorted(groups.values(), key=len, reverse=True)
 
 
@@ -108,6 +111,8 @@ def _group_lines(group: list[Replayed]) -> Iterator[str]:
         yield f"    {first.message}"
     if len(first.attempts) > 1 or first.reason != "unported-effect":
         yield from (f"    blocked: {attempt}" for attempt in first.attempts)
+    if first.exception:
+        yield f"    the app raised {first.exception}"
     heading = None
     for difference in first.differences[:_DIFFERENCES_SHOWN]:
         if heading != (heading := difference_heading(difference)):
@@ -117,6 +122,7 @@ def _group_lines(group: list[Replayed]) -> Iterator[str]:
         yield from (f"      {line}" for line in diff_lines(difference))
     if len(first.differences) > _DIFFERENCES_SHOWN:
         yield f"    ... and {len(first.differences) - _DIFFERENCES_SHOWN:,} more"
+    yield from (f"    {cause}" for cause in first.causes)
 
 
 def difference_heading(difference: Difference) -> str:
