@@ -80,10 +80,10 @@ def tracing(on_step):
 
 
 def shape(result):
-    """Each attempt adds a write, so counts and lists of rows grow."""
+    """Each attempt adds a write, so counts and lists of rows grow. Objects move, too."""
     if isinstance(result, list | tuple):
         return list(dict.fromkeys(map(repr, map(shape, result))))
-    return re.sub(r"\d+", "0", repr(result))
+    return re.sub(r"0x[\da-f]+|\d+", "0", repr(result))
 
 
 def survive_every_fault(folder, body, *, middleware=None, after_each=lambda: None):

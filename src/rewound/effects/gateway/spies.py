@@ -57,6 +57,9 @@ class Spy:
 
         return reported
 
+    def __dir__(self) -> list[str]:
+        return dir(self._spy_target)
+
     def __setattr__(self, name: str, value: object) -> None:
         setattr(self._spy_target, name, value)
 
@@ -102,6 +105,19 @@ class AsyncSpy(Spy):
 
     def __anext__(self) -> Any:
         return self._spy_await("__anext__", self._spy_target.__anext__)
+
+
+def stored(name: str) -> property:
+    """A property that acts as the plain attribute `name` would, so that reading it can be tapped."""
+
+    def get(owner: object) -> Any:
+        if name not in vars(owner):
+            raise AttributeError(name)
+        return vars(owner)[name]
+
+    return property(
+        get, lambda owner, value: vars(owner).update({name: value}), lambda owner: vars(owner).pop(name)
+    )
 
 
 def within(scope: Scope | None, work: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,6 @@
 """Each library behind one small async face, so that one test drives them all. Each keeps one long-lived client.
 
-A library is imported only when its client is made, so `-k` can select those that are installed.
+A library is imported only when its client is made, and the test is skipped where it is not installed.
 """
 
 import http.client
@@ -8,10 +8,11 @@ import urllib.error
 import urllib.request
 import zlib
 from contextlib import asynccontextmanager, closing
-from importlib import import_module
+from http.cookiejar import Cookie
 from urllib.parse import urljoin, urlsplit
 
 import brotli
+import pytest
 import zstandard
 
 
@@ -20,7 +21,7 @@ class Client:
 
     def __init__(self, server, base):
         self.server, self.base = server, base
-        self.library = import_module(self.module)
+        self.library = pytest.importorskip(self.module)
 
     async def fetch(self, path, method="GET", body=None, headers=None, timeout=10):
         """The status, the reason, the headers and the decoded body."""
@@ -30,6 +31,12 @@ class Client:
 
     def stream(self, path, timeout=10):
         return self.open("GET", self.base + path, None, {}, timeout)
+
+    def set_cookie(self, name, value):
+        cookie = Cookie(
+            0, name, value, None, False, "", False, False, "/", True, False, None, True, None, None, {}
+        )
+        getattr(self.jar, "jar", self.jar).set_cookie(cookie)
 
     def fresh(self):
         return type(self)(self.server, self.base)
@@ -53,7 +60,7 @@ class Httpx(Client):
     def __init__(self, server, base):
         super().__init__(server, base)
         self.client = self.library.Client(verify=server.trust, follow_redirects=True)
-        self.close = self.client.close
+        self.close, self.jar = self.client.close, self.client.cookies
 
     @asynccontextmanager
     async def open(self, method, url, body, headers, timeout):
@@ -73,6 +80,7 @@ class AsyncHttpx(Client):
         # Each test's body has an event loop of its own, which no connection may outlive.
         limits = self.library.Limits(max_keepalive_connections=0)
         self.client = self.library.AsyncClient(verify=server.trust, follow_redirects=True, limits=limits)
+        self.jar = self.client.cookies
 
     @asynccontextmanager
     async def open(self, method, url, body, headers, timeout):
@@ -92,7 +100,7 @@ class Requests(Client):
     def __init__(self, server, base):
         super().__init__(server, base)
         self.session = self.library.Session()
-        self.close = self.session.close
+        self.close, self.jar = self.session.close, self.session.cookies
 
     @asynccontextmanager
     async def open(self, method, url, body, headers, timeout):
@@ -131,6 +139,7 @@ class Urllib(Client):
         super().__init__(server, base)
         handlers = urllib.request.HTTPSHandler(context=server.trust), urllib.request.HTTPCookieProcessor()
         self.opener = urllib.request.build_opener(*handlers)
+        self.jar = handlers[1].cookiejar
 
     @asynccontextmanager
     async def open(self, method, url, body, headers, timeout):
@@ -185,6 +194,9 @@ class Aiohttp(Client):
     def __init__(self, server, base):
         super().__init__(server, base)
         self.jar = None
+
+    def set_cookie(self, name, value):
+        self.jar.update_cookies({name: value})
 
     @asynccontextmanager
     async def open(self, method, url, body, headers, timeout):

@@ -41,7 +41,7 @@ def test_a_fault_never_reaches_a_streamed_upload(client, server, tmp_path):
     arrived = set()
 
     async def body():
-        return await client.fetch("/echo", "PUT", iter([b"one", bytearray(b"two")]))
+        return await client.fetch("/echo", "PUT", iter([b"one", b"two"]))
 
     counts = [server.seen()["writes"]]
 

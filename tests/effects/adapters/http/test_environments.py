@@ -19,7 +19,11 @@ from tests.effects.support import assert_matches, findings, record, replay_cli, 
 
 APP = """
     import asyncio, os, ssl, sys, urllib.request
-    import aiohttp, httpx, httpx2, requests
+    import aiohttp, httpx, requests
+    try:
+        import httpx2
+    except ImportError:  # It cannot be installed beside an old httpx.
+        httpx2 = httpx
     from rewound.effects import Recorder, recorded
 
     recorder = Recorder("recordings").start()
@@ -127,8 +131,12 @@ def test_a_proxy_is_no_part_of_the_key(server, tmp_path):
     def through(proxy):
         def body():
             proxies = {"http": proxy} if proxy else {}
+            transport = httpx.HTTPTransport(proxy=proxy and httpx.Proxy(proxy))
             opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))
-            answers = [requests.get(url, proxies=proxies).json(), httpx.get(url, proxy=proxy).json()]
+            answers = [
+                requests.get(url, proxies=proxies).json(),
+                httpx.Client(transport=transport).get(url).json(),
+            ]
             return [*answers, json.load(opener.open(url))]
 
         return body

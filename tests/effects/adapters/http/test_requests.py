@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import io
 import json
+import sys
 import time
 import urllib.request
 from urllib.parse import urlencode
@@ -16,7 +17,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rewound.effects.adapters.http.request import describe
+from rewound.effects.adapters.http.round_trip import RoundTrip
 from rewound.effects.codec import encode, identity
+from rewound.effects.record.capture import Capture
 from tests.effects.adapters.http.clients import Aiohttp, AsyncHttpx, Httpx, Requests
 from tests.effects.support import assert_matches, findings, record, replay, run
 from tests.support import free_port
@@ -235,6 +238,9 @@ async def post_with_requests(url, fields, file):
 
 @pytest.mark.parametrize("post", [post_with_aiohttp, post_with_httpx, post_with_requests])
 def test_a_multipart_form_is_compared_by_its_parts_across_a_redirect(post, server, tmp_path):
+    if post is post_with_aiohttp and not hasattr(aiohttp.Payload, "consumed"):
+        pytest.skip("this aiohttp cannot send a form twice")
+
     def upload(content, **fields):
         async def body():
             return await post(f"{server.http}/moved", fields, io.BytesIO(content))
@@ -274,3 +280,24 @@ def test_each_of_urllib3s_retries_is_a_call(server, tmp_path):
     recording = record(tmp_path, body)
     assert [call.answer["status"] for call in recording.calls][-3:] == [503, 503, 200]
     assert assert_matches(recording, body).outcome == [200, 200]
+
+
+def test_large_bodies_are_handed_on_unparsed_and_a_full_recording_keeps_none():
+    def sending(max_bytes):
+        capture = Capture("function", "test", max_bytes=max_bytes)
+        trip = RoundTrip(capture.root, "POST", "http", "api.test", "/", JSON.items())
+        trip.record().close(None)
+        trip.hold(large)
+        trip.responded((200, "OK", "HTTP/1.1", []))
+        trip.received(large)
+        return capture
+
+    large = json.dumps(list(range(100_000))).encode()
+    references = sys.getrefcount(large)
+    full = sending(max_bytes=len(large) * 3 // 2)
+    assert full.over
+    assert sys.getrefcount(large) == references
+    (capture := sending(max_bytes=len(large) * 3)).end()
+    (call,) = capture.draft().calls
+    capture.release()
+    assert all(any(chunk is large for chunk in snapshot) for snapshot in call[2:4])

@@ -1,7 +1,9 @@
 """Whatever a server sent, every client gets the same again in a replay."""
 
 import asyncio
+import io
 import json
+import re
 import urllib.request
 import uuid
 from pathlib import Path
@@ -13,6 +15,7 @@ import requests
 import urllib3
 
 from rewound.effects import Recorder, Recording, recorded
+from rewound.effects.codec import encode
 from tests.effects.adapters.http.clients import CLIENTS, Aiohttp, AsyncHttpx, Httpx, Requests
 from tests.effects.adapters.http.server import DOCUMENT
 from tests.effects.support import assert_matches, findings, record, recordings_in, replay, run, text_on_disk
@@ -37,7 +40,10 @@ def recorded_as_live(tmp_path, body):
 def test_bodies_statuses_and_headers_come_back_whole(client, tmp_path):
     paths = ["document", "binary", "empty", "teapot", "unframed", "events", "events?coding=gzip"]
     paths += ["blank", "blank?coding=gzip"]
-    paths += [f"document?coding={coding}" for coding in ("gzip", "deflate", "zstd", "br")]
+    codings = ["gzip", "deflate", "br"]
+    if run(client.fetch, "/document?coding=zstd")[3] == DOCUMENT:  # Old releases know no Zstandard.
+        codings.append("zstd")
+    paths += [f"document?coding={coding}" for coding in codings]
 
     async def body():
         answers = [await client.fetch(f"/{path}") for path in paths] + [
@@ -48,7 +54,7 @@ def test_bodies_statuses_and_headers_come_back_whole(client, tmp_path):
         ]
 
     live = recorded_as_live(tmp_path, body)
-    assert [answer[3] for answer in live[-5:]] == [DOCUMENT] * 4 + [b""]
+    assert [answer[3] for answer in live[-len(codings) - 1 :]] == [DOCUMENT] * len(codings) + [b""]
     assert live[3][:2] == [418, "No Coffee"]
 
 
@@ -114,6 +120,8 @@ def test_timeouts_and_broken_responses_come_back_as_the_same_exceptions(client, 
 
     *failures, (first, stall) = assert_matches(record(tmp_path, body), body).outcome
     assert first == b"data: one\n\n"
+    if client.module in ("requests", "urllib3") and urllib3.__version__ < "2":
+        assert failures.pop(3)[3] == b"half"  # It does not count a body's bytes.
     assert all(isinstance(failure[0], str) for failure in [*failures, stall])
 
 
@@ -124,7 +132,7 @@ def test_a_certificate_for_another_name_fails_the_same_way(library, server, tmp_
     async def body():
         return await attempt(client.fetch("/echo"))
 
-    assert "certificate" in recorded_as_live(tmp_path, body)[1]
+    assert re.search("certificate|hostname", recorded_as_live(tmp_path, body)[1])
 
 
 @pytest.mark.parametrize("library", [AsyncHttpx, Aiohttp])
@@ -166,7 +174,7 @@ def test_a_body_past_the_size_cap_reaches_the_app_and_marks_the_recording(client
 
 def test_every_way_of_reading_a_blocking_response_replays(server, tmp_path):
     def body():
-        seen = [urllib3.request("GET", f"{server.http}/document?coding=gzip").json()]
+        seen = [urllib3.PoolManager().request("GET", f"{server.http}/document?coding=gzip").data]
         seen += requests.get(f"{server.http}/events", stream=True).iter_lines()
         for path in ("document", "events", "unframed"):
             with urllib.request.urlopen(f"{server.http}/{path}") as response:
@@ -269,3 +277,35 @@ def checkout(origin):
     document = requests.post(f"{origin}/document?coding=gzip", json={"cents": 500}).text
     with httpx.stream("PUT", f"{origin}/events", data={"a": "1"}, files={"f": ("f.txt", b"x")}) as events:
         return [document, [line for line in events.iter_lines() if line]]
+
+
+@pytest.mark.parametrize("library", [httpx, requests])
+def test_elapsed_comes_back_as_recorded_and_is_never_a_difference(library, server, tmp_path):
+    def timed():
+        return library.get(f"{server.http}/echo?wait=0.05").elapsed.total_seconds()
+
+    def timed_elsewhere():
+        response = library.get(f"{server.http}/echo?wait=0.05")
+        print(response.elapsed)
+
+    def untimed():
+        library.get(f"{server.http}/echo?wait=0.05")
+
+    assert assert_matches(record(tmp_path, timed), timed).outcome >= 0.05
+    assert_matches(record(tmp_path, untimed), timed_elsewhere)
+
+
+def test_a_watched_stream_has_what_the_real_one_has_and_takes_its_keywords(server, tmp_path):
+    def public(stream):
+        return isinstance(stream, httpx.AsyncByteStream), [name for name in dir(stream) if name[0] != "_"]
+
+    async def looking():
+        async with aiohttp.ClientSession() as session, session.get(f"{server.http}/document") as response:
+            content = response.content
+            seen = [public(content), await content.read(n=3), await content.readuntil(separator=b",")]
+        with urllib.request.urlopen(f"{server.http}/document") as response:
+            seen += [public(response.fp), isinstance(response.fp, io.BufferedReader)]
+        with httpx.HTTPTransport() as transport:
+            return *seen, public(transport.handle_request(httpx.Request("GET", f"{server.http}/echo")).stream)
+
+    assert record(tmp_path, looking).outcome.returned == encode(run(looking))

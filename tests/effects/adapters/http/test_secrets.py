@@ -1,11 +1,13 @@
 import json
 import re
 from itertools import pairwise
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rewound.effects.secrets import sieve
 from rewound.effects.secrets.masking import Masker
 from tests.effects.adapters.http.server import COOKIE, ISSUED
 from tests.effects.support import assert_matches, findings, record, text_on_disk
@@ -98,10 +100,13 @@ FRAGMENTS += ["4111111111111111", "<Password>", "</Password>", "data: ", "https:
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(st.lists(st.sampled_from(FRAGMENTS), max_size=8).map("".join), max_size=4))
 def test_the_sieve_passes_over_nothing_that_a_search_would_find(texts):
-    sifting, searching = Masker(), Masker()
-    searching._search.sieve.catches = lambda text: True
-    for tree in [*texts, dict(pairwise(texts))]:
-        assert sifting.mask(tree) == searching.mask(tree)
+    def masked():
+        masker = Masker()
+        return [masker.mask(tree) for tree in [*texts, dict(pairwise(texts))]]
+
+    with patch.object(sieve._Sieve, "suspects", lambda self, pieces: set(pieces)):
+        searched = masked()
+    assert masked() == searched
 
 
 @pytest.mark.parametrize(

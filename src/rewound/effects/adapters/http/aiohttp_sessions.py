@@ -2,8 +2,10 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from http.cookies import Morsel, SimpleCookie
 from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,7 +14,9 @@ import aiohttp
 from aiohttp import StreamReader
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
+from yarl import URL
 
+from rewound.effects.adapters.http.cookies import Saved, carry_over
 from rewound.effects.adapters.http.response import Reply
 from rewound.effects.adapters.http.round_trip import RoundTrip
 from rewound.effects.adapters.intercepting import intercept, live_only
@@ -28,16 +32,21 @@ _READS = frozenset(
 _ConnectTimeout = getattr(aiohttp, "ConnectionTimeoutError", aiohttp.ServerTimeoutError)
 # The round trip under way on each live connection's protocol.
 _trips: WeakKeyDictionary[Any, RoundTrip] = WeakKeyDictionary()
+# The names of the cookies that servers have set in each jar.
+_issued: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
 
 def install() -> None:
     intercept(aiohttp.BaseConnector, "connect", _watch_connect, _connect)
     intercept(ResponseHandler, "set_response_params", _note_decompression)
     intercept(aiohttp.ClientRequest, "send", _watch_send, _send)
-    intercept(aiohttp.ClientResponse, "start", _watch_start, _start)
+    intercept(aiohttp.ClientResponse, "start", _watch_start, _start, always=True)
     live_only(aiohttp.ClientRequest, "write_bytes")
     intercept(aiohttp.ClientSession, "_request", serve=_on_this_loop)
     intercept(aiohttp.BaseConnector, "_close", serve=_close)
+    carry_over(
+        aiohttp.CookieJar, "__iter__ filter_cookies update_cookies clear", _save_cookies, _restore_cookie
+    )
 
 
 def _trip(scope: Scope, request: Any) -> RoundTrip:
@@ -93,15 +102,22 @@ def _watch_writing(
     yield Instead(None, (AsyncSpy(writer, scope.run, ("write", "write_eof"), report), *args), kwargs)
 
 
-def _watch_start(scope: Scope, response: Any, connection: Any) -> Watching:
-    trip = _trips.pop(connection.protocol)
-    _, error = yield trip.call
-    if error is None:
+def _watch_start(scope: Scope | None, response: Any, connection: Any) -> Watching:
+    """It also sees calls outside any run, whose cookies a later run may send."""
+    trip, session = _trips.pop(connection.protocol, None), response._session
+    _, error = yield trip and trip.call
+    if (
+        error is None
+        and "Set-Cookie" in response.headers
+        and isinstance(jar := session.cookie_jar, aiohttp.CookieJar)
+    ):
+        _issued.setdefault(jar, set()).update(response.cookies)
+    if error is None and trip:
         trip.expanded = trip.expanded and "Content-Encoding" in response.headers
         version = "HTTP/{}.{}".format(*response.version)
         trip.responded((response.status, response.reason, version, response.raw_headers))
         content = response.content
-        response.content = _Content(content, scope.run, _READS, partial(_report_read, trip, content))
+        response.content = _Content(content, trip.run, _READS, partial(_report_read, trip, content))
         if content.at_eof():
             trip.stopped()
 
@@ -127,6 +143,31 @@ def _report_read(
     else:
         trip.received(data[0] if name == "readchunk" else data)
     return trip.stopped() if content.at_eof() else None
+
+
+def _save_cookies(jar: Any) -> Iterator[Saved]:
+    names = _issued.get(jar, ())
+    for one in [one for one in jar if one.key in names]:
+        domain, path = one["domain"], one["path"]
+        sent = jar.filter_cookies(URL.build(scheme="https", host=domain, path=path)).get(one.key, one)
+        yield {
+            "cookie": f"{one.key}={sent.coded_value}",
+            "domain": domain,
+            "path": path,
+            "tls": bool(one["secure"]),
+            "subdomains": not any((key[0], key[-1]) == (domain, one.key) for key in jar._host_only_cookies),
+        }
+
+
+def _restore_cookie(jar: Any, saved: Saved) -> None:
+    name, _, coded = saved["cookie"].partition("=")
+    if coded.startswith("<"):  # It was masked, and aiohttp would put quotes around the mask.
+        coded = "masked-0123456789"
+    cookie: Morsel[str] = Morsel()
+    cookie.set(name, *SimpleCookie().value_decode(coded))
+    cookie["domain"] = saved["domain"] if saved["subdomains"] else ""
+    cookie["path"], cookie["secure"] = saved["path"], saved["tls"]
+    jar.update_cookies({name: cookie}, URL.build(scheme="https", host=saved["domain"]))
 
 
 async def _on_this_loop(live: Function, session: Any, *args: Any, **kwargs: Any) -> Any:
@@ -199,8 +240,13 @@ class _Answering(ResponseHandler):
 
 
 async def _send(live: Function, request: Any, conn: Any) -> Any:
-    with unrecorded():  # Its task for the body is none of the app's.
-        return await live(request, conn)
+    with unrecorded():  # Its task for the body is none of the app's, and must not take the name of one.
+        if scope := current():
+            scope.task += ".0"
+        response = await live(request, conn)
+    if request._writer is not None:  # A response that came first would cancel it.
+        await request._writer
+    return response
 
 
 async def _start(live: Function, response: Any, connection: Any) -> Any:
@@ -214,7 +260,9 @@ async def _start(live: Function, response: Any, connection: Any) -> Any:
 
 class _Served(StreamReader):
     def __init__(self, reply: Reply) -> None:
-        nothing = SimpleNamespace(pause_reading=lambda: None, resume_reading=lambda **_: None)
+        nothing = SimpleNamespace(
+            pause_reading=lambda: None, resume_reading=lambda **_: None, _reading_paused=False
+        )
         super().__init__(nothing, _BUFFER_BYTES, loop=asyncio.get_running_loop())  # type: ignore[arg-type]
         self._reply, self._pieces = reply, deque(reply.pieces)
         self._chunked = "transfer-encoding" in reply.named
@@ -252,7 +300,8 @@ def _as_if_connected(error: Any, request: Any) -> object:
     """Gives a recorded exception back the objects that a recording cannot hold."""
     if isinstance(error, aiohttp.ClientConnectorError):
         error._conn_key = request.connection_key
-        error.errno, error.strerror = error.os_error.errno, error.os_error.strerror
+        if cause := getattr(error, "os_error", None):  # Before 3.13 a certificate's error has none.
+            error.errno, error.strerror = cause.errno, cause.strerror
         error.args = (request.connection_key, *error.args[1:])
     elif isinstance(error, aiohttp.ClientResponseError):
         error.request_info, error.headers = request.request_info, None

@@ -4,10 +4,11 @@ import http.client
 from typing import Any
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
-from rewound.effects.adapters.http import wire
+from rewound.effects.adapters.http import cookies, elapsed, wire
 from rewound.effects.adapters.http.request import text
 from rewound.effects.adapters.http.response import Reply
 from rewound.effects.adapters.http.round_trip import PORT, RoundTrip
+from rewound.effects.adapters.installing import register
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import MUTED, Instead, Watching
@@ -25,6 +26,8 @@ def install() -> None:
     intercept(connection, "getresponse", _watch_response, _serve_response, always=True)
     for owner in {connection, getattr(http.client, "HTTPSConnection", connection)}:
         intercept(owner, "connect", lambda scope, _: watch_opening(scope, PORT, under=MUTED), _connect)
+    register("http.cookiejar", cookies.install)
+    register("requests.models", elapsed.install_requests)
 
 
 class _Request(RoundTrip):
@@ -83,7 +86,8 @@ def _watch_send(scope: Scope, connection: Any, data: Any) -> Watching:
 
 def _watch_response(scope: Scope | None, connection: Any, /, *args: Any, **kwargs: Any) -> Watching:
     """It also watches beneath urllib3, where there is no scope and the pool's own watch ends the call."""
-    if (trip := wire.awaited.pop(connection, None)) is not None:
+    # urllib3 1.26 first tries an argument of Python 2, which only raises.
+    if not kwargs and (trip := wire.awaited.pop(connection, None)) is not None:
         if isinstance(trip, _Request):
             trip.end_upload()
         response, error = yield trip.call if scope else None

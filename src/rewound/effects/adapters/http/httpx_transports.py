@@ -5,6 +5,7 @@ from functools import partial
 from http.cookiejar import CookieJar
 from typing import Any
 
+from rewound.effects.adapters.http import elapsed
 from rewound.effects.adapters.http.response import Reply
 from rewound.effects.adapters.http.round_trip import RoundTrip
 from rewound.effects.adapters.intercepting import intercept, live_only
@@ -78,6 +79,7 @@ def patch(httpx: Any) -> None:
 
     intercept(httpx.HTTPTransport, "handle_request", partial(_watch, httpx), serve)
     intercept(httpx.AsyncHTTPTransport, "handle_async_request", partial(_watch, httpx), aserve)
+    elapsed.tap_property(httpx.Response)
     # A connection that a replay inherits belongs to another event loop, and closing it may say goodbye.
     live_only(httpx.AsyncHTTPTransport, "aclose")
     live_only(httpx.AsyncHTTPTransport, "__aexit__")
