@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from functools import partial
@@ -22,7 +23,7 @@ import httpx
 import requests
 import vcr
 
-from benchmarks.harness import costs, faster, heading, race
+from benchmarks.harness import costs, duration, faster, heading, race, row
 from rewound.effects import Recorder, Recording, ReplayRunner, ShadowHarness, compare, recorded
 
 VCRPY_CALLS = int(os.environ.get("VCRPY_CALLS", 1_000))
@@ -46,7 +47,8 @@ async def serve():
             self.transport = transport
 
         def data_received(self, data):
-            if data.startswith(b"GET ") or data.endswith(b"}"):  # A POST ends with its JSON.
+            # A POST ends with its JSON. A piece of a large one may end with one of its rows.
+            if data.startswith(b"GET ") or (data.endswith(b"}") and not data.endswith(b'"}')):
                 body = large if data.startswith(b"GET /large") else next(small)
                 head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
                 self.transport.write(head % len(body) + body)
@@ -142,6 +144,34 @@ def overhead(name, folder, body, count, at_most=None, rounds=15):
     costs(f"{name}, with redacting and writing", in_all / count, plain / count)
 
 
+def longest_stall(work):
+    """The longest time for which a thread that wakes every millisecond was kept waiting."""
+    worker, longest = threading.Thread(target=work), 0.0
+    worker.start()
+    while worker.is_alive():
+        start = time.perf_counter()
+        time.sleep(0.001)
+        longest = max(longest, time.perf_counter() - start - 0.001)
+    return longest
+
+
+def stalls(name, folder, body, rounds=3):
+    """From the call until its file is written, against the same call unrecorded."""
+    with Recorder(tempfile.mkdtemp(dir=folder)) as recorder:
+
+        def written(entry):
+            before = recorder.stats.written
+            entry()
+            while recorder.stats.written == before:  # A flush could do the writing in this process.
+                assert not (recorder.stats.failed or recorder.stats.dropped)
+                time.sleep(0.01)
+
+        written(recorded(lambda: None))
+        ours = min(longest_stall(partial(written, recorded(body))) for _ in range(rounds))
+        plain = min(longest_stall(body) for _ in range(rounds))
+    row(name, duration(ours), duration(plain), f"{(ours - plain) * 1e3:+.1f} ms")
+
+
 def main():
     with origin() as base, tempfile.TemporaryDirectory() as folder, httpx.Client(trust_env=False) as client:
         large = f"one response of {len(rows(LARGE_ROWS)) / 1e6:.0f} MB"
@@ -156,6 +186,11 @@ def main():
         overhead("requests", folder, calls(session, base, 200), 200, 1.15)
         overhead("aiohttp", folder, aiohttp_calls(base, 200), 200, 1.15)
         overhead(f"httpx, {large}", folder, download, 1, rounds=3)
+        heading("The longest wait of another thread")
+        upload = rows(2 * LARGE_ROWS)
+        name = f"httpx, a JSON upload of {len(upload) / 1e6:.0f} MB"
+        stalls(name, folder, lambda: client.post(f"{base}/charges", content=upload).status_code)
+        stalls(f"httpx, {large}", folder, download)
         heading("Replaying one recording, with loading, the kernel guard and the comparison")
         for count in (1_000, 5_000):
             against_peers(f"{count:,} httpx calls", folder, calls(client, base, count), count, (1, 40))
