@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint apps bench bytecode
+.PHONY: demo test lint matrix apps bench bytecode
 
 demo: $(VENV)/.base
 	$(BIN)/rewound plan examples/access.log --to "gcra 60/1m burst=20"
@@ -15,6 +15,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+matrix: $(VENV)/.test bytecode
+	$(BIN)/python -m matrix $(ARGS)
 
 apps: $(VENV)/.test bytecode
 	$(BIN)/python -m apps $(ARGS)
