@@ -1,13 +1,12 @@
 """Opening a connection is recorded only when it fails, since a replay connects at other moments than production."""
 
-from collections import Counter
 from weakref import WeakKeyDictionary
 
 from rewound.effects.gateway import Run, Scope, current
 from rewound.effects.gateway.boundary import Watching
 
 _FAILED = "failed_steps"
-_steps_taken: WeakKeyDictionary[Run, Counter[str]] = WeakKeyDictionary()
+_steps_taken: WeakKeyDictionary[Run, dict[str, int]] = WeakKeyDictionary()
 
 
 def watch_opening(scope: Scope | None, port: str, step: str = "connect", under: object = None) -> Watching:
@@ -30,6 +29,6 @@ def serve_opening(port: str, step: str = "connect") -> None:
 def step_name(scope: Scope, port: str, step: str) -> str:
     """Names a task's next such step, in the same way when recording and in a replay."""
     name = f"{port}.{step} in {'start-up ' * scope.run.starting_up}task {scope.task}"
-    taken = _steps_taken.setdefault(scope.run, Counter())
-    taken[name] += 1
+    taken = _steps_taken.setdefault(scope.run, {})
+    taken[name] = taken.get(name, 0) + 1
     return f"{name}, number {taken[name]}"

@@ -64,10 +64,14 @@ def _describe(scope: Scope, connection: Any, command: Any) -> tuple[str, dict[st
 def _watch(scope: Scope, connection: Any, /, command: Any, *args: Any, **options: Any) -> Watching:
     if described := _describe(scope, connection, command):
         operation, request, reads, _ = described
-        call = scope.record(PORT, operation, request, reads=reads)
+        call = scope.run.record(scope, PORT, operation, None, reads)
+        call.request_later(lambda: request)
         _, error = yield call
-        answer = {"error": error} if isinstance(error, Exception) else {}
-        call.answer(answer | {"transaction": STATES[connection.pgconn.transaction_status]})
+        answer = {"transaction": STATES[connection.pgconn.transaction_status]}
+        if isinstance(error, Exception):
+            call.answer({"error": error} | answer)
+        else:
+            call.answer_later(lambda: answer)
 
 
 def _serve(live: Function, connection: Any, /, command: Any, *args: Any, **options: Any) -> tuple[()]:
