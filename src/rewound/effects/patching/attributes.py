@@ -23,8 +23,8 @@ class _Patch(NamedTuple):
         """Puts `before` in place, and returns the patch that reverses that."""
         owner, name = self.owner, self.name
         now = getattr(owner, name, _ABSENT) if type(owner) is FunctionType else vars(owner).get(name, _ABSENT)
-        with writable(owner):
-            delattr(owner, name) if self.before is _ABSENT else setattr(owner, name, self.before)
+        with writable(owner) as target:
+            delattr(target, name) if self.before is _ABSENT else setattr(target, name, self.before)
         return _Patch(owner, name, now)
 
 
