@@ -237,6 +237,7 @@ def test_switched_off_it_patches_nothing_and_writes_nothing(tmp_path):
 import asyncio, datetime, os, random, sqlite3, subprocess, threading, time
 owners = time, os, random, datetime.datetime, sqlite3.Cursor, threading.Thread, asyncio.BaseEventLoop
 state = lambda: [[*map(id, vars(owner).values())] for owner in owners] + [subprocess.run.__code__]
+random.Random("a text")  # Since Python 3.13 this imports a hash into the module.
 before = state()
 from rewound.effects import Recorder, recorded, wsgi
 with Recorder({str(tmp_path)!r}):
