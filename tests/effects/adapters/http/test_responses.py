@@ -279,8 +279,10 @@ def checkout(origin):
         return [document, [line for line in events.iter_lines() if line]]
 
 
-@pytest.mark.parametrize("library", [httpx, requests])
-def test_elapsed_comes_back_as_recorded_and_is_never_a_difference(library, server, tmp_path):
+@pytest.mark.parametrize("name", ["httpx", "httpx2", "requests"])
+def test_elapsed_comes_back_as_recorded_and_is_never_a_difference(name, server, tmp_path):
+    library = pytest.importorskip(name)
+
     def timed():
         return library.get(f"{server.http}/echo?wait=0.05").elapsed.total_seconds()
 
