@@ -138,7 +138,7 @@ def test_a_broken_a_hanging_a_crashing_and_a_leaking_recording_do_not_stop_the_r
     (tmp_path / "recordings" / "0-broken.json").write_text("{")
     trouble = """if cents == 100: threading.Event().wait()
     if cents == 200: os._exit(9)
-    if cents == 300: open("charges", "w")"""
+    if cents == 300: os.symlink("app.py", "charges")"""
     status, document = shop("--timeout", "1", "--workers", "1", "--guard", guard, edit=("# body", trouble))
     assert (status, document["guard"]) == (2, guard)
     assert verdicts(document) == [

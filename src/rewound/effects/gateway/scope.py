@@ -56,6 +56,9 @@ class Run(ABC):
     starting_up = False
     # The format of the recording. What an older one did not record is not compared: the live call goes through.
     version: int = RECORDING_FORMAT_VERSION
+    folder: str | None = None  # Where its recording is kept.
+    allow_write: tuple[str, ...] = ()
+    files: Any = None  # The files adapter's state, once the run has used a file.
     has_recording = False  # True in a replay, and false in a shadow run.
 
     def __init__(self) -> None:

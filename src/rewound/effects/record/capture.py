@@ -6,6 +6,7 @@ from time import time
 from types import TracebackType
 from typing import Any, Self
 
+from rewound.effects.adapters import files
 from rewound.effects.codec import plain_text
 from rewound.effects.codec.snapshots import FullError, Snapshot, take
 from rewound.effects.gateway import Run, Scope, scope_var
@@ -189,7 +190,7 @@ class Capture(Run):
         lists: list[list[Any]] = [self._calls, self._readings, *self._buffers]
         for kept in lists:
             kept.clear()
-        self.input = self.returned = self.raised = self.complete = None
+        self.input = self.returned = self.raised = self.complete = self.files = None
 
     def record(self, scope: Scope, port: str, operation: str, request: object, reads: bool) -> LiveCall:
         call = LiveCall(self, (port, operation, reads, scope.task, call_site()), request)
@@ -213,6 +214,7 @@ class Capture(Run):
 
     def end(self) -> None:
         """From here on, a task that outlives the invocation is no longer part of it."""
+        files.finish(self)
         self.over = True
         self._last_tick, self._ended = self.tick(), live_monotonic()
 

@@ -117,6 +117,7 @@ class Recorder:
     def begin(self, kind: Kind, entry: str, number: int) -> Capture:
         capture = Capture(kind, entry, *self._caps)
         capture.startup, capture.turn = self._startup, (self._sampler.process, number)
+        capture.folder = self.folder
         for gap in Process.blind_spots:
             capture.incomplete(gap)
         return capture

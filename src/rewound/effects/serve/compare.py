@@ -47,7 +47,7 @@ def compare(recording: Recording, result: ShadowRunResult, ignore: str | Iterabl
     ending = result.redacted_ending or result.ending
     if refusal := result.refusal:
         raise ReplayRefusedError(refusal.reason, f"the run was {result.status}: {refusal.message}")
-    answered = len(result.served) + len(result.unserved)
+    answered = len(result.served) + len(result.unserved) + result.excused
     if not result.replayable or ending is None or answered != len(recording.calls):
         raise ReplayRefusedError(
             EffectReason.NOT_REPLAYABLE,

@@ -1,6 +1,7 @@
 """A run being served. Every call and every refusal is written down here, whatever the body does about it."""
 
 import linecache
+import os
 from collections.abc import Mapping
 from threading import RLock
 from typing import Any, NoReturn
@@ -32,11 +33,12 @@ class Ledger(Run):
         self.refusals: list[Refusal] = []
         self.successor: Ledger | None = None  # For a start-up: the invocation now under way in this process.
         self.startup: Ledger | None = None
-        self._ports = rules.ports
+        self._ports, self.allow_write = rules.ports, rules.allow_write
         self._hosts: Mapping[str, str] = {}
         self._lock = RLock()
         if recording := responder.recording:
             self.has_recording, self.version = True, recording.version
+            self.folder = recording.path and os.path.dirname(os.path.abspath(recording.path))
             self.notes = {name: decode(note) for name, note in recording.notes.items()}
             if rules.map_hosts:
                 self._hosts = _towards_recorded(rules.map_hosts, recording.calls)

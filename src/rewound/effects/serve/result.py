@@ -53,6 +53,7 @@ class ShadowRunResult(Struct, frozen=True, omit_defaults=True):
     attempts: tuple[str, ...] = ()
     calls: tuple[Call, ...] = ()
     unserved: tuple[Call, ...] = ()
+    excused: int = 0  # Recorded changes to files that are admitted or scratch here, and so not compared.
     served: tuple[int, ...] = ()  # For each of `calls`, the index of the recorded call that answered it.
     tasks: Tasks = {}
     ending: Outcome | None = None

@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any
 
 from rewound.effects import adapters
+from rewound.effects.adapters import files
 from rewound.effects.adapters.runtime.taps import replace_function
 from rewound.effects.codec import UnencodableError, encode
 from rewound.effects.gateway import (
@@ -95,6 +96,8 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
         elif not isinstance(error, Interrupted):
             ending = Outcome(raised=_snapshot(error, ledger))
     stragglers = _settle(ledger.spawned)
+    is_excused, unserved = files.finish(ledger), responder.unserved()
+    missing = tuple(call for call in unserved if not is_excused(call))
     if responder.recording and not ledger.refusals:
         ledger.refusals += _lost_background_work(responder.recording, ledger)
     redacted = None
@@ -107,7 +110,8 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
         ran=True,
         refusals=tuple(ledger.refusals),
         calls=tuple(ledger.calls),
-        unserved=tuple(responder.unserved()),
+        unserved=missing,
+        excused=len(unserved) - len(missing),
         served=tuple(ledger.served) if responder.recording else (),
         tasks=ledger.tasks(),
         ending=ending,

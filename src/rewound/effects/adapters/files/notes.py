@@ -1,0 +1,54 @@
+"""What a recording says about files, beside its calls."""
+
+import os
+import stat
+
+from msgspec import Struct
+
+KEY, STARTUP_KEY = "files", "files at start-up"
+# How often the invocation had changed a path, and how often it had looked at it since.
+Moment = tuple[int, int]
+
+
+class Fact(Struct, array_like=True):
+    """What was at a path from a moment on. A `mode` of 0 means nothing."""
+
+    moment: Moment
+    mode: int = 0
+    size: int = 0
+    mtime_ns: int = 0
+    own: bool = False  # The replay has this content already, from a write or from another fact.
+    content: bytes | None = None
+
+
+class Notes(Struct, omit_defaults=True):
+    """Paths are relative to `root` where they are under it. None is a key, or redaction would take it for a name."""
+
+    root: str
+    media: str = ""
+    temporary: str = ""
+    facts: list[tuple[str, list[Fact]]] = []
+    listings: list[tuple[str, list[str]]] = []  # In order. A folder's name in one ends with a slash.
+    failures: list[tuple[str, str, int, int]] = []  # A path, an operation, which attempt at it, and errno.
+    marks: list[int] = []
+    random_names: list[str] = []
+
+
+def status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError:
+        return None
+
+
+def is_special(found: os.stat_result | None) -> bool:
+    """Whether it is a device, a pipe or a socket."""
+    return found is not None and not (stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode))
+
+
+def listing(folder: str) -> list[str] | None:
+    try:
+        with os.scandir(folder) as entries:
+            return [entry.name + "/" * entry.is_dir() for entry in entries]
+    except OSError:
+        return None

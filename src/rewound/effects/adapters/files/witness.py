@@ -1,0 +1,160 @@
+"""A recording's side: notes what the invocation found on the disk, and records what it changed.
+
+Whether a path is data may come out only later, so every look outside libraries is noted, by its size and time.
+Content is noted only for data files and their neighbours.
+"""
+
+import errno
+import os
+import stat
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from rewound.effects.adapters.files import paths
+from rewound.effects.adapters.files.notes import KEY, STARTUP_KEY, Fact, Notes, is_special, listing, status
+from rewound.effects.adapters.files.tracker import PORT, Change, Content, Tracker, read
+from rewound.effects.adapters.files.written import BELOW, INSIDE, ITSELF, mark
+from rewound.effects.gateway import Run, Scope
+
+_FACT_BYTES, _NAME_BYTES = 400, 100
+_Version = tuple[int, ...]
+
+
+def _version(found: os.stat_result | None) -> _Version:
+    return (found.st_ino, found.st_size, found.st_mtime_ns) if found else ()
+
+
+class Witness(Tracker):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._facts: dict[str, list[Fact]] = {}
+        self._seen: dict[str, tuple[int, _Version]] = {}
+        self._known: set[_Version] = set()  # Those whose content the replay will have.
+        self._read: set[str] = set()
+        self._listings: list[tuple[str, list[str]]] = []
+        self._failures: list[tuple[str, str, int, int]] = []
+
+    def name(self, path: str) -> str:
+        return path.removeprefix(self.root.rstrip(os.sep) + os.sep)
+
+    def real(self, path: str) -> str:
+        return path
+
+    def call(self, scope: Scope, operation: str, request: dict[str, Any], content: Content | None) -> None:
+        call = scope.record(PORT, operation, None)
+        if content and call.grow(content[0]):
+            request["content"] = content[1]()
+        call.request_later(lambda: request)
+        call.close(None)
+
+    def look(self, path: str, *, reading: bool = False, counts: bool = True) -> None:
+        if self.run.starting_up or self.is_ignored(path) or self.is_open(path):
+            return
+        moment, found = self.moment(path, counts=counts), status(path)
+        if is_special(found):
+            return
+        version = _version(found)
+        if self._seen.get(path) != (moment[0], version) and self.run.grow(_FACT_BYTES):
+            self._seen[path] = moment[0], version
+            fact = Fact(moment)
+            if found:
+                own = bool(moment[0]) and version in self._known
+                fact = Fact(moment, found.st_mode, found.st_size, found.st_mtime_ns, own)
+            self._facts.setdefault(path, []).append(fact)
+        if reading:
+            self._read.add(path)
+            if self.is_data(path) or self._is_beside_data(path):
+                self._keep_content(path)
+
+    def _is_beside_data(self, path: str) -> bool:
+        folder = os.path.dirname(path)
+        return not paths.is_under(self.root, folder) and self.is_marked(INSIDE, folder)
+
+    def _keep_content(self, path: str) -> None:
+        for fact in self._facts.get(path, [])[-1:]:
+            if stat.S_ISREG(fact.mode) and not fact.own and fact.content is None and self.run.grow(fact.size):
+                with suppress(OSError):
+                    fact.content = read(path, 0, fact.size)
+                    self._known.add(self._seen[path][1])
+
+    def listed(self, folder: str, *, with_status: bool) -> None:
+        self.look(folder)
+        if self.run.starting_up or self.is_ignored(folder) or (names := listing(folder)) is None:
+            return
+        if self.run.grow(_NAME_BYTES * len(names)):
+            self._listings.append((self.name(folder), names))
+        if self.holds_data(folder):
+            for name in names:
+                path = os.path.join(folder, name.rstrip("/"))
+                self.look(path, counts=False) if with_status else self.holds_data(path)
+
+    def before(self, change: Change) -> bool:
+        """False if the change is to no file."""
+        if is_special(status(change.path)):
+            return False
+        for path in filter(None, (change.source, change.path)):
+            self.look(os.path.dirname(path), counts=False)
+            # A file that was read before it was known to be data is about to lose that content.
+            self.look(path, reading=change.operation == "open" and _keeps_and_reads(change.details["flags"]))
+            if (
+                path in self._read
+                and not change.quiet
+                and (path == change.path or change.operation == "rename")
+            ):
+                self._keep_content(path)
+            if self.run.starting_up and not self.is_scratch(path) and self.run.grow(_NAME_BYTES):
+                self.run.notes.setdefault(STARTUP_KEY, []).append(self.name(path))
+        if change.operation == "mkdir":
+            self.marks.add(mark(BELOW, self.name(change.path)))
+        return True
+
+    def after(self, scope: Scope, change: Change, result: Any, error: BaseException | None) -> None:
+        attempt = self.attempt(change)
+        if error is None:
+            self.changed(scope, change, result)
+        elif (number := getattr(error, "errno", 0)) and number != errno.ENOENT and self.run.grow(_FACT_BYTES):
+            self._failures.append((*attempt, number))
+
+    def wrote(self, path: str) -> None:
+        marks = {mark(BELOW, self.name(parent)) for parent in paths.parents(path)}
+        if not self.is_private(path):
+            marks |= {mark(ITSELF, self.name(path)), mark(INSIDE, self.name(os.path.dirname(path)))}
+        self.marks |= marks
+        if not (self.run.starting_up or self.is_scratch(path)):
+            self.written.add(marks)
+
+    def closing(self, scope: Scope, descriptor: int) -> None:
+        if found := super().closing(scope, descriptor):
+            self._known.add(_version(found))
+
+    def random_name(self, live: str) -> str:
+        if self.run.grow(_NAME_BYTES):
+            self.random_names.append(live)
+        return live
+
+    def finish(self) -> None:
+        super().finish()
+        if self.run.starting_up or not (self._facts or self.changes):
+            return
+        for path in list(self._facts):  # Each finds the marks that the replay needs.
+            self.holds_data(path)
+            self._is_beside_data(path)
+        facts = [(self.name(path), facts) for path, facts in list(self._facts.items())]
+        notes = Notes(
+            self.root,
+            self.media,
+            self.temporary,
+            facts,
+            self._listings,
+            self._failures,
+            sorted(self.marks),
+            self.random_names,
+        )
+        self.run.notes[KEY] = msgspec.to_builtins(notes, builtin_types=[bytes])
+
+
+def _keeps_and_reads(flags: int) -> bool:
+    """Whether what the file held before can be read, or will be part of what is compared."""
+    return not flags & os.O_TRUNC and bool(flags & os.O_RDWR or not flags & os.O_APPEND)

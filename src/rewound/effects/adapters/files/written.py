@@ -1,0 +1,50 @@
+"""Which paths the app has been seen to write. All processes that record to a folder share one list, kept in it.
+
+The list holds only hashes, since a file's name may be a secret and nothing redacts it there.
+"""
+
+import os
+import struct
+from contextlib import suppress
+from functools import lru_cache
+from hashlib import blake2b
+
+FILE_NAME = "written-paths"
+# The app wrote the path itself, something directly in it, or something anywhere below it.
+ITSELF, INSIDE, BELOW = b"=", b"/", b"*"
+_MARK = struct.Struct("<q")
+_MAX_MARKS = 200_000
+
+
+@lru_cache(maxsize=4096)
+def mark(kind: bytes, name: str) -> int:
+    return int.from_bytes(blake2b(kind + os.fsencode(name), digest_size=6).digest())
+
+
+class Written:
+    def __init__(self, folder: str | None) -> None:
+        self.marks: set[int] = set()
+        self._path = folder and os.path.join(folder, FILE_NAME)
+        self._read_bytes = 0
+
+    def refresh(self) -> None:
+        """Takes in what other processes have added."""
+        with suppress(OSError):
+            if self._path and os.stat(self._path).st_size > (start := self._read_bytes):
+                with open(self._path, "rb") as file:
+                    file.seek(start)
+                    data = file.read(_MAX_MARKS * _MARK.size)
+                whole = len(data) - len(data) % _MARK.size
+                self.marks.update(found for (found,) in _MARK.iter_unpack(data[:whole]))
+                self._read_bytes = start + whole
+
+    def add(self, marks: set[int]) -> None:
+        if self._path and (new := marks - self.marks) and len(self.marks) < _MAX_MARKS:
+            self.marks |= new
+            with suppress(OSError):  # Each recording also carries the marks that concern it.
+                os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+                with open(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file:
+                    file.write(b"".join(map(_MARK.pack, new)))
+
+
+written_for = lru_cache(maxsize=16)(Written)
