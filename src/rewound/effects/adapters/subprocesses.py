@@ -97,7 +97,9 @@ def _answer(ending: Any) -> dict[str, Any]:
     if isinstance(ending, int):
         return {"returncode": ending}
     how = "timeout" if isinstance(ending, subprocess.TimeoutExpired) else "returncode"
-    return {name: getattr(ending, name) for name in (how, "stdout", "stderr")}
+    answer = {name: getattr(ending, name) for name in (how, "stdout", "stderr")}
+    # Python 3.14 makes the error with the time that was left, and corrects only its `timeout`.
+    return answer | {"left": ending.args[1]} if how == "timeout" else answer
 
 
 def _watch(scope: Scope, /, args: Any, *_: Any, **options: Any) -> Watching:
@@ -117,7 +119,11 @@ def _serve(completes: bool, live: Function, /, args: Any, *more: Any, **options:
     answer = scope.serve(PORT, "run", request, stub=partial(_stub, request))
     stdout, stderr = answer.get("stdout"), answer.get("stderr")
     if "timeout" in answer:
-        raise subprocess.TimeoutExpired(args, answer["timeout"], output=stdout, stderr=stderr)
+        late = subprocess.TimeoutExpired(
+            args, answer.get("left", answer["timeout"]), output=stdout, stderr=stderr
+        )
+        late.timeout = answer["timeout"]
+        raise late
     code = answer["returncode"]
     if code and options.get("check"):
         raise subprocess.CalledProcessError(code, args, output=stdout, stderr=stderr)
