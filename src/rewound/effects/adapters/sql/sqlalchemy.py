@@ -1,6 +1,7 @@
 """SQLAlchemy needs no port of its own: its drivers have them. This keeps its pools' housekeeping out of recordings."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from importlib import import_module
 from operator import attrgetter
 from typing import Any
 
@@ -72,7 +73,10 @@ def install() -> None:
     sets_up(
         base._ConnectionRecord, "_ConnectionRecord__connect", attrgetter("_ConnectionRecord__pool._dialect")
     )
-    # Before SQLAlchemy 2.0.5 the pool calls `do_ping` itself.
-    housekeeping(
-        DefaultDialect, "_do_ping_w_event" if hasattr(DefaultDialect, "_do_ping_w_event") else "do_ping"
-    )
+    if hasattr(DefaultDialect, "_do_ping_w_event"):
+        housekeeping(DefaultDialect, "_do_ping_w_event")
+        return
+    # Before SQLAlchemy 2.0.5 the pool calls `do_ping` itself, and psycopg's dialect, new in 2.0, has its own.
+    housekeeping(DefaultDialect, "do_ping")
+    with suppress(ModuleNotFoundError):
+        housekeeping(import_module("sqlalchemy.dialects.postgresql.psycopg").dialect, "do_ping")
