@@ -52,6 +52,7 @@ class Call(Struct, frozen=True, omit_defaults=True, gc=False):
     began: int = 0
     ended: int = 0
     site: str = ""
+    seconds: Annotated[float, msgspec.Meta(ge=0, le=1e7)] = 0  # How long it took, if a millisecond or more.
 
     @property
     def key(self) -> Key:

@@ -83,7 +83,7 @@ def test_400_concurrent_tasks_each_record_only_their_own_calls(tmp_path):
 def test_a_long_lived_thread_does_not_stay_with_the_invocation_that_started_it(tmp_path):
     work = queue.Queue()
     worker = threading.Thread(target=lambda: note(work.get()))
-    with Recorder(tmp_path):
+    with Recorder(tmp_path, background_seconds=0):
         recorded(lambda: worker.start())()
         recorded(lambda: (work.put(1), worker.join()))()
     assert [recording.calls for recording in recordings_in(tmp_path)] == [[], []]

@@ -279,7 +279,7 @@ def test_an_object_whose_fields_may_run_queries_is_not_read(tmp_path):
 def test_dropping_work_that_outlived_the_invocation_is_no_match(tmp_path):
     over = threading.Event()
     recording = record(
-        tmp_path, lambda: threading.Thread(target=lambda: over.wait() and send("mail")).start()
+        tmp_path, lambda: threading.Thread(target=lambda: over.wait() and send("mail"), daemon=True).start()
     )
     over.set()
     assert findings(recording, lambda: None) == ["recording-incomplete"]

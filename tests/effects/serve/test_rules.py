@@ -214,7 +214,9 @@ def test_a_call_still_under_way_at_the_end_is_a_lost_call(tmp_path):
         await asyncio.sleep(0)
         return task.done()
 
-    assert record(tmp_path, body).incomplete == ["db.awrite was still under way when the invocation ended"]
+    assert record(tmp_path, body, background_seconds=0).incomplete == [
+        "db.awrite was still under way when the recording ended"
+    ]
 
 
 def test_without_a_guard_the_run_aborts_and_names_both_ways_on(monkeypatch, tmp_path):
@@ -323,7 +325,7 @@ def test_work_that_outlived_the_recorded_invocation_is_not_taken_for_a_match(tmp
     def body():
         threading.Timer(0.05, write, ["late"]).start()
 
-    assert findings(record(tmp_path, body), body) == ["recording-incomplete"]
+    assert findings(record(tmp_path, body, background_seconds=0), body) == ["recording-incomplete"]
 
 
 def test_a_pool_that_was_warm_before_the_run_still_works():

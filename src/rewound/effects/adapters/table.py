@@ -37,12 +37,16 @@ _TRANSPORTS = "HTTPTransport.handle_request AsyncHTTPTransport.handle_async_requ
 
 ADAPTERS = (
     Adapter("threading", "runtime.threads"),
+    Adapter("queue", "runtime.queues"),
     Adapter("concurrent.futures.thread", "runtime.executors"),
     Adapter("multiprocessing.pool", "runtime.thread_pools"),
     Adapter("asyncio", "runtime.asyncio_tasks"),
+    Adapter("asyncio", "runtime.queues:install_asyncio"),
     Adapter("uvloop", "runtime.asyncio_tasks:install_uvloop", "uvloop", "0.17"),
     Adapter("time", "runtime.clocks"),
     Adapter("_time_machine", "runtime.clocks:install_time_machine", "time-machine"),
+    Adapter("os", "runtime.identities"),
+    *(Adapter(name, f"runtime.identities:install_{name}") for name in ("socket", "platform", "tempfile")),
     Adapter("random", "runtime.randomness"),
     Adapter("os", "files"),
     Adapter("fcntl", "files:install_locks"),

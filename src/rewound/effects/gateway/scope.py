@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from itertools import count
 from typing import Any, NoReturn, Protocol, Self, TypeVar
 
@@ -64,9 +66,11 @@ class Run(ABC):
     def __init__(self) -> None:
         self.tick = count(1).__next__
         self.over = False  # Only a recording is ever over: its scopes then pass calls through.
+        self.responded = False  # The invocation has ended, though its tasks may not have.
         self.notes: dict[str, Any] = {}
         self.root = Scope(self, ROOT_TASK)
         self.spawned: list[Scope] = []
+        self.unfinished: set[Scope] = set()
 
     def tasks(self) -> Tasks:
         return {scope.task: (scope.began, scope.ended) for scope in self.spawned}
@@ -84,6 +88,10 @@ class Run(ABC):
         stub: Stub | None,
         shadow: str | None,
     ) -> Any:
+        raise RuntimeError("a recording serves no call: check scope.replaying first")
+
+    def resolve(self, future: Any, work: Callable[[], object]) -> None:
+        """While replaying: does `work`, which is served calls, and gives an asyncio future its result in turn."""
         raise RuntimeError("a recording serves no call: check scope.replaying first")
 
     @abstractmethod
@@ -122,40 +130,59 @@ class NeverAnswered(Interrupted):
     """The recorded call was cancelled while it waited."""
 
 
-class PoolWork:
-    """Stands for the worker of a task with no thread or future of its own. A replay waits for it as for a daemon."""
-
-    daemon = True
-
-
 class Scope:
     """One task of a run."""
 
-    __slots__ = ("began", "children", "ended", "housekeeping", "replaying", "run", "task", "worker")
+    __slots__ = ("began", "children", "ended", "housekeeping", "jobs", "replaying", "run", "task", "worker")
 
     def __init__(self, run: Run, task: str) -> None:
         self.run, self.task = run, task
         self.replaying = run.replaying
         self.housekeeping = False
-        self.children = self.began = 0
+        self.children = self.jobs = self.began = 0
         self.ended: int | None = None
-        self.worker: Any = None  # The thread, future or asyncio task, which a replay waits for.
+        self.worker: Any = None  # The thread, future or asyncio task, until it has ended.
 
     def spawn(self) -> "Scope":
         self.children += 1
-        child = Scope(self.run, f"{self.task}.{self.children}")
+        return self._child(str(self.children))
+
+    def spawn_job(self) -> "Scope":
+        """A task for an item on a queue. These are numbered apart, since a worker may be seen sooner or later."""
+        self.jobs += 1
+        return self._child(f"q{self.jobs}")
+
+    def _child(self, name: str) -> "Scope":
+        child = Scope(self.run, f"{self.task}.{name}")
         child.housekeeping = self.housekeeping
         child.began = self.run.tick()
         self.run.spawned.append(child)
+        self.run.unfinished.add(child)
         return child
 
-    def spawn_in_pool(self) -> "Scope":
-        child = self.spawn()
-        child.worker = PoolWork
-        return child
-
-    def end(self, _: object = None) -> None:
+    def end(self) -> None:
         self.ended = self.run.tick()
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Nobody waits for the task any longer, although it has not reached its end."""
+        self.run.unfinished.discard(self)
+        self.worker = None
+
+    @property
+    def is_working(self) -> bool:
+        """False once its thread, future or asyncio task is gone, even if that never said so."""
+        worker = self.worker
+        return bool(
+            worker.is_alive() or not worker.ident
+            if hasattr(worker, "ident")
+            else not (worker and worker.done())
+        )
+
+    @property
+    def holds_the_exit(self) -> bool:
+        """Whether Python waits for the task before it exits, as for a pool's job or a thread that is no daemon."""
+        return not getattr(self.worker, "daemon", not hasattr(self.worker, "running"))
 
     def perform(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
         """Does this task's work on a pool's thread."""
@@ -163,8 +190,10 @@ class Scope:
         try:
             return work(*args, **kwargs)
         finally:
-            scope_var.reset(token)
+            if (last := scope_var.get(None)) and last is not self and last in last.run.unfinished:
+                last.end()  # The thread took an item from a queue.
             self.end()
+            scope_var.reset(token)
 
     @property
     def notes(self) -> dict[str, Any]:
@@ -189,12 +218,16 @@ class Scope:
         return self.run.serve(self, port, operation, request, reads, stub, shadow)
 
     async def aserve(self, port: str, operation: str, request: object, **options: Any) -> Any:
-        try:
-            return self.serve(port, operation, request, **options)
-        except NeverAnswered:
-            import asyncio
+        import asyncio
 
-            await asyncio.Future()  # The app's own timeout or cancellation ends it, as it did in production.
+        work = partial(self.serve, port, operation, request, **options)
+        if (loop := asyncio._get_running_loop()) is None:
+            return work()
+        answer = loop.create_future()
+        # One that is never answered is ended by the app's own timeout or cancellation, as it was in production.
+        with suppress(NeverAnswered):
+            self.run.resolve(answer, work)
+        return await answer
 
     def call(
         self,

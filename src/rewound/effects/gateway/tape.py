@@ -13,7 +13,10 @@ from zlib import crc32
 from rewound.effects.gateway import virtual_time
 from rewound.effects.recording import Recording
 
-TIME, MONOTONIC = "time", "monotonic"  # Both in nanoseconds.
+TIME, MONOTONIC, LOOP_TIME = "time", "monotonic", "loop-time"
+PID, HOST, FULL_HOST = "pid", "host", "full-host"
+# Sources whose last reading answers a line that has none, and by how much each moves on in a second.
+_RATES = {TIME: 10**9, MONOTONIC: 10**9, LOOP_TIME: 1, PID: 0, HOST: 0, FULL_HOST: 0}
 _BUSY_LOOP_READS = 1000
 
 
@@ -38,7 +41,7 @@ class Tape:
         for index, reading in enumerate(self._readings):
             self._queues[reading.source, reading.module, reading.line, reading.task].append(index)
             self._queues[reading.source, reading.module, reading.line].append(index)
-            if reading.source in (TIME, MONOTONIC):
+            if reading.source in _RATES:
                 self._last.setdefault(reading.source, (reading.value, virtual_time.skipped()))
         if TIME not in self._last:
             with suppress(ValueError):
@@ -61,14 +64,13 @@ class Tape:
                 return value
         if source not in self._last:
             return live
-        # The last time, moved on by the sleeps since. A loop that waits for the clock must still end.
-        self._misses += 1
         value, skipped = self._last[source]
-        return (
-            value
-            + int((virtual_time.skipped() - skipped) * 1e9)
-            + max(0, self._misses - _BUSY_LOOP_READS) * 10**6
-        )
+        if not (rate := _RATES[source]) or type(value) is not type(live):
+            return value if type(value) is type(live) else live
+        # The last time, moved on by the waits since. A loop that waits for the clock must still end.
+        self._misses += 1
+        seconds = virtual_time.skipped() - skipped + max(0, self._misses - _BUSY_LOOP_READS) / 1000
+        return value + type(value)(seconds * rate)
 
     def _orphans(self, source: str, task: str) -> deque[int]:
         """Readings whose own line no longer exists, the task's own if it has any: an edited line takes them."""

@@ -19,6 +19,7 @@ from rewound.effects.recording import Kind
 
 MAX_CALLS = 100_000
 MAX_BYTES = 64 << 20
+BACKGROUND_SECONDS = 10.0
 # What the objects around a call's or a reading's values take.
 _CALL_BYTES, _READING_BYTES = 500, 120
 _MAX_REASONS = 20
@@ -38,6 +39,8 @@ class LiveCall:
         "_make_answer",
         "_make_request",
         "_request",
+        "_seconds",
+        "_started",
         "_token",
     )
 
@@ -49,6 +52,7 @@ class LiveCall:
         self._make_answer: Callable[[], object] | None = None
         self._make_request: Callable[[], object] | None = None
         self._began, self._ended = capture.tick(), 0
+        self._started, self._seconds = live_monotonic(), 0.0
 
     def __enter__(self) -> Self:
         self._token = scope_var.set(None)
@@ -65,6 +69,7 @@ class LiveCall:
     def close(self, error: BaseException | None) -> None:
         if error is not None and not (self._error or self._answer or self._make_answer):
             self.fail(error)
+        self._seconds = live_monotonic() - self._started
         self._ended = self._capture.tick()
 
     def answer(self, value: object) -> None:
@@ -102,6 +107,8 @@ class LiveCall:
             self._began,
             self._ended,
             site,
+            # Start-ups that did the same must have the same content.
+            round(self._seconds, 4) if self._seconds >= 0.001 and not self._capture.starting_up else 0,
         )
 
 
@@ -117,7 +124,7 @@ class Capture(Run):
         self.size = 0
         self.at = time()
         self.turn: tuple[str, int] | None = None  # Its process, and its number among that one's invocations.
-        self._began = self._ended = live_monotonic()
+        self._began = self._ended = self._deadline = live_monotonic()
         self.input: Snapshot | None = None
         self.returned: Snapshot | None = None
         self.raised: Snapshot | None = None
@@ -212,11 +219,30 @@ class Capture(Run):
     def opaque(self, name: str) -> None:
         self._opaque[str(name)] = None
 
+    def respond(self, background_seconds: float) -> None:
+        """The invocation has ended. Its unfinished tasks remain a part of it for up to `background_seconds`."""
+        self.responded, self._ended = True, live_monotonic()
+        self._deadline = self._ended + background_seconds
+        if not self.lingers():
+            self.end()
+
+    def lingers(self, *, exiting: bool = False) -> bool:
+        """Whether it still waits for a task. If `exiting`, only those count that the process's exit waits for."""
+        return (
+            not self.over
+            and live_monotonic() < self._deadline
+            and any(
+                task.is_working and (task.holds_the_exit or not exiting) for task in list(self.unfinished)
+            )
+        )
+
     def end(self) -> None:
-        """From here on, a task that outlives the invocation is no longer part of it."""
-        files.finish(self)
-        self.over = True
-        self._last_tick, self._ended = self.tick(), live_monotonic()
+        """From here on, a task that is still working is no longer a part of the invocation."""
+        if not self._last_tick:
+            files.finish(self)
+            for task in list(self.unfinished):
+                task.abandon() if task.is_working or hasattr(task.worker, "cancelled") else task.end()
+            self.over, self._last_tick = True, self.tick()
 
     @property
     def empty(self) -> bool:
@@ -246,7 +272,7 @@ class Capture(Run):
             if call._began and 0 < call._ended < self._last_tick:
                 calls.append(call._draft())
             elif call._began and not self.starting_up:
-                self.incomplete("{}.{} was still under way when the invocation ended".format(*call._head))
+                self.incomplete("{}.{} was still under way when the recording ended".format(*call._head))
         tasks = {
             task: (began, ended if ended and ended < self._last_tick else None)
             for task, (began, ended) in self.tasks().items()

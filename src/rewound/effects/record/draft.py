@@ -21,7 +21,9 @@ from rewound.effects.recording import (
 )
 
 # In the order of a `Call`'s fields, without `cancelled`.
-DraftCall = tuple[str, str, Snapshot | None, Snapshot | None, Snapshot | None, bool, str, int, int, str]
+DraftCall = tuple[
+    str, str, Snapshot | None, Snapshot | None, Snapshot | None, bool, str, int, int, str, float
+]
 
 
 def unencodable(place: str, error: Exception) -> str:

@@ -6,7 +6,7 @@ from typing import Self
 
 from rewound.effects import adapters
 from rewound.effects.gateway import Process, scope_var
-from rewound.effects.record.capture import MAX_BYTES, MAX_CALLS, Capture
+from rewound.effects.record.capture import BACKGROUND_SECONDS, MAX_BYTES, MAX_CALLS, Capture
 from rewound.effects.record.sampling import Sampler
 from rewound.effects.record.scribe import failure
 from rewound.effects.record.writer import Destination, RecorderStats, writer
@@ -42,12 +42,14 @@ class Recorder:
         max_bytes: int = MAX_BYTES,
         max_folder_bytes: int = 1 << 30,
         max_queue: int = 10_000,
+        background_seconds: float = BACKGROUND_SECONDS,
     ) -> None:
         if not 0 <= sample <= 1:
             raise ValueError(f"sample is the share of invocations to record, from 0 to 1, not {sample!r}")
         self.folder = os.path.abspath(os.path.expanduser(folder))
         self.sample = sample
         self._sampler = Sampler(sample)
+        self._background_seconds = float(background_seconds)
         self._caps = max_calls, max_bytes
         self._destination = Destination(self.folder, int(max_folder_bytes), max_queue)
         self._startup: Capture | None = None
@@ -110,7 +112,9 @@ class Recorder:
         if self._starting:
             self.end_startup()
         scope = scope_var.get(None)
-        if scope is not None and not (scope.run.over or scope.run.starting_up):
+        if scope is not None and not (
+            scope.run.over or scope.run.starting_up or (scope.run.responded and scope is scope.run.root)
+        ):
             return 0  # An entry point inside another belongs to the outer.
         return self._sampler.take(verb, path)
 
@@ -125,7 +129,7 @@ class Recorder:
     def keep(self, capture: Capture) -> None:
         """Ends the invocation, and queues it for writing. It never raises."""
         try:
-            capture.end()
+            capture.respond(self._background_seconds)
             writer().submit(capture, self._destination)
         except Exception as error:
             self.lost(error)

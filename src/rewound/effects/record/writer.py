@@ -57,6 +57,7 @@ class Destination:
 class Writer:
     def __init__(self) -> None:
         self._queue: deque[tuple[Capture, Destination]] = deque()
+        self._lingering: list[tuple[Capture, Destination]] = []  # Those whose tasks are still working.
         self._lock = threading.RLock()  # A finalizer may submit while this thread is submitting.
         self._writing = threading.RLock()
         self._running = self._exiting = self._alone = False
@@ -64,17 +65,17 @@ class Writer:
         self._process, self._serial = urandom(4).hex(), count(1)
         atexit.register(self._exit)
         with suppress(RuntimeError):  # A child of multiprocessing runs only these at its end.
-            threading._register_atexit(self._exit)  # type: ignore[attr-defined]
+            threading._register_atexit(self._before_threads_end)  # type: ignore[attr-defined]
 
     def submit(self, capture: Capture, destination: Destination) -> None:
         if sys.is_finalizing():  # No thread would ever start, and the modules that write are being torn down.
             return
         with self._lock:
-            if len(self._queue) >= destination.max_queue and not capture.starting_up:
+            if len(self._queue) + len(self._lingering) >= destination.max_queue and not capture.starting_up:
                 capture.release()
                 destination.count(Receipt("dropped", "the queue is full; lower sample, or raise max_queue"))
                 return
-            self._queue.append((capture, destination))
+            (self._queue if capture.over else self._lingering).append((capture, destination))
             if self._running and not self._exiting:
                 return
             self._running = True
@@ -85,10 +86,32 @@ class Writer:
         except RuntimeError:  # The process may have no more threads, or is shutting down.
             self._running = False
         if self._exiting or not self._running:
-            self.flush()
+            self._collect(everything=True)
+            self._write_all(close=False)
 
     def flush(self, *, close: bool = False) -> None:
-        """Returns once everything submitted so far is on disk. `close` then ends the scribe's process."""
+        """Returns once everything submitted so far is on disk. `close` then ends the scribe's process.
+
+        It waits only for such background work as the process's exit would wait for too.
+        """
+        for capture, _ in self._lingering[:]:
+            while capture.lingers(exiting=True) and not self._exiting:
+                threading.Event().wait(_POLL_SECONDS / 10)
+        self._collect(everything=True)
+        self._write_all(close=close)
+
+    def _collect(self, *, everything: bool = False) -> None:
+        """Queues the captures that no longer wait for a task."""
+        with self._lock:
+            waiting, self._lingering = self._lingering, []
+            for entry in waiting:
+                if not everything and entry[0].lingers():
+                    self._lingering.append(entry)
+                else:
+                    entry[0].end()
+                    self._queue.append(entry)
+
+    def _write_all(self, *, close: bool) -> None:
         with self._writing, unrecorded():
             while self._queue:
                 self._write_batch()
@@ -99,10 +122,17 @@ class Writer:
     def abandon(self) -> None:
         """After a fork, what is queued is the parent's to write."""
         self._queue.clear()
+        self._lingering.clear()
         if self._courier:
             self._courier.abandon()
             self._courier = None
         self._writing, self._alone = threading.RLock(), True
+
+    def _before_threads_end(self) -> None:
+        """Python now joins the threads, and then calls `_exit`, except in a child of multiprocessing."""
+        multiprocessing = sys.modules.get("multiprocessing")
+        if not self._lingering or (multiprocessing and multiprocessing.parent_process()):
+            self._exit()
 
     def _exit(self) -> None:
         self._exiting = True
@@ -113,16 +143,17 @@ class Writer:
         idle, pause = 0, threading.Event().wait
         while True:
             pause(_POLL_SECONDS)
-            idle = 0 if self._queue else idle + 1
+            self._collect()
+            idle = 0 if self._queue or self._lingering else idle + 1
             with self._writing:
                 if self._queue and not (self._alone or isinstance(self._courier, ProcessCourier)):
                     self._start_scribe()
                 while self._queue and self._write_batch():
                     pass
             if idle > _IDLE_POLLS:
-                self.flush(close=True)
+                self._write_all(close=True)
                 with self._lock:
-                    if not self._queue:
+                    if not (self._queue or self._lingering):
                         self._running = False
                         return
 

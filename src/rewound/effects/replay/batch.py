@@ -121,7 +121,7 @@ def replay_recordings(
     if candidate.threads:
         notes.append(
             f"Threads that the app starts on import ({', '.join(candidate.threads[:3])}) are no part of any "
-            "invocation: work handed to them was not compared."
+            "invocation: only work handed to them through a queue was compared."
         )
     if baseline is None and any(replayed.verdict is Verdict.DIVERGED for replayed in verdicts.values()):
         notes.append("To rule out differences that the recorded code shows too, add --baseline DIR.")

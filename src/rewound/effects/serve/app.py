@@ -17,6 +17,7 @@ from rewound.effects.serve.responders import RecordedResponder
 from rewound.effects.serve.result import Refusal
 from rewound.effects.serve.rules import Rules
 from rewound.effects.serve.run import complete, open_ledger
+from rewound.effects.serve.settling import end_start_up
 from rewound.refusal import ReplayRefusedError
 
 T = TypeVar("T")
@@ -124,4 +125,5 @@ def start_up(
             complete(import_module(SERVED_BY[kind]).start(app))
     except BaseException as error:
         return None, ledger.refusals, error
+    end_start_up(ledger)
     return app, ledger.refusals, None

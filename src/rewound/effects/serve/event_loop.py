@@ -28,21 +28,37 @@ def run(work: Awaitable[T]) -> T:
         return await work
 
     # Not through create_task: the body is the run's root task, and no child of it.
-    return loop().run_until_complete(asyncio.Task(main(), loop=loop()))
+    task = asyncio.Task(main(), loop=loop())
+    try:
+        return loop().run_until_complete(task)
+    finally:
+        task._log_destroy_pending = False  # type: ignore[attr-defined]  # A refusal may leave it waiting.
+
+
+def has_work() -> bool:
+    return bool(loop()._ready)  # type: ignore[attr-defined]
 
 
 def finish(workers: Callable[[], list[Any]]) -> None:
     """Lets the tasks and timers that the body left behind do their work, and those that they start in turn."""
     deadline = loop().time() + _BACKGROUND_SECONDS
     for wakings in count():
-        run(asyncio.sleep(0))
+        if has_work():
+            run(asyncio.sleep(0))
         tasks = [task for task in workers() if isinstance(task, asyncio.Task) and task.get_loop() is loop()]
         timers = [timer for timer in _timers() if not timer.cancelled() and (tasks or _is_the_apps(timer))]
         now = loop().time()
-        if not (tasks or timers) or (now >= deadline and (not timers or wakings >= _BACKGROUND_WAKINGS)):
+        if not (tasks or timers or (has_work() and wakings < _BACKGROUND_WAKINGS)) or (
+            now >= deadline and (not timers or wakings >= _BACKGROUND_WAKINGS)
+        ):
             return
         seconds = min((timer.when() for timer in timers), default=deadline) - now
-        run(asyncio.wait(tasks, timeout=seconds) if tasks else asyncio.sleep(seconds))
+        if has_work() and wakings < _BACKGROUND_WAKINGS:
+            continue  # A worker may be about to finish its item.
+        if tasks:
+            run(asyncio.wait(tasks, timeout=seconds, return_when=asyncio.FIRST_COMPLETED))
+        elif timers:
+            run(asyncio.sleep(seconds))
 
 
 def _timers() -> list[asyncio.TimerHandle]:
@@ -57,5 +73,5 @@ def _is_the_apps(timer: Any) -> bool:
 
 
 def drop_timers() -> None:
-    """Periodic work that began at start-up belongs to no invocation, and must not wake during one."""
+    """Periodic work that began at start-up or in an earlier invocation must not wake during this one."""
     _timers().clear()

@@ -2,7 +2,7 @@
 
 import linecache
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from threading import RLock
 from typing import Any, NoReturn
 
@@ -10,10 +10,11 @@ import msgspec
 
 from rewound.effects.codec import UnencodableError, decode, encode
 from rewound.effects.codec.diff import Change
-from rewound.effects.gateway import Interrupted, NeverAnswered, Run, Scope, Stub
+from rewound.effects.gateway import Interrupted, NeverAnswered, Process, Run, Scope, Stub
 from rewound.effects.gateway.call_sites import call_site
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Call
+from rewound.effects.serve.pace import Pace
 from rewound.effects.serve.responders import HashResponder, UnansweredError
 from rewound.effects.serve.result import Refusal
 from rewound.effects.serve.rules import Rules
@@ -31,11 +32,11 @@ class Ledger(Run):
         self.calls: list[Call] = []
         self.served: list[int] = []
         self.refusals: list[Refusal] = []
-        self.successor: Ledger | None = None  # For a start-up: the invocation now under way in this process.
         self.startup: Ledger | None = None
         self._ports, self.allow_write = rules.ports, rules.allow_write
         self._hosts: Mapping[str, str] = {}
         self._lock = RLock()
+        self._pace = Pace(responder.recording.calls if responder.recording else [], self.unfinished)
         if recording := responder.recording:
             self.has_recording, self.version = True, recording.version
             self.folder = recording.path and os.path.dirname(os.path.abspath(recording.path))
@@ -54,8 +55,9 @@ class Ledger(Run):
         shadow: str | None,
     ) -> Any:
         site = call_site()
-        if self.successor is not None:
-            self.successor.incomplete(f"{port}.{operation}, called by a task that began at start-up,")
+        if Process.ambient and (present := Process.ambient.run) is not self:
+            origin = "at start-up" if self.starting_up else "in an earlier invocation"
+            present.incomplete(f"{port}.{operation}, called by a task that began {origin},")
         shadow = self._ports.get(port, shadow)
         if shadow != "stub":
             call = Call(port, operation, None, site=site)
@@ -86,6 +88,8 @@ class Ledger(Run):
                 self.served.append(index)
             if found.cancelled:
                 raise NeverAnswered
+            if index >= 0:
+                self._pace.wait(found)
             answer = decode(found.answer if found.error is None else found.error)
         except UnencodableError as error:
             message = f"the request of {port}.{operation} has {error}; pass it plain data"
@@ -100,6 +104,9 @@ class Ledger(Run):
         if not isinstance(answer, BaseException):
             self.refuse(EffectReason.RECORDING_MALFORMED, f"the error of {found.name} is no exception")
         raise answer
+
+    def resolve(self, future: Any, work: Callable[[], object]) -> None:
+        self._pace.resolve(future, work)
 
     def refuse(
         self, reason: EffectReason, message: str, call: Call | None = None, changes: tuple[Change, ...] = ()

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from itertools import count
 from typing import Any
 
 from rewound.effects import adapters
@@ -15,24 +14,21 @@ from rewound.effects.adapters.runtime.taps import replace_function
 from rewound.effects.codec import UnencodableError, encode
 from rewound.effects.gateway import (
     Interrupted,
-    PoolWork,
     Process,
     Run,
-    Scope,
     current,
     scope_var,
     virtual_time,
 )
 from rewound.effects.gateway.generators import Yields
+from rewound.effects.patching import wrap
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Outcome, Recording
 from rewound.effects.serve.ledger import Ledger, opaque_message
 from rewound.effects.serve.responders import HashResponder
 from rewound.effects.serve.result import Refusal, ShadowRunResult, stopped
 from rewound.effects.serve.rules import Rules
-
-_THREAD_SECONDS = 2.0
-_DAEMON_TURNS, _PARKED_TURNS = 100, 5
+from rewound.effects.serve.settling import settle
 
 
 def enter_harness() -> None:
@@ -43,6 +39,9 @@ def enter_harness() -> None:
     Process.harness_patches = ()
     adapters.install()
     virtual_time.install()
+    wrap(
+        threading, "excepthook", lambda live: lambda end: isinstance(end.exc_value, Interrupted) or live(end)
+    )
     replace_function(time, "sleep", lambda seconds: virtual_time.sleep(seconds))
 
 
@@ -61,8 +60,13 @@ def open_ledger(responder: HashResponder, rules: Rules, *, starting_up: bool = F
     ledger.starting_up = starting_up
     before = Process.ambient and Process.ambient.run
     if isinstance(before, Ledger) and (startup := before if before.starting_up else before.startup):
-        startup.successor, ledger.startup = ledger, startup
+        ledger.startup = startup
         ledger.notes = startup.notes | ledger.notes
+    if event_loop := sys.modules.get("rewound.effects.serve.event_loop"):
+        event_loop.drop_timers()
+    virtual_time.begin_run()
+    if responder.recording and responder.recording.place:
+        virtual_time.set_loop_time(responder.recording.place.began)
     Process.ambient = ledger.root
     scope_var.set(ledger.root)
     return ledger
@@ -91,11 +95,11 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
         ending = _outcome(complete(body()), ledger)
     except BaseException as error:
         if isinstance(error, Interrupted) and not ledger.refusals:
-            message = "a call that was cancelled in production is now waited for; record again"
+            message = "it waits for a call that was cancelled in production, or for a task that has died; record again"
             ledger.refusals.append(Refusal(EffectReason.RECORDING_INCOMPLETE, message))
         elif not isinstance(error, Interrupted):
             ending = Outcome(raised=_snapshot(error, ledger))
-    stragglers = _settle(ledger.spawned)
+    stragglers = settle(ledger)
     is_excused, unserved = files.finish(ledger), responder.unserved()
     missing = tuple(call for call in unserved if not is_excused(call))
     if responder.recording and not ledger.refusals:
@@ -138,7 +142,7 @@ def _lost_background_work(recording: Recording, ledger: Ledger) -> list[Refusal]
         return []
     message = (
         "background work that outlived the recorded invocation is no longer started, and what it did was not "
-        "recorded; wait for that work, or make it a @recorded entry point of its own"
+        "recorded; raise background_seconds, or make that work a @recorded entry point of its own"
     )
     return (
         [Refusal(EffectReason.RECORDING_INCOMPLETE, message)] if len(started) < len(recording.tasks) else []
@@ -153,35 +157,3 @@ def _snapshot(value: object, ledger: Ledger) -> Any:
             message = f"the outcome has {error}, which cannot be compared; return plain data"
             ledger.refusals.append(Refusal(EffectReason.UNENCODABLE_VALUE, message))
         return encode(repr(value))
-
-
-def _settle(spawned: list[Scope]) -> list[str]:
-    """Work that outlives the body runs on under the guard. Names the threads that would not end."""
-    if event_loop := sys.modules.get("rewound.effects.serve.event_loop"):
-        event_loop.finish(lambda: [scope.worker for scope in spawned if scope.ended is None])
-    deadline = virtual_time.live_monotonic() + _THREAD_SECONDS
-    # Turns are counted, not timed, so that a daemon gets its moment on a busy machine too.
-    for turn in count():
-        busy = [s.worker for s in spawned if s.ended is None and _is_busy(s.worker, turn)]
-        if not busy or virtual_time.live_monotonic() > deadline:
-            break
-        virtual_time.idle(0.001)
-    left = [worker for worker in busy if not getattr(worker, "daemon", False)]
-    return [f"leave a thread running ({getattr(worker, 'name', 'in a pool')})" for worker in left]
-
-
-def _is_busy(worker: Any, turn: int) -> bool:
-    if worker is PoolWork:
-        return turn < _DAEMON_TURNS
-    if not isinstance(worker, threading.Thread):
-        return hasattr(worker, "running") and not worker.done()  # A pool's future.
-    if not worker.daemon or not worker.is_alive():
-        return worker.is_alive()
-    # A daemon may serve for ever, and an exiting process drops it too. It gets a moment, unless it only waits.
-    frame = sys._current_frames().get(worker.ident or 0)
-    parked = (
-        frame is not None
-        and virtual_time.is_idle(frame)
-        and not virtual_time.waits_for_a_timer(worker.ident or 0)
-    )
-    return turn < (_PARKED_TURNS if parked else _DAEMON_TURNS)

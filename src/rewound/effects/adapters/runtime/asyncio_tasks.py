@@ -2,22 +2,47 @@
 
 import asyncio
 import sys
+from collections.abc import Collection
+from functools import partial
+from types import FrameType
 from typing import Any
 
 from rewound.effects.adapters.intercepting import intercept
+from rewound.effects.adapters.runtime.taps import read
 from rewound.effects.gateway import Scope, scope_var, virtual_time
-from rewound.effects.gateway.boundary import WATCH, Watching
-from rewound.effects.patching import put
+from rewound.effects.gateway.boundary import WATCH, Instead, Watching, guest, tap
+from rewound.effects.gateway.call_sites import app_file
+from rewound.effects.gateway.tape import LOOP_TIME
+from rewound.effects.patching import put, wrap
 
 
 def install() -> None:
     intercept(asyncio.BaseEventLoop, "create_task", _create_task, WATCH)
-    # The loop reads its clock at every turn, for every request, and has no use for the tap on it.
-    put(asyncio.BaseEventLoop, "time", virtual_time.monotonic)
+    put(asyncio.BaseEventLoop, "time", tap(virtual_time.loop_time, _loop_time))
+    for module in (asyncio, asyncio.tasks):
+        wrap(module, "as_completed", partial(guest, watch=_as_completed, serve=WATCH))
 
 
 def install_uvloop() -> None:
-    intercept(sys.modules["uvloop"].Loop, "create_task", _create_task, WATCH)
+    loop = sys.modules["uvloop"].Loop
+    intercept(loop, "create_task", _create_task, WATCH)
+    put(loop, "time", tap(loop.time, _loop_time))
+
+
+def _loop_time(scope: Scope, caller: FrameType, live: float, loop: object) -> float:
+    """Only the app's own readings are taped. The loop and libraries time out by a running clock."""
+    if not app_file(caller.f_code.co_filename):
+        return live
+    taped: float = read(scope, LOOP_TIME, live, caller)
+    if scope.replaying:
+        virtual_time.set_loop_time(taped)
+    return taped
+
+
+def _as_completed(scope: Scope, fs: Any, **options: Any) -> Watching:
+    """asyncio starts the coroutines in the order of a set. Here they start in the order given."""
+    if isinstance(fs, Collection) and asyncio._get_running_loop() and scope.run.version > 1:
+        yield Instead(None, (map(asyncio.ensure_future, dict.fromkeys(fs)),), options)
 
 
 def _create_task(scope: Scope, /, *args: Any, context: object = None, **options: Any) -> Watching:
@@ -29,6 +54,10 @@ def _create_task(scope: Scope, /, *args: Any, context: object = None, **options:
     if error is not None:
         child.end()
         return
-    task.add_done_callback(child.end)
-    if child.replaying:
-        child.worker = task
+    child.worker = task
+    task.add_done_callback(partial(_ended, child))
+
+
+def _ended(scope: Scope, task: Any) -> None:
+    """One that is cancelled after its invocation, as by the end of `asyncio.run`, had more to do."""
+    scope.abandon() if scope.run.responded and task.cancelled() else scope.end()

@@ -16,7 +16,7 @@ from rewound.effects.gateway.tape import MONOTONIC, TIME
 from rewound.effects.patching import Function, all_or_nothing, put, set_aside, wrap
 from rewound.effects.patching.look_alikes import BuiltinClassMethod
 
-_time_ns, _localtime, _strftime = time.time_ns, time.localtime, time.strftime
+_time_ns, _localtime, _strftime, _asctime = time.time_ns, time.localtime, time.strftime, time.asctime
 _from_timestamp = vars(dt.datetime)["fromtimestamp"]
 _patches: list[Any] = []
 
@@ -28,6 +28,10 @@ def install() -> None:
         tap_function(time, "time_ns", lambda scope, caller, _: _now_ns(scope, caller))
         for name in ("monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns"):
             tap_function(time, name, _stopwatch)
+        for name in ("process_time", "thread_time", "clock_gettime"):
+            for spelling in (name, f"{name}_ns") if hasattr(time, name) else ():
+                tap_function(time, spelling, partial(_other_clock, spelling))
+        tap_function(time, "asctime", _spelled_out)
         for name in ("gmtime", "localtime", "ctime"):
             tap_function(time, name, partial(_defaulting_to_now, getattr(time, name)))
         tap_function(time, "strftime", _formatted)
@@ -70,15 +74,22 @@ def _now_ns(scope: Scope, caller: FrameType) -> int:
 
 
 def _stopwatch(scope: Scope, caller: FrameType, live: float) -> float:
-    """Only the app's own measurements are taped. Event loops and libraries time out by a running clock."""
-    is_the_apps = app_file(caller.f_code.co_filename)
-    if not (is_the_apps or scope.replaying):
-        return live
+    """A library that reads more often than it did is waiting for something, and gets a running clock."""
     in_seconds = type(live) is float
-    now = (round(live * 1e9) if in_seconds else live) + int(virtual_time.skipped() * 1e9)
-    if is_the_apps:
-        now = read(scope, MONOTONIC, now, caller)
-    return now / 1e9 if in_seconds else now
+    now = round(live * 1e9) if in_seconds else live
+    if scope.replaying:
+        now = round(virtual_time.loop_time() * 1e9)
+    source = MONOTONIC if app_file(caller.f_code.co_filename) else "library-monotonic"
+    taped: int = read(scope, source, now, caller)
+    return taped / 1e9 if in_seconds else taped
+
+
+def _other_clock(name: str, scope: Scope, caller: FrameType, live: float, *which: int) -> Any:
+    return read(scope, "-".join([name, *map(str, which)]), live, caller)
+
+
+def _spelled_out(scope: Scope, caller: FrameType, live: str, *moment: Any) -> str:
+    return live if moment else _asctime(_localtime(_now_ns(scope, caller) // 10**9))
 
 
 def _defaulting_to_now(

@@ -22,7 +22,7 @@ def install() -> None:
 def _add_done_callback(scope: Scope, future: Any, fn: Function) -> Watching:
     """The callback runs on whichever thread finishes the future. asyncio's own only wakes the loop."""
     if spawning_scope() and getattr(fn, "__module__", None) != "asyncio.futures":
-        yield Instead(None, (future, partial(scope.spawn_in_pool().perform, fn)), {})
+        yield Instead(None, (future, partial(scope.spawn().perform, fn)), {})
 
 
 def _submit(scope: Scope, pool: Any, work: Function, /, *args: Any, **kwargs: Any) -> Watching:
@@ -32,12 +32,12 @@ def _submit(scope: Scope, pool: Any, work: Function, /, *args: Any, **kwargs: An
         # The pool was warm when the harness forked, and its threads stayed behind.
         pool._threads, pool._idle_semaphore, pool._work_queue = set(), threading.Semaphore(0), SimpleQueue()
     child = scope.spawn()
-    # asyncio.to_thread runs the work in a copy of the caller's context, which would bring the parent back.
-    context = getattr(work.func, "__self__", None) if isinstance(work, partial) else None
-    if isinstance(context, contextvars.Context):
+    # Work that runs in a copy of the caller's context, as asyncio.to_thread's does, would bring the parent back.
+    context = getattr(work.func if isinstance(work, partial) else work, "__self__", None)
+    if isinstance(context, contextvars.Context) and (isinstance(work, partial) or scope.run.version > 1):
         context.run(scope_var.set, child)
     future, error = yield Instead(None, (pool, child.perform, work, *args), kwargs)
     if error is not None:
         child.end()
-    elif child.replaying:
+    elif child.ended is None:
         child.worker = future

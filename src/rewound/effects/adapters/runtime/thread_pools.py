@@ -28,7 +28,7 @@ def _apply_async(
     error_callback: Function | None = None,
 ) -> Watching:
     if spawning_scope():
-        func = partial(scope.spawn_in_pool().perform, func)
+        func = partial(scope.spawn().perform, func)
         yield Instead(
             None, (pool, func, args, kwds or {}, *_as_one_task(scope, (callback, error_callback))), {}
         )
@@ -46,7 +46,7 @@ def _map_async(
 
 def _as_one_task(parent: Scope, callbacks: tuple[Function | None, ...]) -> list[Function | None]:
     """The callback for a result and the one for an error. Only one of them runs."""
-    child = parent.spawn_in_pool() if any(callbacks) else parent
+    child = parent.spawn() if any(callbacks) else parent
     return [callback and partial(child.perform, callback) for callback in callbacks]
 
 
@@ -59,4 +59,4 @@ def _imap(scope: Scope, pool: Any, func: Function, iterable: Any, *args: Any, **
 
 
 def _tasks(parent: Scope, items: Any) -> Iterator[tuple[Scope, Any]]:
-    return ((parent.spawn_in_pool(), item) for item in items)
+    return ((parent.spawn(), item) for item in items)

@@ -1,5 +1,6 @@
 """aiosqlite hands sqlite3's calls to a thread. They keep their caller's scope, and a replay needs no thread."""
 
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from aiosqlite import Connection
 
 from rewound.effects.adapters.intercepting import housekeeping, intercept
-from rewound.effects.gateway import Scope
+from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import WATCH, Instead, Watching, guest
 from rewound.effects.gateway.spies import within
 from rewound.effects.patching import Function
@@ -23,14 +24,11 @@ def _serve_job(live: Function, job: Any) -> None:
     if type(job) is not tuple:
         return
     future, function = job
-    try:
-        result = function()
-    except Exception as error:
-        if future is not None:
-            future.set_exception(error)
+    if future is not None and (scope := current()):
+        scope.run.resolve(future, function)
     else:
-        if future is not None:
-            future.set_result(result)
+        with suppress(Exception):
+            function()
 
 
 def _watch_queue(scope: Scope | None, connection: Any, /, *args: Any, **options: Any) -> None:

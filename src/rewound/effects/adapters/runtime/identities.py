@@ -1,0 +1,93 @@
+"""Taps on the names of where the code runs: the host, the process, the thread, and temporary files."""
+
+import linecache
+import os
+import re
+import sys
+import threading
+from functools import lru_cache, partial
+from types import FrameType
+from typing import Any
+
+from rewound.effects.adapters.intercepting import in_harness
+from rewound.effects.adapters.runtime.taps import read, tap_function
+from rewound.effects.gateway import Scope
+from rewound.effects.gateway.boundary import tap
+from rewound.effects.gateway.call_sites import app_file
+from rewound.effects.gateway.spies import within
+from rewound.effects.gateway.tape import FULL_HOST, HOST, PID
+from rewound.effects.patching import put, wrap
+
+_FORMATS_A_PID = re.compile(r"""(\bf["']|\bstr\(|\.format\(|["'] % ).*getpid""")
+
+
+def install() -> None:
+    tap_function(os, "getpid", _pid)
+    tap_function(os, "getppid", partial(_for_the_app, "parent-pid"))
+    if hasattr(os, "uname"):
+        tap_function(os, "uname", _uname)
+    for name in ("get_ident", "get_native_id"):
+        tap_function(threading, name, partial(_for_the_app, f"thread-{name}"))
+    for name in ("name", "ident", "native_id"):
+        live = vars(threading.Thread)[name]
+        put(threading.Thread, name, live.getter(tap(live.fget, partial(_for_the_app, f"thread-{name}"))))
+
+
+def install_socket() -> None:
+    socket = sys.modules["socket"]
+    tap_function(socket, "gethostname", _host)
+    tap_full_host = partial(
+        wrap, socket, "getfqdn", lambda live: tap(partial(within, None, live), _full_host)
+    )
+    tap_full_host()
+    in_harness(tap_full_host)  # The guard replaces the function.
+
+
+def install_platform() -> None:
+    tap_function(sys.modules["platform"], "node", _host)
+
+
+def install_tempfile() -> None:
+    wrap(sys.modules["tempfile"]._RandomNameSequence, "__next__", partial(tap, through=_temporary_name))
+
+
+def _for_the_app(source: str, scope: Scope, caller: FrameType, live: Any, *_: object) -> Any:
+    """Libraries use these to tell threads and processes apart, and need the real ones."""
+    return (
+        read(scope, source, live, caller)
+        if live is not None and app_file(caller.f_code.co_filename)
+        else live
+    )
+
+
+def _pid(scope: Scope, caller: FrameType, live: int) -> Any:
+    code = caller.f_code
+    shown = code.co_name == "make_msgid" or _shows_the_pid(code.co_filename, caller.f_lineno)
+    return read(scope, PID, live, caller) if shown else live
+
+
+@lru_cache(maxsize=1024)
+def _shows_the_pid(filename: str, line: int) -> bool:
+    """A library that keeps the pid or compares it is looking for a fork."""
+    return bool(app_file(filename) or _FORMATS_A_PID.search(linecache.getline(filename, line)))
+
+
+def _host(scope: Scope, caller: FrameType, live: str) -> Any:
+    return live if caller.f_globals.get("__name__") == "platform" else read(scope, HOST, live, caller)
+
+
+def _full_host(scope: Scope, caller: FrameType, live: str, name: str = "") -> Any:
+    return read(scope, f"{FULL_HOST}-of" if name else FULL_HOST, live, caller)
+
+
+def _uname(scope: Scope, caller: FrameType, live: Any) -> Any:
+    return type(live)((live[0], _host(scope, caller, live[1]), *live[2:]))
+
+
+def _temporary_name(scope: Scope, caller: FrameType, live: str, _: object) -> Any:
+    if caller.f_code.co_name == "_get_default_tempdir":
+        return live
+    while caller.f_globals.get("__name__") == "tempfile" and caller.f_back:
+        caller = caller.f_back
+    name = read(scope, "temporary-name", live, caller)
+    return name if re.fullmatch(r"\w+", name) else live
