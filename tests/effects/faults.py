@@ -22,6 +22,7 @@ BOUNDARY = {
     "gateway/spies.py": None,
     "gateway/process.py": None,
     "gateway/generators.py": None,
+    "gateway/ports.py": {"follow", "how", "__init__", "step"},
     "gateway/scope.py": {"perform", "end", "abandon", "spawn", "_child", "__init__"},
     "gateway/virtual_time.py": {"monotonic", "loop_time"},
     "adapters/runtime/asyncio_tasks.py": {"_ended"},

@@ -23,12 +23,11 @@ from itsdangerous import URLSafeTimedSerializer
 
 from rewound.effects import Recorder, port, recorded
 from rewound.limiter import Limiter
-from tests.effects.faults import BOUNDARY, survive_every_fault
+from tests.effects.faults import survive_every_fault
 from tests.effects.support import recordings_in, replay_cli, write_app
 from tests.support import free_port, serving
 
 KEY = "k" * 40
-BOUNDARY["gateway/ports.py"] = {"follow", "how", "__init__", "step"}
 
 
 @port("db", shadow="stub")

@@ -53,13 +53,26 @@ ADAPTERS = (
     Adapter("logging", "files.logs"),
     Adapter("logging.handlers", "files.logs:install_rotation"),
     Adapter("http.client", "http.connections", doors=_names("http.client", "HTTPConnection.putrequest")),
+    Adapter("http.cookiejar", "http.cookies"),
+    Adapter("requests.models", "http.elapsed:install_requests", "requests"),
     Adapter("httpx", "http.httpx_transports", "httpx", "0.24", _names("httpx", _TRANSPORTS)),
     Adapter("httpx2", "http.httpx_transports:install_httpx2", "httpx2", "", _names("httpx2", _TRANSPORTS)),
     Adapter(
-        "aiohttp", "http.aiohttp_sessions", "aiohttp", "3.9", _names("aiohttp", "ClientRequest.__init__")
+        "aiohttp",
+        "http.aiohttp_sessions",
+        "aiohttp",
+        "3.9",
+        _names("aiohttp", "ClientRequest.__init__"),
+        ("aiohttp.client_proto:ResponseHandler.data_received", "aiohttp:StreamReader._wait"),
     ),
     Adapter(
-        "urllib3", "http.urllib3_pools", "urllib3", "1.26", _names("urllib3", "HTTPConnectionPool.urlopen")
+        "urllib3",
+        "http.urllib3_pools",
+        "urllib3",
+        "1.26",
+        _names("urllib3", "HTTPConnectionPool.urlopen")
+        + _names("urllib3.connection", "HTTPConnection.putrequest"),
+        _names("urllib3", "HTTPConnectionPool._new_conn"),
     ),
     Adapter(
         "urllib.request",

@@ -4,11 +4,10 @@ import http.client
 from typing import Any
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
-from rewound.effects.adapters.http import cookies, elapsed, wire
+from rewound.effects.adapters.http import wire
 from rewound.effects.adapters.http.request import text
 from rewound.effects.adapters.http.response import Reply
 from rewound.effects.adapters.http.round_trip import PORT, RoundTrip
-from rewound.effects.adapters.installing import register
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import MUTED, Instead, Watching
@@ -26,8 +25,6 @@ def install() -> None:
     intercept(connection, "getresponse", _watch_response, _serve_response, always=True)
     for owner in {connection, getattr(http.client, "HTTPSConnection", connection)}:
         intercept(owner, "connect", lambda scope, _: watch_opening(scope, PORT, under=MUTED), _connect)
-    register("http.cookiejar", cookies.install)
-    register("requests.models", elapsed.install_requests)
 
 
 class _Request(RoundTrip):
