@@ -85,9 +85,10 @@ def _uname(scope: Scope, caller: FrameType, live: Any) -> Any:
 
 
 def _temporary_name(scope: Scope, caller: FrameType, live: str, _: object) -> Any:
-    if caller.f_code.co_name == "_get_default_tempdir":
-        return live
-    while caller.f_globals.get("__name__") == "tempfile" and caller.f_back:
+    # The adapter for files has a tap of its own around this one.
+    while caller.f_globals.get("__name__") in ("tempfile", tap.__module__) and caller.f_back:
+        if caller.f_code.co_name == "_get_default_tempdir":
+            return live
         caller = caller.f_back
     name = read(scope, "temporary-name", live, caller)
     return name if re.fullmatch(r"\w+", name) else live
