@@ -19,6 +19,7 @@ _ADAPTER_TESTS_NEED = (
     "boto3",
     "brotli",
     "greenlet",
+    "kombu==5.3.0",  # Celery 5.3 takes any later one, and the newest turns the oldest redis away.
     "openai",
     "requests",
     "starlette",

@@ -133,7 +133,7 @@ def _summary(name: str, spec: Spec, uses: list[Use], settled: Settled) -> Policy
 
 def _response(replayed: Replayed) -> ResponseChange:
     recording = Recording.load(replayed.file)
-    is_request = recording.invocation.kind != "function"
+    is_request = recording.invocation.kind in ("asgi", "wsgi")
     entry, before = _without_ids(replayed.entry), _ending(recording.outcome, is_request)
     if replayed.outcome is None:
         call = replayed.differences[0].path.partition(".request")[0] if replayed.differences else None

@@ -27,7 +27,7 @@ _PLAIN_UP_TO_BYTES = 1 << 14
 _PACKING_LEVEL = 2
 
 Key = tuple[str, str, str]
-Kind = Literal["function", "asgi", "wsgi", "startup"]
+Kind = Literal["function", "asgi", "wsgi", "celery", "rq", "startup"]
 # A task's path in the spawn tree ("0.2.1"), to the ticks at which it was spawned and ended.
 Tasks = dict[str, tuple[int, int | None]]
 _Variable = Annotated[str, msgspec.Meta(pattern=r"^[ -~]*\Z", max_length=200)]

@@ -133,6 +133,7 @@ ADAPTERS = (
         for kind in ("locmem", "filebased", "memcached")
     ),
     Adapter("redis", "redis", "redis", "4.5", _redis_doors("redis", "Redis")),
+    Adapter("celery", "queues.celery", "celery", "5.3", _names("celery", "Celery.send_task")),
     Adapter("smtplib", "smtp", doors=_names("smtplib", "SMTP.send")),
     Adapter("subprocess", "subprocesses", doors=_names("subprocess", "Popen.__init__")),
     Adapter("rewound.limiter", "limiter"),

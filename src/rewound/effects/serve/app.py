@@ -22,7 +22,8 @@ from rewound.refusal import ReplayRefusedError
 
 T = TypeVar("T")
 # Each has `body(app, input)`, and `start(app)` for what a server does before the first request.
-SERVED_BY = {"asgi": "rewound.effects.serve.asgi", "wsgi": "rewound.effects.serve.wsgi"}
+SERVED_BY = {kind: f"rewound.effects.serve.{kind}" for kind in ("asgi", "wsgi", "celery", "rq")}
+_WEB = frozenset({"asgi", "wsgi"})  # A worker's tasks are found without an app object.
 _NO_STARTUP = Recording(
     format="rewound-recording", version=1, invocation=Invocation("startup", ""), outcome=Outcome(), calls=[]
 )
@@ -32,7 +33,7 @@ def body_for(invocation: Invocation, app: Any) -> Callable[[], Any]:
     """`app` is the entry point itself, a web app, or None for the `@recorded` function of the recorded name."""
     given = decode(invocation.input)
     if invocation.kind in SERVED_BY:
-        if app is None:
+        if app is None and invocation.kind in _WEB:
             raise _missing("this is a request to a web app; name that app, as in --app shop.main:app")
         body: Callable[[], Any] = _checked(lambda: import_module(SERVED_BY[invocation.kind]).body(app, given))
         return body
@@ -121,7 +122,7 @@ def start_up(
     ledger = open_ledger(RecordedResponder(recording), rules, starting_up=True)
     try:
         app = load()
-        for kind in SERVED_BY.keys() & set(kinds) if app is not None else ():
+        for kind in (SERVED_BY.keys() & set(kinds)) - (_WEB if app is None else set()):
             complete(import_module(SERVED_BY[kind]).start(app))
     except BaseException as error:
         return None, ledger.refusals, error
