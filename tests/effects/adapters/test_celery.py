@@ -1,5 +1,6 @@
 """Celery against a real Redis, with real workers."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -27,6 +28,7 @@ from tests.support import redis_server
 def url(tmp_path_factory):
     with redis_server(tmp_path_factory.mktemp("redis")) as port:
         yield f"redis://127.0.0.1:{port}"
+        gc.collect()  # A result that is freed tells its backend, and waits for one that is down.
 
 
 def note(text=None, password=None):
@@ -184,6 +186,7 @@ def test_each_task_of_a_worker_replays_with_the_broker_stopped(tmp_path, pool):
             sent += map(app.send_task, ("tasks.flaky", "tasks.broken"))
             assert [result.get(60, propagate=False) for result in sent][:2] == [4, sent[1].id]
             del sent
+            gc.collect()
     recordings = recordings_in(tmp_path / "recordings")
     assert sorted(each.invocation.entry[6:] for each in recordings) == [
         "broken",
