@@ -38,7 +38,7 @@ ON_DESCRIPTOR = {
     "copy_file_range": 2,
 }
 _ABSENT = ("clone3", "io_uring_setup", "openat2")  # Libraries fall back to calls that a filter can read.
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _CLONE_THREAD = 0x10000
 _MAP_SHARED, _PROT_WRITE = 1, 2
 _INT = 0xFFFFFFFF
@@ -77,8 +77,9 @@ def program(*, inherits_descriptors: bool) -> bytes:
     for family in (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6):
         rule("socket", (0, _INT, family))
     rule("socket", (0, _INT, socket.AF_NETLINK), action=seccomp.ERRNO(errno.EAFNOSUPPORT))
-    rule("open", (1, _WRITING, 0))
-    rule("openat", (2, _WRITING, 0))
+    # Other reads may be of a named pipe. These are too many to ask about: Python's, which it checks, and the loader's.
+    for name, flags in (("open", 1), ("openat", 2)):
+        rule(name, (flags, WRITING | os.O_CLOEXEC, os.O_CLOEXEC))
     rule("clone", (0, _CLONE_THREAD, _CLONE_THREAD))
     rule("prlimit64", (0, _INT, 0))
     rule("sendmsg", (2, _INT, HANDOVER_FLAGS))

@@ -6,13 +6,14 @@ A denial is written down before the caller hears of it, so it counts even if a C
 import errno
 import os
 import socket
+import stat
 import struct
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from rewound.effects.guard.seccomp_filter import ON_DESCRIPTOR, syscall_name
+from rewound.effects.guard.seccomp_filter import ON_DESCRIPTOR, WRITING, syscall_name
 from rewound.effects.guard.writable import Writable, is_sink, resolve
 
 if sys.platform != "win32":  # Windows must get as far as being told that it cannot replay.
@@ -181,6 +182,8 @@ class Supervisor:
             paths.append(resolve(os.path.join(base, own) if own else base, follow=place.follow))
         if all(map(self._writable.admits, paths)) or self._is_private_semaphore(name, paths):
             return None
+        if name.startswith("open") and not args[1 + (name == "openat")] & WRITING:
+            return f"read the named pipe {paths[0]}" if _is_pipe(paths[0]) else None
         if name.startswith("open") and paths == [os.devnull]:
             return None
         if name.startswith("mkdir") and os.path.lexists(paths[0]):
@@ -210,6 +213,12 @@ def send_response(listener: int, serial: int, *, value: int = 0, error: int = 0)
         fcntl.ioctl(
             listener, _SEND, _RESPONSE.pack(serial, value, -error, 0 if value or error else _CONTINUE)
         )
+
+
+def _is_pipe(path: str) -> bool:
+    with suppress(OSError):
+        return stat.S_ISFIFO(os.stat(path).st_mode)
+    return False
 
 
 def _signed(argument: int) -> int:

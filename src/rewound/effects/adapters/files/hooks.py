@@ -17,7 +17,8 @@ from typing import Any
 
 from rewound.effects.adapters.files import paths
 from rewound.effects.adapters.files.entries import Entries, Entry
-from rewound.effects.adapters.files.overlay import Overlay
+from rewound.effects.adapters.files.notes import is_pipe, status
+from rewound.effects.adapters.files.overlay import Overlay, is_admitted
 from rewound.effects.adapters.files.tracker import PORT, Change, opened, still_open
 from rewound.effects.adapters.files.uses import RMTREE, USES, Describe, Look, describe_open, flags_of
 from rewound.effects.adapters.files.witness import Witness
@@ -27,6 +28,7 @@ from rewound.effects.gateway import Interrupted, Process, Run, Scope, current
 from rewound.effects.gateway.boundary import MUTED, Watch, Watching, guest, safely, tap
 from rewound.effects.gateway.spies import within
 from rewound.effects.patching import Function, put, wrap
+from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Call
 
 _live = partial(within, None)
@@ -87,8 +89,19 @@ def _watch_change(scope: Scope, change: Change, descriptor_of: Function | None =
         _live(witness.after, scope, change, descriptor_of() if descriptor_of and not error else result, error)
 
 
+def _spare_pipe(path: str) -> None:
+    """Reading a named pipe takes a message from its real reader. The guard sees that only where C code does it."""
+    if (scope := current()) is None or paths.is_code(path) or not is_pipe(_live(status, path)):
+        return
+    if not (paths.is_under(path, paths.temporary_folder()) or _live(is_admitted, scope.run, path)):
+        message = f"blocked an effect outside every port: read the named pipe {path}; put it behind a @port"
+        scope.run.refuse(EffectReason.UNPORTED_EFFECT, message)
+
+
 def _serve_use(use: Look | Change | None, make: Function, given: tuple[Any, ...]) -> Any:
     """`make` takes the paths to use, or none for those that the code has `given`."""
+    if isinstance(use, Look) and use.reading:
+        _spare_pipe(use.path)
     if use is None or (serving := _serving()) is None:
         return make()
     scope, overlay = serving
@@ -136,10 +149,10 @@ def _serve_file(
     live: Function, raw: io.FileIO, /, file: Any, mode: Any = "r", closefd: Any = True, opener: Any = None
 ) -> None:
     flags = flags_of(mode)
-    use = describe_open(paths.absolute(file), flags) if closefd and _serving() else None
+    use = describe_open(paths.absolute(file), flags) if closefd else None
 
     def make(real: str | None = None) -> int:
-        if real or not (opener and use):
+        if real or not (opener and use and _serving()):
             live(raw, real or file, mode, closefd, opener)
         else:  # The process guard would take the name for the file that is opened.
             live(raw, opener(file, flags | os.O_CLOEXEC), mode)

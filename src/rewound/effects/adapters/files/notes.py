@@ -46,6 +46,10 @@ def is_special(found: os.stat_result | None) -> bool:
     return found is not None and not (stat.S_ISREG(found.st_mode) or stat.S_ISDIR(found.st_mode))
 
 
+def is_pipe(found: os.stat_result | None) -> bool:
+    return found is not None and stat.S_ISFIFO(found.st_mode)
+
+
 def listing(folder: str) -> list[str] | None:
     try:
         with os.scandir(folder) as entries:

@@ -12,8 +12,18 @@ from typing import Any
 
 import msgspec
 
+from rewound.effects.adapters import unported
 from rewound.effects.adapters.files import paths
-from rewound.effects.adapters.files.notes import KEY, STARTUP_KEY, Fact, Notes, is_special, listing, status
+from rewound.effects.adapters.files.notes import (
+    KEY,
+    STARTUP_KEY,
+    Fact,
+    Notes,
+    is_pipe,
+    is_special,
+    listing,
+    status,
+)
 from rewound.effects.adapters.files.tracker import PORT, Change, Content, Tracker, read
 from rewound.effects.adapters.files.written import BELOW, INSIDE, ITSELF, mark
 from rewound.effects.gateway import Run, Scope
@@ -54,6 +64,7 @@ class Witness(Tracker):
             return
         moment, found = self.moment(path, counts=counts), status(path)
         if is_special(found):
+            self._note_pipe(path, found if reading else None)
             return
         version = _version(found)
         if self._seen.get(path) != (moment[0], version) and self.run.grow(_FACT_BYTES):
@@ -67,6 +78,10 @@ class Witness(Tracker):
             self._read.add(path)
             if self.is_data(path) or self._is_beside_data(path):
                 self._keep_content(path)
+
+    def _note_pipe(self, path: str, found: os.stat_result | None) -> None:
+        if is_pipe(found):
+            unported.note(self.run.root, "pipe", self.name(path))
 
     def _is_beside_data(self, path: str) -> bool:
         folder = os.path.dirname(path)
@@ -92,7 +107,8 @@ class Witness(Tracker):
 
     def before(self, change: Change) -> bool:
         """False if the change is to no file."""
-        if is_special(status(change.path)):
+        if is_special(found := status(change.path)):
+            self._note_pipe(change.path, found)
             return False
         for path in filter(None, (change.source, change.path)):
             self.look(os.path.dirname(path), counts=False)
