@@ -316,6 +316,19 @@ def test_writes_to_a_file_that_stays_open_are_compared(tmp_path):
     assert Path("up/audit").read_text() == "one\ntwo\n"
 
 
+def test_a_lock_that_outlives_the_invocation_is_kept(tmp_path):
+    files = []
+
+    def lock():
+        files.append(file := open("up/lock", "w"))  # noqa: SIM115
+        fcntl.lockf(file, fcntl.LOCK_EX)
+
+    recording = record(tmp_path, lock)
+    assert "POSIX" in Path(f"/proc/self/fdinfo/{files[0].fileno()}").read_text()
+    files.pop().close()
+    assert_matches(recording, lock)
+
+
 @pytest.mark.parametrize("delay", [False, True])
 def test_a_log_file_is_neither_written_nor_compared(tmp_path, delay):
     handler = logging.handlers.RotatingFileHandler("up/log", maxBytes=5, backupCount=2, delay=delay)

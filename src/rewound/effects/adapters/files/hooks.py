@@ -248,10 +248,12 @@ def _random_name(scope: Scope, caller: FrameType, name: str, _: object) -> str:
     return tracker.random_name(name) if tracker else name
 
 
-def _serve_lock(live: Function, /, *args: Any) -> None:
-    """A replay shares its files with nobody."""
-    if not _serving():
-        live(*args)
+def _serve_lock(live: Function, file: Any, /, *args: Any) -> None:
+    """Only the run's own copies are locked. It has no business with a lock on this machine's files."""
+    serving = _serving()
+    found = opened.get(file if isinstance(file, int) else file.fileno())
+    if not serving or (found and found.owner() is serving[1]):
+        live(file, *args)
 
 
 def _replace(name: str, watch: Watch, serve: Function, *, always: bool = False) -> None:
