@@ -210,6 +210,34 @@ def test_work_on_a_queue_belongs_to_whoever_put_it_there(tmp_path, kind):
     jobs.put(None)
 
 
+def test_a_worker_may_poll_its_queue(tmp_path):
+    def work():
+        while True:
+            try:
+                what = jobs.get_nowait()
+            except queue.Empty:
+                time.sleep(0.01)
+                continue
+            if what is None:
+                return
+            send(what)
+            jobs.task_done()
+
+    def body():
+        jobs.put("mail")
+        jobs.join()
+
+    jobs = queue.Queue()
+    with Recorder(tmp_path) as recorder:
+        recorder.end_startup()
+        threading.Thread(target=work, daemon=True).start()
+        recorded(body)()
+        jobs.put("not recorded")
+        jobs.join()
+    assert len(assert_matches(*recordings_in(tmp_path), body).calls) == 1
+    jobs.put(None)
+
+
 def test_queues_of_connections_and_of_log_records_carry_no_work(tmp_path):
     connections, lines = queue.LifoQueue(), queue.Queue()
     connections.put("connection")
@@ -304,9 +332,11 @@ def beat():
         beats.append(1)
 
 def work():
-    send(os.environ.get("GREETING"))
+    if "GREETING" in os.environ:
+        send(os.environ["GREETING"])
     while True:
-        send(jobs.get())
+        item = jobs.get()
+        send("changed" if str(item) == os.environ.get("CHANGE") else item)
         jobs.task_done()
 
 for target in (beat, work):
@@ -340,6 +370,11 @@ def folder(tmp_path_factory):
 def test_periodic_threads_of_start_up_and_of_earlier_invocations_sleep_on(folder):
     status, document = replay_cli(folder, "recordings", "--app", "app", "--workers", "1")
     assert (status, document["summary"]["matched"]) == (0, 4), document
+
+
+def test_a_refusal_that_kills_a_worker_spoils_no_later_recording(folder):
+    _, document = replay_cli(folder, "recordings", "--app", "app", "--workers", "1", env={"CHANGE": "1"})
+    assert (document["summary"]["matched"], document["summary"]["diverged"]) == (3, 1), document
 
 
 def test_a_refusal_that_kills_a_thread_at_start_up_is_reported(folder):

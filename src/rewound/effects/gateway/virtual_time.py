@@ -27,7 +27,7 @@ from rewound.effects.patching import put
 T = TypeVar("T")
 live_monotonic, _live_sleep = time.monotonic, time.sleep
 _SLICE_SECONDS, _UNTIMED_SLICE_SECONDS, _LONGEST_SLICE_SECONDS = 0.0001, 0.01, 0.05
-_CALM_LOOKS, _START_UP_STEPS = 2, 100
+_CALM_LOOKS, _DOUBTFUL_STEPS = 2, 100
 # How long an answer waits for a process that is never idle. It is halved each time that it runs out.
 _PATIENCE_SECONDS = 0.5
 
@@ -37,6 +37,7 @@ class _Clock:
     spoiled = False  # An earlier run was refused, which may have killed a task that this one waits for.
     skipped = stood = loop_offset = 0.0
     stopped_at: float | None = None
+    first_step = 0  # Of the present run, or of its part since it was roused.
     driver = 0  # The thread that runs the body.
     patience, stepped_at, steps = _PATIENCE_SECONDS, 0.0, 0
 
@@ -75,6 +76,7 @@ def set_loop_time(now: float) -> None:
 def begin_run() -> None:
     """The calling thread is about to run a body. Answers that the last one left held are never given."""
     _Clock.driver, _Clock.patience, _Clock.roused = _thread.get_ident(), _PATIENCE_SECONDS, False
+    _Clock.first_step = _Clock.steps
     _Clock.spoiled |= bool((last := _present_run()) and last.is_refused)
     for ticket in list(_held):
         withdraw(ticket)
@@ -82,7 +84,8 @@ def begin_run() -> None:
 
 def rouse() -> None:
     """Lets the timers of start-up and of earlier runs fire during this one."""
-    _Clock.roused = True
+    if not _Clock.roused:
+        _Clock.roused, _Clock.first_step = True, _Clock.steps
 
 
 def sleep(seconds: float) -> None:
@@ -97,9 +100,11 @@ def idle(seconds: float) -> None:
     _live_sleep(seconds)
 
 
-def is_quiet() -> bool:
-    """Whether every other thread waits, and no timer or held answer will wake one."""
-    return not _held and _next_timer() == inf and others_are_idle()
+def advance() -> bool:
+    """Goes on to the next timer or held answer, once the caller has seen every thread idle. False if none."""
+    if found := bool(_held) or _next_timer() < inf:
+        _step(_Clock.steps)
+    return found
 
 
 def hold(rank: int, seconds: float, release: Callable[[], object], *, in_loop: bool) -> int:
@@ -147,12 +152,13 @@ def _is_between_runs() -> bool:
 
 
 def _is_hopeless() -> bool:
-    """Whether an idle run should end. A start-up may get over a refusal, so it first gets some of its timers."""
+    """Whether an idle run should end. One that may yet get over a refusal first gets some of its timers."""
     present = _present_run()
     is_refused = bool(present and present.is_refused)
-    if present and is_refused and (not present.starting_up or _Clock.steps > _START_UP_STEPS):
+    if present and is_refused and not present.starting_up:
         return True
-    return (is_refused or (_Clock.spoiled and _Clock.roused)) and not _held and _next_timer() == inf
+    is_stuck = _Clock.steps - _Clock.first_step > _DOUBTFUL_STEPS or (not _held and _next_timer() == inf)
+    return is_stuck and (is_refused or (_Clock.spoiled and _Clock.roused))
 
 
 def _counts(run: Run | None) -> bool:

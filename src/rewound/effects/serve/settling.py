@@ -37,7 +37,9 @@ def _run_on(ledger: Ledger) -> list[Scope]:
         awaited = [scope for scope in busy if scope.holds_the_exit]
         if not busy or virtual_time.live_monotonic() > deadline:
             break
-        quiet = quiet + 1 if virtual_time.is_quiet() else 0
+        quiet = quiet + 1 if others_are_idle() else 0
+        if quiet >= _QUIET_TURNS and virtual_time.advance():
+            quiet = 0
         if quiet == _QUIET_TURNS and any(scope.worker is None for scope in busy):
             virtual_time.rouse()  # Its worker may poll the queue.
         # A daemon may serve for ever, and an exiting process drops it too. It gets a moment, unless it only waits.

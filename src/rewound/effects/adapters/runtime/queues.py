@@ -198,7 +198,7 @@ def _work_of(thread: threading.Thread) -> Function:
 
 
 def _restart_workers(scope: Scope, channel: Any, line: _Line) -> None:
-    """Replaces the threads that a fork left behind or a refusal killed. Their preparations are housekeeping."""
+    """Replaces the threads that a fork left behind or a refusal killed. Their preparations count as start-up's."""
     forked, last_run = line.pid != getpid(), line.last_run
     line.pid, line.last_run = getpid(), scope.run
     if forked and hasattr(channel, "not_empty"):
@@ -206,12 +206,14 @@ def _restart_workers(scope: Scope, channel: Any, line: _Line) -> None:
     if forked or (last_run and last_run is not scope.run and last_run.is_refused):
         for thread in [thread for thread in line.threads if not thread.is_alive()]:
             line.threads.discard(thread)
+            if not forked and getattr(channel, "unfinished_tasks", False):
+                channel.task_done()  # For the item that killed it.
             work = partial(within, _preparing(scope), line.restarts.pop(thread, _work_of(thread)))
             within(None, threading.Thread(target=work, daemon=True).start)
 
 
 def _preparing(scope: Scope) -> Scope:
-    inner = Scope(scope.run, f"{scope.task}.worker")
+    inner = Scope(getattr(scope.run, "startup", None) or scope.run, f"{scope.task}.worker")
     inner.housekeeping = True
     return inner
 
