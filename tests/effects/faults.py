@@ -28,6 +28,7 @@ BOUNDARY = {
     "adapters/runtime/asyncio_tasks.py": {"_ended"},
     "patching/attributes.py": {"forward", "async_forward"},
     "patching/look_alikes.py": None,
+    "adapters/credentials/digests.py": {"<lambda>", "hexdigest", "__getattr__", "__class__", "__reduce_ex__"},
     "adapters/runtime/randomness.py": {"<lambda>"},
     "adapters/runtime/threads.py": {"<lambda>"},
     "adapters/runtime/thread_pools.py": {"<lambda>", "<listcomp>", "<genexpr>"},

@@ -54,7 +54,7 @@ def findings(recording, body, **options):
 def assert_matches(recording, body, **options):
     result = replay(recording, body, **options)
     assert not result.refusals, result.refusals
-    assert compare(recording, result).differences == ()
+    assert not (differences := compare(recording, result).differences), differences
     return result
 
 

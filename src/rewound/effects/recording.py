@@ -78,6 +78,19 @@ class TapedValue(Struct, frozen=True, array_like=True, gc=False):
     value: int | float | str
 
 
+class Digest(Struct, frozen=True, array_like=True, gc=False):
+    """A hash of a secret, a signature or a comparison. `of` is a hash of the redacted message.
+
+    `key` is the placeholder of the configured secret that it needed, and `value` is a stand-in in hexadecimal.
+    """
+
+    name: str
+    of: str
+    key: str
+    value: Annotated[str, msgspec.Meta(pattern=r"^([0-9a-f]{2})*\Z")]
+    site: str
+
+
 class Entry(Struct, frozen=True):
     kind: Kind
     entry: str
@@ -143,6 +156,7 @@ class Recording(Header, frozen=True, omit_defaults=True, kw_only=True):
     calls: list[Call]
     tasks: Tasks = field(default_factory=dict)
     readings: list[TapedValue] = field(default_factory=list)
+    digests: list[Digest] = field(default_factory=list)
     notes: dict[str, Tree] = field(default_factory=dict)
     stand_ins: list[str] = field(default_factory=list)
     opaque: list[str] = field(default_factory=list)

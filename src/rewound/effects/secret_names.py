@@ -12,10 +12,13 @@ _SECRET_NAME = re.compile(
     r"|^(?:pass|sig|otp|tokenhash)$"
 )
 _ABOUT_A_SECRET = re.compile(
-    r"(?:page|next|prev|previous|continuation|pagination|cursor|sync|idempotency|request|stop|eos|bos|pad)token$"
+    r"(?:page|next|prev|previous|continuation|pagination|cursor|sync|idempotency|request|stop|eos|bos|pad|per)token$"
     r"|allowcredentials$"
     r"|(?:password|secret)s?[a-z]*?(?:id|name|type|ur[li]|arn|length|count|policy|at|required|version)$"
     r"|password(?:strength|score|status)$"
+)
+_AMBIGUOUS = re.compile(
+    r"(?<!access)(?<!auth)(?<!api)(?<!refresh)tokens?$|(?:authorization|authentication|signature|sig|^pass)$"
 )
 
 
@@ -24,5 +27,14 @@ def is_secret_name(name: str) -> bool:
     """True for `password`, `X-Api-Key` and `accessToken`; false for `key`, `max_tokens` and `page_token`."""
     if len(name) > 80:
         return False
-    letters = "".join(_WORD.findall(_NUMBERING.sub("", name))).lower()
+    letters = _letters(name)
     return bool(_SECRET_NAME.search(letters)) and not _ABOUT_A_SECRET.search(letters)
+
+
+def is_ambiguous(name: str) -> bool:
+    """Whether a secret's name has other meanings too: a `token` may be a currency, and a `signature` a greeting."""
+    return bool(_AMBIGUOUS.search(_letters(name)))
+
+
+def _letters(name: str) -> str:
+    return "".join(_WORD.findall(_NUMBERING.sub("", name))).lower()

@@ -19,7 +19,7 @@ from time import time as imported_time
 import pytest
 
 from rewound.effects import Recorder, ShadowHarness, port
-from tests.effects.support import assert_matches, record, replay, replay_cli, text_on_disk, write_app
+from tests.effects.support import assert_matches, record, replay_cli, text_on_disk, write_app
 
 bound_early = uuid.uuid4
 
@@ -96,8 +96,8 @@ def test_a_generated_secret_cannot_be_rebuilt_from_the_file(make, tmp_path):
 
     recording = record(tmp_path, body)
     assert made[0] not in text_on_disk(tmp_path)
-    result = replay(recording, body)
-    assert result.replayable and result.outcome != recording.outcome.returned
+    assert_matches(recording, body)
+    assert hashlib.sha256(made[0].encode()).hexdigest()[:8] not in text_on_disk(tmp_path)
 
 
 def test_taps_behave_like_the_functions_that_they_replace(tmp_path):

@@ -10,11 +10,15 @@ from zoneinfo import ZoneInfo
 import msgspec
 import pydantic
 import pytest
+from django.utils.functional import lazy
 from hypothesis import given
 from hypothesis import strategies as st
+from markupsafe import Markup
+from werkzeug.datastructures import MultiDict
 
 from rewound import ReplayRefusedError
 from rewound.effects.codec import UnencodableError, canonical, decode, encode
+from rewound.effects.codec.snapshots import take, thaw
 
 hashable = st.one_of(
     st.none(),
@@ -128,3 +132,39 @@ def test_a_recording_cannot_import_or_call_what_it_names(tree, reason):
         decode(tree)
     assert refused.value.reason == reason
     assert "this" not in sys.modules
+
+
+class Name(str):
+    __slots__ = ("quoted",)
+
+
+class Cents(int):
+    def __new__(cls, euros, cents):
+        return super().__new__(cls, 100 * euros + cents)
+
+
+class Settings(dict):
+    __getattr__ = dict.get
+
+
+class Route(list): ...
+
+
+def test_subclasses_of_built_in_types_come_back_with_their_class_and_attributes():
+    name = Name("id")
+    name.quoted = True
+    values = [
+        name,
+        Cents(2, 50),
+        Settings(debug=True),
+        Route([1, Name("x")]),
+        Markup("<b>"),
+        MultiDict([("a", 1)]),
+    ]
+    rebuilt = decode(encode(thaw(take(values, lambda size: True))))
+    assert rebuilt == values and list(map(type, rebuilt)) == list(map(type, values)) and rebuilt[0].quoted
+
+
+def test_a_key_of_a_subclass_of_str_and_a_lazy_text_are_plain_text():
+    value = {Name("password"): lazy(lambda: "Saved", str)()}
+    assert encode(value) == encode(thaw(take(value, lambda size: True))) == {"password": "Saved"}

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from rewound.effects import Recorder, compare, port, recorded
 from rewound.effects.codec import Secret, decode
 from rewound.effects.secret_names import is_secret_name
-from rewound.effects.secrets.rules import is_card, stand_in
+from rewound.effects.secrets.rules import is_card
+from rewound.effects.secrets.stand_ins import StandIns
 from tests.effects.support import assert_matches, findings, record, recordings_in, replay, text_on_disk
 
 VISA, MASTERCARD = "4111111111111111", "5555555555554444"
@@ -103,7 +104,7 @@ def test_a_secret_is_known_by_its_shape_and_flows_on(secret, tmp_path):
 def test_a_marked_value_is_a_secret_without_a_name_and_comes_back_bare(tmp_path):
     recording = record(tmp_path, lambda: send([Secret(PLANTED)]))
     assert "Zq7w" not in text_on_disk(tmp_path)
-    assert decode(recording.calls[0].request)["what"] == ["<configured-secret>"]
+    assert decode(recording.calls[0].request)["what"] == ["<configured-secret:1>"]
     assert_matches(recording, lambda: send([Secret("another")]))
 
 
@@ -165,15 +166,15 @@ def test_thousands_of_secrets_keep_their_identities(tmp_path):
     assert len(set(recording.outcome.returned)) == 2000 and "tok-0" not in text_on_disk(tmp_path)
 
 
-@given(st.text(min_size=1), st.integers(1, 10_000))
-def test_a_stand_in_is_plain_text_of_the_secrets_length_where_there_is_room(secret, number):
-    other = stand_in(secret, number)
-    assert other.isascii() and (len(other) == len(secret) or len(other) <= len(f"R{number}x"))
+@given(st.text(min_size=1).filter(lambda text: any(map(str.isalnum, text))), st.binary())
+def test_a_stand_in_is_plain_text_of_the_secrets_length(secret, key):
+    other = StandIns(key).whole(secret)
+    assert other.isascii() and len(other) == len(secret)
 
 
-@given(st.sampled_from([VISA, MASTERCARD, "3782-822463-10005"]), st.integers(1, 10_000))
-def test_a_cards_stand_in_is_a_valid_card_of_the_same_issuer(card, number):
-    other = stand_in(card, number)
+@given(st.sampled_from([VISA, MASTERCARD, "3782-822463-10005"]), st.binary())
+def test_a_cards_stand_in_is_a_valid_card_of_the_same_issuer(card, key):
+    other = StandIns(key).whole(card)
     assert is_card(other) and (len(other), other[:4], other[-4:]) == (len(card), card[:4], card[-4:])
 
 
@@ -209,8 +210,16 @@ def test_a_validation_error_does_not_keep_half_a_password(tmp_path):
 
 
 def test_draws_that_spell_part_of_a_secret_are_not_kept(tmp_path):
-    recording = record(tmp_path, lambda: {"token": "v1_" + "".join(secrets.choice("abc") for _ in range(20))})
-    assert recording.readings == []
+    made = []
+
+    def body():
+        made.append("".join(secrets.choice("abc") for _ in range(20)))
+        return {"token": f"v1_{made[-1]}"}
+
+    recording = record(tmp_path, body)
+    drawn = "".join(reading.value for reading in recording.readings)
+    assert drawn != made[0] and set(drawn) <= set("abc") and made[0] not in text_on_disk(tmp_path)
+    assert_matches(recording, body)
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,26 @@ ADAPTERS = (
         "2.0",
         _names("itsdangerous", "Signer.get_signature Signer.verify_signature"),
     ),
+    Adapter("hashlib", "credentials.digests"),
+    Adapter(
+        "jwcrypto.jws", "credentials.jwcrypto", "jwcrypto", "", _names("jwcrypto.jws", "JWSCore.__init__")
+    ),
+    Adapter(
+        "cryptography.fernet",
+        "credentials.fernet",
+        "cryptography",
+        "",
+        _names("cryptography.fernet", "Fernet.encrypt Fernet.decrypt"),
+    ),
+    *(
+        Adapter(module, f"credentials.passwords:install_{part}", distribution, "", _names(module, doors))
+        for module, part, distribution, doors in (
+            ("werkzeug.security", "werkzeug", "Werkzeug", "_hash_internal"),
+            ("argon2.low_level", "argon2", "argon2-cffi", "hash_secret verify_secret"),
+            ("bcrypt", "bcrypt", "bcrypt", "hashpw checkpw"),
+            ("passlib.utils.handlers", "passlib", "passlib", "validate_secret"),
+        )
+    ),
     # Some of these cannot be imported before `django.setup()`, so each waits for the app to import it.
     *(
         Adapter(module, f"credentials.django:install_{part}", "Django", "4.2", _names(module, doors))

@@ -5,12 +5,16 @@ What an object holds beside its fields is its `extras`: those are kept where the
 """
 
 import dataclasses
+from collections import OrderedDict
+from contextlib import suppress
 from functools import cached_property
+from types import BuiltinFunctionType
 from typing import Any
 
 import msgspec
 
 Attributes = dict[str, Any]
+_IMMUTABLE, _MUTABLE = (str, bytes, int, float, tuple, frozenset), (list, set, dict, OrderedDict)
 
 
 def field_names(cls: type) -> tuple[str, ...] | None:
@@ -61,11 +65,59 @@ def _slots(cls: type) -> list[str]:
     return [name for base in cls.__mro__ for name in vars(base).get("__slots__", ()) if name[:2] != "__"]
 
 
+def attributes_of(value: object) -> Attributes:
+    """Those in its slots and its dict. No `__getattr__` runs."""
+    attributes = {}
+    for name in (*_slots(type(value)), "__dict__"):
+        with suppress(AttributeError):
+            attributes[name] = object.__getattribute__(value, name)
+    return dict(attributes.pop("__dict__", {})) | attributes
+
+
+def _set_attributes(value: object, attributes: Attributes) -> None:
+    slots = _slots(type(value))
+    for name, item in attributes.items():
+        if name in slots or (name == "filename" and isinstance(value, OSError)):
+            object.__setattr__(value, name, item)
+        else:
+            vars(value)[name] = item
+
+
+def builtin_base(cls: type) -> Any:
+    """The built-in text, number or container that the class extends, if any."""
+    return next((base for base in cls.__mro__ if base in _IMMUTABLE or base in _MUTABLE), None)
+
+
+def builtin_value(value: Any) -> object:
+    """A copy as its built-in class, made without the subclass's own methods."""
+    base = builtin_base(type(value))
+    if base in (str, bytes, int, float):
+        return base.__getnewargs__(value)[0]
+    return base(base.items(value) if issubclass(base, dict) else base.__iter__(value))
+
+
+def build_subclass(cls: Any, value: Any, attributes: Attributes) -> object:
+    if (base := builtin_base(cls)) is not type(value):
+        raise TypeError(f"{cls.__qualname__} is no {type(value).__name__}")
+    if base in _IMMUTABLE:
+        # A class of C, such as numpy's float64, allows only its own constructor.
+        new: Any = (cls if type(cls.__new__) is BuiltinFunctionType else base).__new__
+        made = new(cls, value)
+    elif base is OrderedDict:
+        made = OrderedDict.__new__(cls)
+        for key, item in value.items():
+            base.__setitem__(made, key, item)
+    else:
+        base.__init__(made := base.__new__(cls), value)
+    _set_attributes(made, attributes)
+    return made
+
+
 def error_attributes(error: BaseException) -> Attributes:
-    attributes = {name: getattr(error, name) for name in _slots(type(error)) if hasattr(error, name)}
+    attributes = attributes_of(error)
     if isinstance(error, OSError) and error.filename is not None:
         attributes["filename"] = error.filename
-    return vars(error) | attributes
+    return attributes
 
 
 def build_error(cls: type[BaseException], args: list[Any], attributes: Attributes) -> BaseException:
@@ -74,10 +126,5 @@ def build_error(cls: type[BaseException], args: list[Any], attributes: Attribute
     )
     error: BaseException = builtin.__new__(cls, *args)
     builtin.__init__(error, *args)
-    slots = _slots(cls)
-    for name, value in attributes.items():
-        if name in slots or (name == "filename" and isinstance(error, OSError)):
-            object.__setattr__(error, name, value)
-        else:
-            vars(error)[name] = value
+    _set_attributes(error, attributes)
     return error

@@ -107,6 +107,11 @@ def register_encoder(cls: type, encoder: Callable[[Any], Tree]) -> None:
 _AS_IS = frozenset({int, bool, type(None)})
 _NESTED = frozenset({list, dict})
 _LONG = 16
+_LAZY_TEXTS = (
+    "django.utils.functional:Promise",
+    "flask_babel.speaklater:LazyString",
+    "babel.support:LazyProxy",
+)
 
 
 def _encode(value: Any) -> Tree:
@@ -151,6 +156,8 @@ def _bytes(value: bytes) -> Tree:
 def _mapping(value: Any) -> Tree:
     tree = {}
     for key, item in value.items():
+        if type(key) is not str and type(name := _encode(key)) is dict:
+            key = name.get("$value")  # A subclass of str is a name like any other.
         if type(key) is not str or key[:1] == "$" or not (key.isascii() or _text(key) is key):
             return {"$map": [[_encode(key), _encode(item)] for key, item in value.items()]}
         cls = type(item)
@@ -186,6 +193,10 @@ def _encoder_for(cls: type) -> Callable[[Any], Tree]:
         encoder = _model
     elif wrapped := pydantic_models.wrapped_by(cls):
         encoder = lambda value: {"$object": name, wrapped[0]: _encode(wrapped[1](value))}  # noqa: E731
+    elif any(type_name(base) in _LAZY_TEXTS for base in cls.__mro__):
+        encoder = lambda value: _text(plain_text(value))  # noqa: E731
+    elif objects.builtin_base(cls):
+        encoder = _subclass
     else:
         raise UnencodableError(f"a value of type {name.replace(':', '.')}")
     _ENCODERS[cls] = encoder
@@ -225,6 +236,12 @@ def _fields(value: object, names: tuple[str, ...]) -> Tree:
     return fields
 
 
+def _subclass(value: object) -> Tree:
+    tree = {"$object": type_name(type(value)), "$value": _encode(objects.builtin_value(value))}
+    fields = _optional(objects.attributes_of(value), id(value))
+    return tree | {"fields": fields} if fields else tree
+
+
 def _model(value: Any) -> Tree:
     fields = pydantic_models.model_fields(value)
     unset = sorted(fields.keys() - value.model_fields_set)
@@ -236,6 +253,8 @@ def _model(value: Any) -> Tree:
 
 def _load_object(node: Tree) -> object:
     cls: Any = find_type(node["$object"])
+    if "$value" in node:
+        return objects.build_subclass(cls, _decode(node["$value"]), _decode(node.get("fields", {})))
     if wrapped := pydantic_models.wrapped_by(cls):
         return cls(_decode(node[wrapped[0]]))
     fields = _decode(node["fields"])

@@ -98,6 +98,10 @@ class Run(ABC):
     def read(self, scope: "Scope", source: str, module: str, line: str, live: Any) -> Any:
         """A clock's or a random source's value for this caller, given the live one."""
 
+    def digest(self, name: str, key: bytes, message: bytes, live: bytes) -> bytes | None:
+        """A recording notes a hash or a signature. A replay gives the recorded one, if there is one."""
+        return None
+
     @abstractmethod
     def incomplete(self, what: str) -> None:
         """Names something that no adapter covers."""

@@ -23,6 +23,7 @@ BACKGROUND_SECONDS = 10.0
 # What the objects around a call's or a reading's values take.
 _CALL_BYTES, _READING_BYTES = 500, 120
 _MAX_REASONS = 20
+_DIGEST_BYTES, _MAX_DIGEST_BYTES = 1000, 1 << 20
 _numbers = count()
 
 
@@ -133,6 +134,8 @@ class Capture(Run):
         self.complete: Callable[[], None] | None = None
         self._calls: list[LiveCall] = []
         self._readings: list[tuple[str, str, str, str, Any]] = []
+        self._digests: dict[tuple[str, bytes, bytes, bytes], str] = {}  # Each to its site.
+        self._digest_room = _MAX_DIGEST_BYTES
         self._buffers: list[list[Any]] = []
         self._opaque: dict[str, None] = {}
         self._incomplete: dict[str, None] = {}
@@ -198,6 +201,7 @@ class Capture(Run):
         for kept in lists:
             kept.clear()
         self.input = self.returned = self.raised = self.complete = self.files = None
+        self._digests.clear()
 
     def record(self, scope: Scope, port: str, operation: str, request: object, reads: bool) -> LiveCall:
         call = LiveCall(self, (port, operation, reads, scope.task, call_site()), request)
@@ -211,6 +215,13 @@ class Capture(Run):
         if self.grow(_READING_BYTES + (len(live) if type(live) is str else 0)):
             self._readings.append((source, scope.task, module, line, live))
         return live
+
+    def digest(self, name: str, key: bytes, message: bytes, live: bytes) -> None:
+        """A replay works out those that find no room. The last one that does may be large."""
+        if self._digest_room > 0 and (noted := (name, key, message, live)) not in self._digests:
+            self._digest_room -= (size := _DIGEST_BYTES + len(message))
+            if self.grow(size):
+                self._digests[noted] = call_site()
 
     def incomplete(self, what: str) -> None:
         if len(self._incomplete) < _MAX_REASONS:
@@ -290,6 +301,7 @@ class Capture(Run):
             calls,
             tasks,
             self._readings[:],
+            [(*noted, site) for noted, site in self._digests.copy().items()],
             notes,
             list(self._opaque),
             list(self._incomplete),

@@ -29,6 +29,7 @@ class Courier:
 
     def __init__(self) -> None:
         self.startups: set[int] = set()  # Those that its scribe has had.
+        self.folders: set[str] = set()
         self._scribe = Scribe()
 
     def deliver(self, orders: list[Order]) -> list[Receipt]:

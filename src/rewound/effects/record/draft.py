@@ -44,6 +44,7 @@ class Draft:
     calls: list[DraftCall]
     tasks: Tasks
     readings: list[tuple[str, str, str, str, Any]]
+    digests: list[tuple[str, bytes, bytes, bytes, str]]  # Only the redactor sees these.
     notes: Snapshot | None
     opaque: list[str]
     incomplete: list[str]

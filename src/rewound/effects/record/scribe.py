@@ -4,8 +4,10 @@ import os
 import pickle
 import signal
 import sys
+from collections import defaultdict
 from contextlib import suppress
 from hashlib import sha256
+from itertools import starmap
 from time import gmtime, strftime
 from typing import Literal, NamedTuple
 
@@ -15,7 +17,8 @@ from rewound.effects.record.draft import Draft
 from rewound.effects.record.folder import Folder, NoRoomError
 from rewound.effects.record.variety import kind_of
 from rewound.effects.recording import STARTUP_FOLDER
-from rewound.effects.secrets.masking import startup_secrets
+from rewound.effects.secrets.digests import Noted
+from rewound.effects.secrets.memory import Memory, startup_secrets
 from rewound.effects.secrets.redactor import Redactor
 
 LENGTH_BYTES = 8
@@ -30,12 +33,15 @@ class Order(NamedTuple):
     folder: str
     max_folder_bytes: int
     label: str  # Tells the file from others of the same instant.
+    key: bytes  # For stand-ins.
+    remembered: dict[str, str]  # What earlier scribes learned from this folder's recordings, for a new one.
 
 
 class Receipt(NamedTuple):
     state: Literal["written", "incomplete", "dropped", "failed", "start-up"]
     why: str = ""
     startup_secrets: dict[str, dict[str, str]] = {}  # noqa: RUF012
+    learned: dict[str, str] = {}  # noqa: RUF012
 
 
 def failure(error: BaseException) -> Receipt:
@@ -46,10 +52,12 @@ def failure(error: BaseException) -> Receipt:
 class Scribe:
     def __init__(self) -> None:
         self._startups: dict[int | None, tuple[str, bytes]] = {}
+        self._memories: dict[str, Memory] = defaultdict(Memory)
 
     def write(self, order: Order) -> Receipt:
         folder = Folder(order.folder, order.max_folder_bytes)
         try:
+            self._memories[order.folder].learn(order.remembered)
             return (self._startup if order.draft.kind == "startup" else self._invocation)(order, folder)
         except NoRoomError as error:
             return Receipt("dropped", str(error))
@@ -58,12 +66,12 @@ class Scribe:
 
     def _startup(self, order: Order, folder: Folder) -> Receipt:
         """It is named by its content, so that workers which started alike share one file, and one replay worker."""
-        redactor = Redactor()
-        recording = redactor.redact(order.draft.develop())
+        redactor = Redactor(order.key)
+        recording = redactor.redact(order.draft.develop(), list(starmap(Noted, order.draft.digests)))
         content = msgspec.json.encode([recording.calls, recording.readings, recording.notes])
         kind = kind_of(recording)
         name = f"{sha256(content).hexdigest()[:16]}-{kind}.json"
-        startup_secrets[name] = redactor.handed_on()
+        startup_secrets[name] = redactor.handed_on(tokens_only=False)
         self._startups[order.startup] = name, recording.to_file()
         # Workers that restart without recording anything must not fill the folder. A recording that needs it says so.
         with suppress(NoRoomError, OSError):
@@ -82,13 +90,15 @@ class Scribe:
         at = order.draft.at
         recording = order.draft.develop(None if order.startup is None else self._startups[order.startup][0])
         folder.check(kind := kind_of(recording))
-        recording = Redactor().redact(recording)
+        redactor = Redactor(order.key, memory := self._memories[order.folder])
+        recording = redactor.redact(recording, list(starmap(Noted, order.draft.digests)))
+        memory.learn(learned := redactor.handed_on())
         name = f"{strftime('%Y%m%dT%H%M%S', gmtime(at))}.{int(at % 1 * 1e6):06}-{order.label}-{kind}.json"
         folder.save(kind, self._missing_startup(order, folder) | {name: recording.to_file()})
-        return (
-            Receipt("incomplete", "; ".join(recording.incomplete))
-            if recording.incomplete
-            else Receipt("written")
+        return Receipt(
+            "incomplete" if recording.incomplete else "written",
+            "; ".join(recording.incomplete),
+            learned=learned,
         )
 
 

@@ -15,7 +15,7 @@ from rewound.effects.gateway import scope_var, unrecorded
 from rewound.effects.record.capture import Capture
 from rewound.effects.record.couriers import Courier, ProcessCourier
 from rewound.effects.record.scribe import Order, Receipt, failure
-from rewound.effects.secrets.masking import startup_secrets
+from rewound.effects.secrets.memory import PROCESS_KEY, Memory, startup_secrets
 
 log = logging.getLogger("rewound")
 _POLL_SECONDS = 0.05
@@ -39,6 +39,7 @@ class Destination:
     max_folder_bytes: int
     max_queue: int
     stats: RecorderStats = field(default_factory=RecorderStats)
+    memory: Memory = field(default_factory=Memory)  # It outlives a scribe, which ends when it is idle.
 
     def count(self, receipt: Receipt) -> None:
         if receipt.state == "start-up":
@@ -190,6 +191,7 @@ class Writer:
                 capture.release()
         for destination, receipt in zip(destinations, receipts, strict=True):
             startup_secrets.update(receipt.startup_secrets)
+            destination.memory.learn(receipt.learned)
             destination.count(receipt)
         return self._courier is not None and (size >= _BATCH_BYTES or len(orders) >= _BATCH_ORDERS)
 
@@ -201,7 +203,12 @@ class Writer:
             drafts.insert(0, startup.draft())
             courier.startups.add(number)
         place = destination.folder, destination.max_folder_bytes
-        return [Order(draft, number, *place, f"{self._process}-{next(self._serial)}") for draft in drafts]
+        secrets = PROCESS_KEY, {} if destination.folder in courier.folders else destination.memory.all()
+        courier.folders.update([destination.folder] if drafts else [])
+        return [
+            Order(draft, number, *place, f"{self._process}-{next(self._serial)}", *secrets)
+            for draft in drafts
+        ]
 
 
 def writer() -> Writer:

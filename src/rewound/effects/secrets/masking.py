@@ -1,138 +1,121 @@
-"""Replaces the secrets in a tree. It must neither hide a change nor break a replay.
+"""Replaces the secrets in a tree with placeholders. The redactor and a replay both build on this.
 
-A secret that arrives, in the input or in an answer, becomes a numbered stand-in everywhere, and so flows on to
-later requests in a replay as the real one did. A secret that first shows on the way out came from configuration:
-it becomes `CONFIGURED`, in the recording and in the replay alike.
+A secret that first shows on the way out came from configuration. Its placeholder has a label, which tells it from
+the others: its name where that is known, and otherwise its number in order of first use.
 """
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable
+from html import escape
 from urllib.parse import quote, quote_plus
 
 from rewound.effects.codec import Tree, canonical
 from rewound.effects.secret_names import is_secret_name
+from rewound.effects.secrets.needles import ANCHOR, Needles
+from rewound.effects.secrets.rules import is_plain, is_token
 from rewound.effects.secrets.search import Search
 from rewound.effects.secrets.sieve import catches
 
-CONFIGURED = "<configured-secret>"
-WITHHELD = "<withheld: it has no secret's name yet>"
-_TAIL = 6  # Shorter secrets are replaced only where they are a whole value.
+CONFIGURED = "<configured-secret>"  # Without a label, it stands for any.
+PLACEHOLDER = re.compile(r"<configured-secret(?::([$\w.-]+))?>")
 _SHORTEST_CONFIGURED = 8
-_FEW = 32
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     quote_plus,
     lambda text: quote(text, safe=""),
     lambda text: json.dumps(text)[1:-1],
     lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
     lambda text: text.encode().decode("latin-1"),
+    escape,
 )
 
-# For each start-up that this process recorded, by its file's name: the secrets that arrived, to their stand-ins.
-startup_secrets: dict[str, dict[str, str]] = {}
 
-
-class _Needles:
-    """Texts to look for, in time that does not grow with their number."""
-
-    def __init__(self) -> None:
-        self._by_tail: dict[str, list[str]] = {}
-
-    def add(self, needle: str) -> None:
-        if len(needle) >= _TAIL:
-            self._by_tail.setdefault(needle[-_TAIL:], []).append(needle)
-
-    def within(self, text: str) -> list[str]:
-        """Longest first."""
-        tails: Iterable[str] = self._by_tail
-        if len(self._by_tail) > 64:
-            tails = self._by_tail.keys() & (text[at : at + _TAIL] for at in range(len(text) - _TAIL + 1))
-        found = [needle for tail in tails if tail in text for needle in self._by_tail[tail] if needle in text]
-        return sorted(found, key=lambda needle: (-len(needle), needle)) if len(found) > 1 else found
+def placeholder(label: str) -> str:
+    return f"<configured-secret:{label}>"
 
 
 class Masker:
-    """Redacts what leaves a replay, so that it equals what left the recorded invocation."""
+    """`stand_ins` are no secrets, though they look it."""
 
-    def __init__(self, stand_ins: Iterable[str] = (), startup: str | None = None) -> None:
+    _NUMBERED = "{}"
+
+    def __init__(self, stand_ins: Iterable[str] = ()) -> None:
         self.stand_ins: dict[str, None] = {}
-        self._stand_in_needles = _Needles()
+        self._stand_in_needles = Needles()
         self._known: dict[str, str] = {}
-        self._elsewhere: dict[str, str] = {}
-        self._as_json: list[str] = []
-        self._needles = _Needles()
-        self._search = Search(self._swap, self._spread)
+        self._plain: set[str] = set()
+        self._labelled: dict[str, str] = {}  # Each label's secret.
+        self._needles = Needles()
+        self._search = Search(self._swap, self.spread)
         for value in stand_ins:
             self._add_stand_in(value)
-        if (
-            startup in startup_secrets
-        ):  # A harness forks the app that was recorded, and that holds the real ones.
-            self._replace_everywhere(startup_secrets[startup])
 
     def mask(self, tree: Tree, text: bytes | None = None) -> Tree:
         """`text` is the tree as JSON, if the caller has it. A tree with no secret comes back as the same object."""
-        written = (text or canonical(tree)).decode()
-        if not (self._mentions_one(written) or catches(written)):
+        if not self._is_suspect((text or canonical(tree)).decode()):
             return tree
         known = len(self._known)
         masked = self._search.tree(tree)
         return masked if len(self._known) == known else self._search.tree(tree)
 
-    def withhold(self, recorded: Tree, replayed: Tree) -> bool:
-        """Hides what a replay has where the recording has a configured secret. It still differs: it may be none."""
-        if isinstance(recorded, dict) and isinstance(replayed, dict) and len(recorded) == len(replayed) == 1:
-            (recorded,), (replayed,) = recorded.values(), replayed.values()  # Tagged text, such as bytes.
-        if not (isinstance(recorded, str) and isinstance(replayed, str)):
-            return False
-        if recorded.count(CONFIGURED) <= replayed.count(CONFIGURED):
-            return False
-        before, *_, after = recorded.split(CONFIGURED)
-        value = replayed.removeprefix(before).removesuffix(after)
-        if len(value) < _SHORTEST_CONFIGURED:
-            return False
-        self._replace_everywhere({value: WITHHELD})
-        return True
+    def spread(self, text: str) -> str:
+        """Replaces the secrets that are known so far, and looks for no others."""
+        if text in self._needles.whole:
+            return self._used(self._needles.whole[text])
+        if len(text) < 4 or not self._needles.whole:
+            return text
+        pieces, done = [], 0
+        for start, end, other in self._needles.hits(text):
+            pieces += [text[done:start], self._used(other)]
+            done = end
+        return "".join([*pieces, text[done:]]) if pieces else text
 
-    def _mentions_one(self, written: str) -> bool:
-        """Whether JSON may hold a secret known from elsewhere. Past a few, walking its tree is quicker."""
-        return len(self._as_json) > _FEW or any(secret in written for secret in self._as_json)
+    def _is_suspect(self, written: str) -> bool:
+        return self._needles.may_be_in(written) or catches(written)
 
-    def _swap(self, secret: str) -> str:
-        if secret in self.stand_ins or secret.startswith(CONFIGURED):
-            return secret
+    def _used(self, other: str) -> str:
+        return other
+
+    def _swap(self, secret: str, sure: bool = True) -> str:
+        """`sure` is false under a name such as `token`, which has other meanings too."""
         if secret not in self._known:
+            if secret in self.stand_ins or secret in self._plain or PLACEHOLDER.match(secret):
+                return secret
+            if self._is_plain(secret, sure):
+                return secret
             self._meet(secret)
-        return self._known[secret]
+        return self._used(self._known[secret])
+
+    def _is_plain(self, value: str, sure: bool) -> bool:
+        return is_plain(value, sure)
 
     def _meet(self, secret: str) -> None:
-        carried = self._stand_in_needles.within(self._spread(secret))
+        self._configure(secret, self._NUMBERED.format(len(self._labelled) + 1))
+
+    def _configure(self, secret: str, label: str) -> None:
+        """What it was made from still shows, so that making it from another secret is a difference."""
+        self._labelled[label] = secret
+        carried = [hit.other for hit in self._stand_in_needles.hits(self.spread(secret))]
         # A development key such as "test" must not be replaced wherever that word occurs.
-        self._learn(secret, "+".join([CONFIGURED, *carried]), everywhere=len(secret) >= _SHORTEST_CONFIGURED)
+        self._learn(
+            secret, "+".join([placeholder(label), *carried]), everywhere=len(secret) >= _SHORTEST_CONFIGURED
+        )
 
     def _learn(self, secret: str, other: str, *, everywhere: bool) -> None:
         self._known[secret] = other
         if not everywhere or (secret.isalpha() and len(secret) <= 10 and is_secret_name(secret)):
             return
-        spellings = {secret: other}
+        fixed = bool(PLACEHOLDER.match(other))
+        if len(secret) < ANCHOR or (fixed and secret.isalpha() and len(secret) < 16):
+            self._needles.add(secret, other, alone=True)
+            return
+        self._needles.add(secret, other, beginnings=not fixed and is_token(secret))
         if not (secret.isascii() and secret.isalnum()):
             for spell in _SPELLINGS:
-                spellings.setdefault(spell(secret), other if other.startswith(CONFIGURED) else spell(other))
-        self._replace_everywhere(spellings)
-
-    def _replace_everywhere(self, spellings: Mapping[str, str]) -> None:
-        for spelling, replacement in spellings.items():
-            self._elsewhere[spelling] = replacement
-            self._as_json.append(canonical(spelling).decode()[1:-1])
-            self._needles.add(spelling)
+                self._needles.add(spell(secret), other if fixed else spell(other))
 
     def _add_stand_in(self, value: str) -> None:
-        self.stand_ins[value] = None
-        self._stand_in_needles.add(value)
-
-    def _spread(self, text: str) -> str:
-        if not self._elsewhere:
-            return text
-        if text in self._elsewhere:
-            return self._elsewhere[text]
-        for secret in self._needles.within(text):
-            text = text.replace(secret, self._elsewhere[secret])
-        return text
+        if value not in self.stand_ins:
+            self.stand_ins[value] = None
+            if len(value) >= ANCHOR:
+                self._stand_in_needles.add(value, value)

@@ -1,10 +1,15 @@
-"""Replaces the secrets of a whole recording before it is written."""
+"""Replaces the secrets of a whole recording before it is written. It must neither hide a change nor break a replay.
 
-from base64 import b64encode, urlsafe_b64encode
+A secret that arrives, in the input, in an answer or from a source of randomness, becomes a stand-in everywhere, and
+so flows on in a replay as the real one did. One that first shows on the way out becomes a placeholder.
+"""
+
+import re
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections import deque
-from collections.abc import Callable, Iterator
-from hashlib import shake_128
-from itertools import islice
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import count, islice
 from uuid import UUID
 
 from msgspec.structs import replace
@@ -15,55 +20,57 @@ from rewound.effects.recording import (
     SECRET_DRAW,
     UUID_SOURCE,
     Call,
+    Digest,
     Outcome,
     Recording,
     TapedValue,
 )
-from rewound.effects.secrets.masking import CONFIGURED, Masker, startup_secrets
-from rewound.effects.secrets.rules import answers_with_a_secret, is_card, is_uuid, stand_in
+from rewound.effects.secrets.digests import COMPARISON, Noted, fingerprint, spellings
+from rewound.effects.secrets.draws import Draws, number_spellings
+from rewound.effects.secrets.masking import CONFIGURED, PLACEHOLDER, Masker
+from rewound.effects.secrets.memory import PROCESS_KEY, Memory, startup_secrets
+from rewound.effects.secrets.rules import JWT, answers_with_a_secret, is_card, is_token, is_uuid
+from rewound.effects.secrets.stand_ins import FIELD, StandIns, has_layout, is_label
 
 _MAX_HANDED_ON = 256
-_TELLING_DRAWS = 8
-_FIRST_STARTUP_NUMBER = 901  # A start-up's stand-ins must not be taken for an invocation's.
-_BYTE_SPELLINGS: tuple[Callable[[bytes], str], ...] = (
-    bytes.hex,
-    lambda data: data.hex().upper(),
-    lambda data: urlsafe_b64encode(data).decode().rstrip("="),
-    lambda data: b64encode(data).decode().rstrip("="),
-    lambda data: data.decode("latin-1"),
-)
+_SHORTEST_PART = 8
 
 
 class Redactor(Masker):
     """Reads a whole recording in order to learn where each secret came from, and then rewrites it."""
 
-    def __init__(self) -> None:
+    def __init__(self, key: bytes = PROCESS_KEY, memory: Memory | None = None) -> None:
         super().__init__()
-        self._number = 1
+        self._maker = StandIns(key)
+        self._memory = memory or Memory()
         self._arriving = False
         self._given = b""
         self._recent_answers: deque[bytes] = deque(maxlen=64)
+        self._shown = b""  # The whole recording as JSON, if it has draws or digests to look for.
+        self._waiting: list[Noted] = []  # Digests that are not known to need a stand-in.
+        self._kept: dict[Noted, bytes] = {}
 
-    def redact(self, recording: Recording) -> Recording:
-        if recording.invocation.kind == "startup":
-            self._number = _FIRST_STARTUP_NUMBER
-        self._inherit(recording)
-        readings = [self._secret_bytes(reading) for reading in recording.readings]
+    def redact(self, recording: Recording, noted: Sequence[Noted] = ()) -> Recording:
+        readings = self._prepare(recording, noted)
         generated = [str(reading.value) for reading in readings if reading.source == UUID_SOURCE]
-        self._given = self._read(recording.invocation.input, arriving=True)[0]
+        self._given = canonical(recording.invocation.input)
+        given = self._read(recording.invocation.input, arriving=True)[1]
+        learned = len(self._known)
         self._given += canonical([generated, [value.replace("-", "") for value in generated]])
         drafts = [(len(self._known), self._read_call(call)) for call in recording.calls]
-        outcome = recording.outcome
-        self._read([outcome.returned, outcome.raised, recording.notes], arriving=False)
-        if not self._known and not self._elsewhere:
-            return recording
+        self._read_keys(noted)
+        rest = [recording.outcome.returned, recording.outcome.raised, recording.notes, recording.incomplete]
+        masked = self._read(rest, arriving=False)[1]
+        known = len(self._known)
+        self._settle()
+        returned, raised, notes, incomplete = masked if known == len(self._known) else self.mask(rest)
         mask = self.mask
         return replace(
             recording,
             invocation=replace(
                 recording.invocation,
-                entry=self._spread(recording.invocation.entry),
-                input=mask(recording.invocation.input),
+                entry=self.spread(recording.invocation.entry),
+                input=given if learned == len(self._known) else mask(recording.invocation.input),
             ),
             # A draft is final unless a secret has come to light since.
             calls=[
@@ -74,35 +81,54 @@ class Redactor(Masker):
                 )
                 for call, (known, draft) in zip(recording.calls, drafts, strict=True)
             ],
-            outcome=Outcome(mask(outcome.returned), mask(outcome.raised)),
-            readings=list(self._readings(readings)),
-            notes=mask(recording.notes),
-            incomplete=mask(recording.incomplete),
+            outcome=Outcome(returned, raised),
+            readings=list(map(self._reading, readings)),
+            digests=list(dict.fromkeys([*self._table(), *self._comparisons(recording, noted)])),
+            notes=notes,
+            incomplete=incomplete,
             stand_ins=list(self.stand_ins),
         )
 
-    def handed_on(self) -> dict[str, str]:
-        """The secrets that arrived, to their stand-ins. Short ones would be found where they are not."""
-        arrived = (
+    def handed_on(self, *, tokens_only: bool = True) -> dict[str, str]:
+        """The secrets that got stand-ins, for later recordings. Short ones would be found where they are not."""
+        pairs = (
             (secret, other)
-            for secret, other in self._elsewhere.items()
-            if len(secret) >= 12 and not other.startswith(CONFIGURED)
+            for secret, other in self._known.items()
+            if (is_token(secret) if tokens_only else len(secret) >= 12)
+            and not (PLACEHOLDER.match(other) or is_card(secret) or secret == other)
         )
-        return dict(islice(arrived, _MAX_HANDED_ON))
+        return dict(islice(pairs, _MAX_HANDED_ON))
 
-    def _inherit(self, recording: Recording) -> None:
-        """A replayed app gets stand-ins at start-up, and passes them on."""
-        if inherited := startup_secrets.get(recording.startup or ""):
-            text = canonical([recording.invocation.input, recording.calls, recording.outcome])
-            self._replace_everywhere(
-                {s: other for s, other in inherited.items() if canonical(s)[1:-1] in text}
-            )
+    def _prepare(self, recording: Recording, noted: Sequence[Noted]) -> list[TapedValue]:
+        """Learns what can be known before reading: earlier secrets, and those that were drawn. Gives the readings."""
+        inherited = startup_secrets.get(recording.startup or "", {})
+        draws = any(reading.source in (SECRET_BYTES, SECRET_DRAW) for reading in recording.readings)
+        messages = [text.decode("latin-1") for note in noted for text in (note.key, note.message)]
+        shown = canonical([recording.invocation, recording.calls, recording.outcome, messages])
+        self._pair_all({s: other for s, other in inherited.items() if canonical(s)[1:-1] in shown})
+        self._pair_all(self._memory.recall(shown))
+        self._shown = shown if draws or noted else b""
+        self._waiting = [note for note in noted if note.name != COMPARISON]
+        for reading in recording.readings:  # A code from `random` is on the tape, and so it can be compared.
+            if reading.source.startswith("bits-") and 13 < (bits := int(reading.source[5:])) < 32:
+                for below in (1 << bits - 1, 1 << bits):
+                    self._plain.update(number_spellings(int(str(reading.value), 16), below))
+        drawn = Draws(recording.readings, shown, self._maker)
+        for secret, other in drawn.pairs.items():
+            self._needles.add(secret, other, beginnings=is_token(secret))
+        self._pair_all(drawn.pairs)
+        self._settle()
+        return drawn.readings
 
     def _read(self, tree: Tree, *, arriving: bool) -> tuple[bytes, Tree]:
         """The tree as JSON, and masked by what is known so far."""
         self._arriving = arriving
-        text = canonical(tree)
-        return text, self.mask(tree, text)
+        text, known = canonical(tree), len(self._known)
+        masked = self.mask(tree, text)
+        self._arriving = False
+        if len(self._known) > known and self._settle():
+            masked = self.mask(tree, text)
+        return text, masked
 
     def _read_call(self, call: Call) -> Call:
         _, request = self._read(call.request, arriving=False)
@@ -112,24 +138,90 @@ class Redactor(Masker):
         self._recent_answers.append(text)
         return replace(call, request=request, answer=answer, error=error)
 
+    def _used(self, other: str) -> str:
+        if not PLACEHOLDER.match(other):
+            self._add_stand_in(other)
+        return other
+
+    def _is_plain(self, value: str, sure: bool) -> bool:
+        """What the app has said itself stays plain when it comes back."""
+        if self._arriving or not super()._is_plain(value, sure):
+            return False
+        self._plain.add(value)
+        return True
+
     def _meet(self, secret: str) -> None:
-        if not self._arriving and not self._arrived_unnamed(secret):
-            super()._meet(secret)
+        if re.fullmatch(JWT, secret) and self._meet_jwt(secret):
             return
-        other = secret
-        while other == secret or other in self.stand_ins or other in self._known:
-            other = stand_in(secret, self._number)
-            self._number += 1
-        self._pair(secret, other)
-        if is_card(secret) or is_uuid(secret):
-            self._pair(*(text.replace(" ", "").replace("-", "") for text in (secret, other)))
-        if is_uuid(secret):
-            self._pair(str(UUID(secret)), str(UUID(other)))
+        if self._arriving or self._arrived_unnamed(secret) or self._is_assembled(secret):
+            self._pair(secret, self._stand_in(secret))
+        else:
+            super()._meet(secret)
+
+    def _meet_jwt(self, token: str) -> bool:
+        """Without its signature a token opens nothing. Its claims stay, so that any library can read them."""
+        header, payload, signature = token.split(".")
+        if not (self._arriving or signature in self._known or self._arrived_unnamed(token)):
+            return False
+        with suppress(ValueError):
+            claims = urlsafe_b64decode(payload + "==").decode()
+            if (masked := self.mask(claims)) != claims:
+                self._pair(payload, urlsafe_b64encode(masked.encode()).decode().rstrip("="))
+            if len(signature) >= _SHORTEST_PART:
+                self._pair(signature, self._maker.field(signature))
+                self._pair(token, f"{header}.{self._known.get(payload, payload)}.{self._known[signature]}")
+        return token in self._known
+
+    def _stand_in(self, secret: str) -> str:
+        if is_card(secret) or secret.startswith("-----BEGIN") or not (has_layout(secret) or is_uuid(secret)):
+            others = (self._maker.whole(secret, attempt) for attempt in count())
+            return next(o for o in others if o != secret and o not in self.stand_ins and o not in self._known)
+        other = "".join(known or FIELD.sub(self._field, text) for text, known in self._parts(secret))
+        return other if other != secret and other.isascii() else self._maker.whole(secret)
+
+    def _parts(self, secret: str) -> Iterator[tuple[str, str]]:
+        """The secret in pieces: each with its stand-in if it is a known token, and otherwise with none."""
+        done = 0
+        for start, end, other in list(self._needles.hits(secret)):
+            if end - start >= 16 and not PLACEHOLDER.match(other):
+                yield from ((secret[done:start], ""), (secret[start:end], other))
+                done = end
+        yield secret[done:], ""
+
+    def _is_assembled(self, secret: str) -> bool:
+        """Whether the app made it of known secrets and labels, as in `42|SIGNATURE`."""
+        rest = [text for text, known in self._parts(secret) if not known]
+        return len(rest) > 1 and all(
+            is_label(field.strip("_-") or "a") for field in FIELD.findall(" ".join(rest))
+        )
+
+    def _field(self, match: re.Match[str]) -> str:
+        """The parts of a key are secrets too: an app may split it, and look one up."""
+        text = match[0]
+        other = self._known.get(text, "")
+        if len(other) != len(text):
+            other = self._maker.field(text) if not is_label(text.strip("_-") or "a") else text
+        parts = zip(re.split("[_-]", text), re.split("[_-]", other), strict=False)
+        for part, its in [(text, other), *parts]:
+            if len(part) >= _SHORTEST_PART and part != its and not (part.isalpha() and part.islower()):
+                self._pair(part, its)
+        return other
 
     def _pair(self, secret: str, other: str) -> None:
-        if secret not in self._known:
-            self._learn(secret, other, everywhere=len(secret) >= 3)
-            self._add_stand_in(other)
+        if secret in self._known:
+            return
+        self._learn(secret, other, everywhere=len(secret) >= 3)
+        if is_card(secret) or is_uuid(secret):
+            self._pair(*(text.replace(" ", "").replace("-", "") for text in (secret, other)))
+        if is_uuid(secret) and is_uuid(other):
+            self._pair(str(UUID(secret)), str(UUID(other)))
+        if is_token(secret):
+            for spell in (str.lower, str.upper):
+                self._needles.add(spell(secret), spell(other), alone=True)
+
+    def _pair_all(self, pairs: Mapping[str, str]) -> None:
+        for secret, other in pairs.items():
+            self._pair(secret, other)
 
     def _arrived_unnamed(self, secret: str) -> bool:
         """`login(user, word)` shows that `word` is a secret only when it passes it on as `password`."""
@@ -138,28 +230,77 @@ class Redactor(Masker):
             needle = needle[1:-1]
         return needle in self._given or any(needle in answer for answer in self._recent_answers)
 
-    def _secret_bytes(self, reading: TapedValue) -> TapedValue:
-        if reading.source != SECRET_BYTES:
+    def _reading(self, reading: TapedValue) -> TapedValue:
+        if reading.source != UUID_SOURCE:
             return reading
-        data = bytes.fromhex(str(reading.value))
-        other = shake_128(b"stand-in %d" % self._number).digest(len(data))
-        self._number += 1
-        for spell in _BYTE_SPELLINGS if len(data) >= 3 else ():
-            self._pair(spell(data), spell(other))
-        return replace(reading, value=other.hex()) if len(data) >= 3 else reading
+        other = self.spread(str(reading.value))
+        return replace(reading, value=other if is_uuid(other) else str(UUID(int=0)))
 
-    def _readings(self, readings: list[TapedValue]) -> Iterator[TapedValue]:
-        # Draws that went into a masked secret, as `secrets.choice` makes a password, would give it away.
-        drawn = "".join(str(reading.value) for reading in readings if reading.source == SECRET_DRAW)
-        runs = {drawn[at : at + _TELLING_DRAWS] for at in range(len(drawn) - _TELLING_DRAWS + 1)}
-        telling = drawn and any(
-            secret.lstrip("0") in drawn
-            or any(secret[at : at + _TELLING_DRAWS] in runs for at in range(len(secret)))
-            for secret in self._known
-        )
-        for reading in readings:
-            if reading.source == UUID_SOURCE:
-                other = self._spread(str(reading.value))
-                yield replace(reading, value=other if is_uuid(other) else str(UUID(int=0)))
-            elif not (telling and reading.source == SECRET_DRAW):
-                yield reading
+    def _read_keys(self, noted: Sequence[Noted]) -> None:
+        """What is stretched, signed with or compared in constant time is a secret, whatever its name."""
+        for note in noted:
+            stretched = note.stretches_a_password
+            with suppress(UnicodeDecodeError):
+                text = (note.message if stretched or note.name == COMPARISON else note.key).decode()
+                if text and (stretched or (is_token(text) and self.spread(text) == text)):
+                    self._swap(text)
+        self._settle()
+
+    def _spread_bytes(self, data: bytes) -> bytes:
+        return self.spread(data.decode("latin-1")).encode("latin-1", "replace")
+
+    def _settle(self) -> bool:
+        """Gives a stand-in to each digest that has turned out to need one. Says whether there was any."""
+        before = len(self._kept)
+        waiting, self._waiting = self._waiting, []
+        for note in waiting:
+            message = self._spread_bytes(note.message)
+            if message != note.message or (note.key and self._shows(note)):
+                self._keep(note, message)
+            else:
+                self._waiting.append(note)
+        return len(self._kept) > before
+
+    def _shows(self, note: Noted) -> list[int]:
+        """Which of the digest's spellings the recording has."""
+        texts = enumerate(spellings(note.value))
+        return [at for at, text in texts if len(text) >= 8 and canonical(text[:8])[1:-1] in self._shown]
+
+    def _keep(self, note: Noted, message: bytes) -> None:
+        texts, shown = spellings(note.value), self._shows(note)
+        if PLACEHOLDER.search(
+            message.decode("latin-1")
+        ):  # A replay may not know that secret when it hashes it.
+            for at in shown:
+                if texts[at] not in self._known:
+                    self._configure(texts[at], str(len(self._labelled) + 1))
+            return
+        other = self._maker.data(note.value)
+        plain = note.message.decode("latin-1")
+        if not (note.key or shown) and is_token(plain) and canonical(plain)[1:-1] in self._given:
+            other = note.value  # The app may hold the hashes of its keys, and this one gives nothing away.
+        self._kept[note] = other
+        others = spellings(other)
+        for at in shown:
+            self._pair(texts[at], others[at])
+
+    def _table(self) -> Iterator[Digest]:
+        for note, other in self._kept.items():
+            key = self._spread_bytes(note.key)
+            label = PLACEHOLDER.fullmatch(key.decode("latin-1"))
+            if key == note.key or PLACEHOLDER.search(key.decode("latin-1")):
+                key = b""
+            of = fingerprint(note.name, key, self._spread_bytes(note.message))
+            yield Digest(note.name, of, label[0] if label else "", other.hex(), note.site)
+
+    def _comparisons(self, recording: Recording, noted: Sequence[Noted]) -> Iterator[Digest]:
+        """A value that came from one place, and was on both sides, was compared with a configured secret."""
+        compared = [note for note in noted if note.name == COMPARISON]
+        answers = [call.answer for call in recording.calls]
+        arrived = canonical([recording.invocation.input, answers]) if compared else b""
+        for note in compared:
+            text, masked = note.message.decode("latin-1"), self._spread_bytes(note.message)
+            if masked != note.message and not PLACEHOLDER.search(masked.decode("latin-1")):
+                made = any(spelled in text for kept in self._kept for spelled in spellings(kept.value))
+                key = CONFIGURED if arrived.count(canonical(text)[1:-1]) + made < 2 else ""
+                yield Digest(note.name, fingerprint(note.name, b"", masked), key, "", note.site)

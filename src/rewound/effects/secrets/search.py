@@ -12,21 +12,22 @@ from urllib.parse import quote, unquote, unquote_plus
 import msgspec
 
 from rewound.effects.codec import Tree
-from rewound.effects.secret_names import is_secret_name
+from rewound.effects.secret_names import is_ambiguous, is_secret_name
 from rewound.effects.secrets.rules import SHAPES, is_card, is_secret_cookie
 from rewound.effects.secrets.sieve import catches, suspect_spans
 
-Swap = Callable[[str], str]
+Swap = Callable[..., str]
 Spans = list[tuple[int, int]]
 
 
 class _Role(Enum):
     """What a value's name says about it."""
 
-    PLAIN, SECRET, INSIDE_SECRET, AUTHORIZATION, COOKIE, SET_COOKIE, PAIRS = range(7)
+    PLAIN, SECRET, DOUBTFUL, INSIDE_SECRET, AUTHORIZATION, COOKIE, SET_COOKIE, PAIRS = range(8)
 
 
 _PLAIN = _Role.PLAIN
+_NAMES_IT = (_Role.SECRET, _Role.DOUBTFUL)
 _NOT_TEXT = frozenset(
     {"$object", "$error", "$enum", "$datetime", "$date", "$time", "$timedelta", "$decimal", "$float", "unset"}
 )
@@ -51,6 +52,10 @@ _VALUES = {
 _JSON_LINE = re.compile(r"\n(?:data: ?)?([{\[].*+)")
 _JSON_STRING = re.compile(r'"(?P<text>(?:[^"\\\n]++|\\.)*+)"(?P<key>\s*+:)?')
 _ELEMENT = re.compile(r">(?P<value>[^<>]++)</(?:[\w.-]++:)?(?P<name>[\w-]++)>")
+_TAG_LENGTH = 4000
+_TAG = re.compile(r"<(?i:input|meta)\s[^<>]*+>")
+_TAG_NAME = re.compile(r"""name=["']([\w\[\].-]++)["']""")
+_TAG_VALUE = re.compile(r"""\s(?:value|content)=(["'])(.*?)\1""")
 _END_TAG = re.compile(r"</(?:[\w.-]++:)?([\w-]++)>")
 _WORD = re.compile(r"(?<![\w-])\w[\w-]*+(?=[\s\]%:=']|$)")
 _COOKIE = re.compile(r'(?<![^\s;,])([^\s=;,]++)=("?)([^;"]*+)')
@@ -66,13 +71,13 @@ def _role(name: str) -> _Role:
         return _Role.AUTHORIZATION
     if lower.endswith(("cookie", "cookies")):
         return _Role.SET_COOKIE if lower.startswith("set") else _Role.COOKIE
-    return _Role.SECRET
+    return _Role.DOUBTFUL if is_ambiguous(name) else _Role.SECRET
 
 
 class Search:
     """`swap` gets each secret that is found. `spread` gets each text afterwards, for secrets known from elsewhere."""
 
-    def __init__(self, swap: Swap, spread: Swap) -> None:
+    def __init__(self, swap: Swap, spread: Callable[[str], str]) -> None:
         self._swap, self._spread = swap, spread
         self._searched: dict[str, str] = {}  # `swap` gives one secret the same answer every time.
 
@@ -84,9 +89,10 @@ class Search:
             return self._mapping(node, role)
         if cls is list:
             return [self._pair(item, role) if role is not _PLAIN else self.tree(item) for item in node]
-        if cls is int and node >= (100 if role is _Role.SECRET else 100_000) and node.bit_length() < 256:
+        if cls is int and node >= (100 if role in _NAMES_IT else 100_000) and node.bit_length() < 256:
             text = str(node)
-            other = self._swap(text) if role is _Role.SECRET or is_card(text) else self._spread(text)
+            named = role in _NAMES_IT or is_card(text)
+            other = self._swap(text, role is not _Role.DOUBTFUL) if named else self._spread(text)
             return int(other) if other.isdigit() else other
         return node
 
@@ -130,14 +136,17 @@ class Search:
             return _COOKIE.sub(self._cookie, text, count=1 if role is _Role.SET_COOKIE else 0)
         if text[:7].lower() == "bearer ":
             return text[:7] + self._swap(text[7:])
-        return self._swap(text)
+        return self._swap(text, role not in (_Role.DOUBTFUL, _Role.AUTHORIZATION))
 
     def _cookie(self, match: re.Match[str]) -> str:
         name, mark, value = match.groups()
+        if value.lower() in _FLAGS or not is_secret_cookie(name, plain := unquote(value)):
+            return match[0]
+        other = self._swap(plain)
         return (
-            f"{name}={mark}{self._swap(value)}"
-            if value.lower() not in _FLAGS and is_secret_cookie(name, value)
-            else match[0]
+            match[0]
+            if other == plain
+            else f"{name}={mark}{other if plain == value else quote(other, '<>:$')}"
         )
 
     def _basic(self, credential: str) -> str:
@@ -148,9 +157,9 @@ class Search:
         # Some APIs take their key as the user name, with no password.
         secret = password or user
         other = self._swap(secret)
-        if other.startswith("<"):
+        if other.startswith("<configured"):
             return other
-        return b64encode((f"{user}:{other}" if password else f"{other}:").encode()).decode()
+        return b64encode((f"{self._spread(user)}:{other}" if password else f"{other}:").encode()).decode()
 
     def _text(self, text: str) -> str:
         if len(text) < 6:
@@ -166,7 +175,7 @@ class Search:
         if any(changed):
             text = _JSON_STRING.sub(self._string, text)
         spans = list(suspect_spans(text))
-        for step in (self._elements, self._assignments, self._shapes):
+        for step in (self._elements, self._inputs, self._assignments, self._shapes):
             if (done := step(text, spans)) != text:
                 text, spans = done, list(suspect_spans(done))
         return text
@@ -174,6 +183,24 @@ class Search:
     def _elements(self, text: str, spans: Spans) -> str:
         ends = (found for span in spans for found in _END_TAG.finditer(text, *span))
         return _ELEMENT.sub(self._element, text) if any(is_secret_name(end[1]) for end in ends) else text
+
+    def _inputs(self, text: str, spans: Spans) -> str:
+        """The fields of an HTML form, and `<meta name="csrf-token">`."""
+        pieces, done = [], 0
+        for start, end in spans:
+            for named in _TAG_NAME.finditer(text, max(done, start - len('name="')), end + 1):
+                opening = text.rfind("<", max(done, named.start() - _TAG_LENGTH), named.start())
+                tag = _TAG.match(text, opening, opening + _TAG_LENGTH) if opening >= 0 else None
+                if (
+                    tag
+                    and tag.end() > named.end() - 1
+                    and (role := _role(named[1])) not in (_PLAIN, _Role.PAIRS)
+                ):
+                    value = _TAG_VALUE.search(text, *tag.span())
+                    if value and (other := self._named(plain := unescape(value[2]), role)) != plain:
+                        pieces += [text[done : value.start(2)], other]
+                        done = value.end(2)
+        return "".join(pieces) + text[done:]
 
     def _shapes(self, text: str, spans: Spans) -> str:
         pieces, done = [], 0
@@ -201,7 +228,7 @@ class Search:
             form, role = named.lastgroup or "", _role(named["name"])
             if role in (_PLAIN, _Role.PAIRS) or named.start() < done:
                 continue
-            if form == "header" and role is _Role.SECRET and "-" not in named["name"]:
+            if form == "header" and role in _NAMES_IT and "-" not in named["name"]:
                 continue  # "Invalid token: expired" is prose.
             value = _VALUES[form].match(text, named.end())
             if value and (raw := value[value.lastindex or 0]):
@@ -209,7 +236,7 @@ class Search:
                 plain = _unescape(raw, form)
                 other = self._named(plain, role)
                 if other != plain:
-                    pieces += [text[done:start], quote(other, "<>") if form == "bare" else other]
+                    pieces += [text[done:start], quote(other, "<>:$") if form == "bare" else other]
                     done = end
         return "".join(pieces) + text[done:]
 
@@ -247,7 +274,7 @@ def _documents(text: str) -> Iterator[Tree]:
 
 
 def _inner_role(name: str, outer: _Role) -> _Role:
-    if outer is _Role.SECRET and name in ("S", "N", "B"):  # DynamoDB wraps each value in its type.
+    if outer in _NAMES_IT and name in ("S", "N", "B"):  # DynamoDB wraps each value in its type.
         return outer
     role = _role(name)
     return _Role.INSIDE_SECRET if role is _PLAIN and outer not in (_PLAIN, _Role.PAIRS) else role

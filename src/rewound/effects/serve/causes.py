@@ -79,9 +79,7 @@ def raised(recording: Recording) -> str | None:
     recorded = show([recording.outcome.raised, [call.error for call in recording.calls]])
     new = (error for error in exceptions if f"{type(error).__name__}(" not in recorded)
     error = next(new, None)
-    return (
-        None if error is None else describe_exception(error, Masker(recording.stand_ins, recording.startup))
-    )
+    return None if error is None else describe_exception(error, Masker(recording.stand_ins))
 
 
 def causes(recording: Recording, result: ShadowRunResult, comparison: Comparison | None) -> Iterator[str]:

@@ -11,7 +11,7 @@ from msgspec import UNSET, Struct
 from rewound.effects.codec import Tree
 from rewound.effects.codec.diff import changes, clip, show
 from rewound.effects.reasons import EffectReason
-from rewound.effects.recording import Call, Outcome, Recording
+from rewound.effects.recording import Call, Digest, Outcome, Recording
 from rewound.effects.secrets.masking import CONFIGURED
 from rewound.effects.serve.order import reorderings
 from rewound.effects.serve.result import ShadowRunResult
@@ -58,11 +58,14 @@ def compare(recording: Recording, result: ShadowRunResult, ignore: str | Iterabl
     kept = [difference for difference in found if not (hidden and hidden.match(difference.path))]
     differences = (
         *islice(map(_unserved, result.unserved), MAX_DIFFERENCES),
+        *islice(map(_unchecked, result.unused_digests), MAX_DIFFERENCES),
         *islice(_reordered(recording, result), MAX_DIFFERENCES),
         *kept[:MAX_DIFFERENCES],
     )
-    leaving = msgspec.json.encode([recording.outcome, [call.request for call in recording.calls]])
-    return Comparison(differences, len(found) - len(kept), leaving.count(CONFIGURED.encode()))
+    leaving = msgspec.json.encode(
+        [recording.outcome, recording.digests, [call.request for call in recording.calls]]
+    )
+    return Comparison(differences, len(found) - len(kept), leaving.count(CONFIGURED[:-1].encode()))
 
 
 def ignore_pattern(paths: Iterable[str]) -> re.Pattern[str] | None:
@@ -90,6 +93,11 @@ def _outcome_differences(recorded: Outcome, replayed: Outcome) -> Iterator[Diffe
 
 def _unserved(call: Call) -> Difference:
     return Difference("unserved", call.name, f"{call.name} is no longer called", call.request, site=call.site)
+
+
+def _unchecked(digest: Digest) -> Difference:
+    message = f"{digest.name} is no longer called with what production gave it"
+    return Difference("unserved", digest.name, message, site=digest.site)
 
 
 def _reordered(recording: Recording, result: ShadowRunResult) -> Iterator[Difference]:

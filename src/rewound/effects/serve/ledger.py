@@ -125,6 +125,10 @@ class Ledger(Run):
         with self._lock:
             return self.responder.read(source, scope.task, module, line, live)
 
+    def digest(self, name: str, key: bytes, message: bytes, live: bytes) -> bytes | None:
+        with self._lock:
+            return self.responder.masker.digest(name, key, message)
+
     def incomplete(self, what: str) -> NoReturn:
         self.refuse(EffectReason.RECORDING_INCOMPLETE, f"{what} cannot be replayed; put it behind a @port")
 

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -15,7 +15,7 @@ from rewound.effects.gateway import NeverAnswered, Scope, Stub
 from rewound.effects.gateway.tape import Tape
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import ROOT_TASK, Call, Recording, digest
-from rewound.effects.secrets.masking import Masker
+from rewound.effects.secrets.fitting import Fitter, has_placeholder
 from rewound.effects.serve import causes
 from rewound.effects.serve.loans import Key, Lender, key_of
 from rewound.refusal import ReplayRefusedError
@@ -39,7 +39,7 @@ class HashResponder:
     recording: Recording | None = None
 
     def __init__(self) -> None:
-        self.masker = Masker()
+        self.masker = Fitter()
 
     def respond(
         self, port: str, operation: str, request: Tree, scope: Scope | None, stub: Stub | None
@@ -79,7 +79,7 @@ class RecordedResponder(HashResponder):
         lender: Lender | None = None,
     ) -> None:
         self.recording, self._lender = recording, lender
-        self.masker = Masker(recording.stand_ins, recording.startup)
+        self.masker = Fitter(recording)
         self._calls = list(recording.calls)
         for index, answer in (substitutes or {}).items():
             self._calls[index] = replace(self._calls[index], answer=answer, error=None)
@@ -88,6 +88,11 @@ class RecordedResponder(HashResponder):
         self._queues: dict[Key, deque[int]] = defaultdict(deque)
         for index, key in enumerate(self._keys):
             self._queues[key].append(index)
+        self._requests = {key: call.request for key, call in zip(self._keys, self._calls, strict=True)}
+        self._configured: dict[tuple[str, str], deque[Key]] = defaultdict(deque)
+        for key in self._requests:
+            if has_placeholder(key[2]):
+                self._configured[key[:2]].append(key)
         self._by_task: dict[tuple[Key, str], deque[int]] = defaultdict(deque)
         self._tape: Tape | None = None
 
@@ -101,7 +106,7 @@ class RecordedResponder(HashResponder):
         text = identity(request)
         # Recorded requests are redacted already, so a request that equals one has nothing left to redact.
         if (port, operation, text) not in self._queues:
-            request = self.masker.mask(request, text)
+            request = self.masker.fit_any(self._with_placeholders(port, operation), request, text)
             text = identity(request)
         key = port, operation, text
         index = self._next(self._queues.get(key))
@@ -122,6 +127,15 @@ class RecordedResponder(HashResponder):
     def unserved(self) -> list[Call]:
         """Every answer never asked for, repeats included."""
         return [call for call, served in zip(self._calls, self._served, strict=True) if not served]
+
+    def _with_placeholders(self, port: str, operation: str) -> Iterator[Tree]:
+        """The recorded requests that hold a configured secret, from the first that is yet to be made."""
+        keys = self._configured[port, operation]
+        for _ in range(len(keys)):
+            if self._next(self._queues[keys[0]]) is not None:
+                break
+            keys.rotate(-1)
+        return (self._requests[key] for key in keys)
 
     def _next(self, queue: deque[int] | None) -> int | None:
         while queue and self._served[queue[0]]:
@@ -145,9 +159,6 @@ class RecordedResponder(HashResponder):
         if isinstance(handled := sys.exception(), Exception):  # As a rollback, or a mail about the error, is.
             causes.exceptions.append(handled)
         nearest = self._nearest(key, request)
-        if [change for change in nearest if self.masker.withhold(change.recorded, change.replayed)]:
-            request = self.masker.mask(request)
-            nearest = self._nearest(key, request)
         name, shown = f"{key[0]}.{key[1]}", clip(show(request))
         if key in self._queues:
             times = self._keys.count(key)

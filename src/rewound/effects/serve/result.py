@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rewound.effects.codec import decode
 from rewound.effects.codec.diff import Change, clip, show
 from rewound.effects.reasons import EffectReason
-from rewound.effects.recording import Call, Outcome, Tasks
+from rewound.effects.recording import Call, Digest, Outcome, Tasks
 from rewound.refusal import ReplayRefusedError
 
 
@@ -54,6 +54,7 @@ class ShadowRunResult(Struct, frozen=True, omit_defaults=True):
     calls: tuple[Call, ...] = ()
     unserved: tuple[Call, ...] = ()
     excused: int = 0  # Recorded changes to files that are admitted or scratch here, and so not compared.
+    unused_digests: tuple[Digest, ...] = ()  # Hashes, signatures and comparisons that it did not make.
     served: tuple[int, ...] = ()  # For each of `calls`, the index of the recorded call that answered it.
     tasks: Tasks = {}
     ending: Outcome | None = None

@@ -106,7 +106,8 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
         ledger.refusals += _lost_background_work(responder.recording, ledger)
     redacted = None
     if ending is not None:
-        returned, raised = responder.masker.mask([ending.returned, ending.raised])
+        recorded = [[r.outcome.returned, r.outcome.raised]] if (r := responder.recording) else []
+        returned, raised = responder.masker.fit_any(recorded, [ending.returned, ending.raised])
         if returned is not ending.returned or raised is not ending.raised:
             redacted = Outcome(returned, raised)
     return ShadowRunResult(
@@ -116,6 +117,7 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
         calls=tuple(ledger.calls),
         unserved=missing,
         excused=len(unserved) - len(missing),
+        unused_digests=responder.masker.unused(),
         served=tuple(ledger.served) if responder.recording else (),
         tasks=ledger.tasks(),
         ending=ending,

@@ -1,6 +1,8 @@
 """Django's signing, passwords and CSRF tokens."""
 
 import sys
+import zlib
+from base64 import urlsafe_b64decode
 from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
@@ -8,7 +10,7 @@ from typing import Any
 
 from rewound.effects.adapters.credentials import credential_port
 from rewound.effects.adapters.intercepting import Described, intercept
-from rewound.effects.codec import Secret
+from rewound.effects.codec import Secret, encodable
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import Instead, Watching, guest
 from rewound.effects.gateway.spies import within
@@ -40,10 +42,34 @@ def _checking(given: Arguments) -> object:
     return {"token": token, "max_age": given.get("max_age")}
 
 
+def _unsigning_object(given: Arguments) -> Described:
+    """What the app's serializer makes, such as a flash message, is recorded as the JSON that it was made from."""
+
+    def save(result: object) -> dict[str, Any]:
+        if encodable(result):
+            return {"value": result}
+        payload = given["signed_obj"].partition(given["self"].sep)[0]
+        data = urlsafe_b64decode(payload.removeprefix(".") + "==")
+        text = (zlib.decompress(data) if payload.startswith(".") else data).decode("latin-1")
+        return {"json": text} if _is_json(text) else {"value": result}
+
+    def load(saved: dict[str, Any]) -> Any:
+        if "json" in saved and _is_json(saved["json"]):
+            return given["serializer"]().loads(saved["json"].encode("latin-1"))
+        return saved["value"]
+
+    return Described(PORT, "unsign", _checking(given), save=save, load=load)
+
+
+def _is_json(text: str) -> bool:
+    """Only JSON is ever handed back to a serializer, which might be pickle. No pickle begins like this."""
+    return text.startswith(("[", "{"))
+
+
 def install_signing() -> None:
     signing = sys.modules["django.core.signing"]
     _port(signing.Signer, "sign_object", "sign", _signing, issues=True)
-    _port(signing.Signer, "unsign_object", "unsign", _checking)
+    credential_port(signing.Signer, "unsign_object", _unsigning_object)
     for signer in (signing.Signer, signing.TimestampSigner):
         _port(signer, "sign", "sign", _signing, issues=True)
         _port(signer, "unsign", "unsign", _checking)

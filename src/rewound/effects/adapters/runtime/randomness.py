@@ -79,18 +79,26 @@ def _timed_uuid(
 
 
 def _drawn(scope: Scope, caller: FrameType, live: int, generator: object, bound: int) -> int:
-    taped: int = read(scope, SECRET_DRAW, live, caller)
+    taped: int = _draw(scope, caller, live, f"{live:x}\n<{bound:x}")
     return taped if 0 <= taped < bound else live
+
+
+def _draw(scope: Scope, caller: FrameType, live: object, with_choices: str) -> Any:
+    """Redaction needs to know what else could have been drawn, and leaves only the value on the tape."""
+    if scope.replaying:
+        return read(scope, SECRET_DRAW, live, caller)
+    read(scope, SECRET_DRAW, with_choices, caller)
+    return live
 
 
 def _choosing(live: Function) -> Function:
     """A character is taped as itself, so that redaction can tell when the draws spell a secret."""
     from_text = _as_one_reading(_character)(live)
-    return lambda generator, seq: (from_text if isinstance(seq, str) and seq.isascii() else live)(
+    return lambda generator, seq: (from_text if isinstance(seq, str) and seq.isprintable() else live)(
         generator, seq
     )
 
 
 def _character(scope: Scope, caller: FrameType, live: str, generator: object, text: str) -> str:
-    taped: str = read(scope, SECRET_DRAW, live, caller)
+    taped: str = _draw(scope, caller, live, f"{live}\n={text}")
     return taped if len(taped) == 1 and taped in text else live

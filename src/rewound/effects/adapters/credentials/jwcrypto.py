@@ -1,0 +1,40 @@
+"""jwcrypto's signing and checking. A token's stand-in keeps its claims, so everything else runs as it did."""
+
+from base64 import urlsafe_b64decode
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from jwcrypto.jws import JWSCore
+
+from rewound.effects.adapters.credentials import credential_port
+from rewound.effects.adapters.intercepting import Described
+from rewound.effects.secrets.masking import CONFIGURED
+
+PORT = "jwcrypto"
+
+
+def install() -> None:
+    credential_port(JWSCore, "sign", _signing, since=2)
+    credential_port(
+        JWSCore, "verify", lambda given: Described(PORT, "verify", _signed(given["self"])), since=2
+    )
+
+
+def _signed(core: Any) -> dict[str, Any]:
+    payload = core.payload
+    with suppress(ValueError, msgspec.DecodeError):
+        payload = urlsafe_b64decode(payload + b"==")
+        payload = msgspec.json.decode(payload)
+    return {"algorithm": core.alg, "payload": payload, "key": CONFIGURED}
+
+
+def _signing(given: dict[str, Any]) -> Described:
+    core = given["self"]
+    return Described(
+        PORT,
+        "sign",
+        _signed(core),
+        save=lambda made: {"signature": made["signature"]},
+        load=lambda saved: {"protected": core.protected, "payload": core.payload} | saved,
+    )

@@ -1,0 +1,154 @@
+"""A replay's side of the secrets: it fits what the app sends to the recording, and answers its digests.
+
+A replay has other keys than production's. Each placeholder in the recording takes whatever secret the app has in its
+place, provided that it is always the same one, and that two placeholders do not take one secret.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache, partial
+from urllib.parse import unquote
+
+from rewound.effects.codec import Tree, identity
+from rewound.effects.recording import Digest, Recording
+from rewound.effects.secrets.digests import COMPARISON, fingerprint
+from rewound.effects.secrets.masking import PLACEHOLDER, Masker, placeholder
+from rewound.effects.secrets.memory import startup_secrets
+from rewound.effects.secrets.rules import NONSENSE, is_token
+
+_BARE = re.compile(r"[^\s&\"'<>;,]+")
+_Bound = dict[str, str]  # The recording's labels, to this process's secrets.
+
+
+class Fitter(Masker):
+    _NUMBERED = "local-{}"
+
+    def __init__(self, recording: Recording | None = None) -> None:
+        super().__init__(recording.stand_ins if recording else ())
+        self._bound: _Bound = {}
+        self._digests: dict[str, list[Digest]] = defaultdict(list)
+        self._keys: dict[str, list[bytes]] = defaultdict(list)
+        for digest in recording.digests if recording else ():
+            self._digests[digest.of].append(digest)
+        # A harness forks the app that was recorded, and that holds the real ones.
+        for secret, other in startup_secrets.get((recording and recording.startup) or "", {}).items():
+            self._learn(secret, other, everywhere=True)
+
+    def fit_any(self, recorded: Iterable[Tree], tree: Tree, text: bytes | None = None) -> Tree:
+        """The first of `recorded` that the tree fits. Failing that, the tree masked as the first of them is."""
+        masked, nearest = cache(partial(self.mask, tree, text)), list[Tree]()
+        for candidate in recorded:
+            if candidate == tree:
+                return tree
+            bound = dict(self._bound)
+            fitted = self._fit(candidate, tree, masked(), bound)
+            if identity(fitted) == identity(candidate):
+                self._bound = bound
+                for value in bound.values():  # So that no report shows it where it has no name.
+                    if value not in self._known:
+                        self._meet(value)
+                return fitted
+            nearest = nearest or [fitted]
+        return nearest[0] if nearest else masked()
+
+    def digest(self, name: str, key: bytes, message: bytes) -> bytes | None:
+        """The stand-in of what production worked out, if the recording has one.
+
+        A comparison's two sides are `key` and `message`, and it gives None unless it held.
+        """
+        if name == COMPARISON:
+            return b"" if self._held(key, message) else None
+        for of in (fingerprint(name, used, message) for used in {key: 0, b"": 0} if self._digests):
+            if entries := self._digests.get(of):
+                # An app that is changing its key tries each of them in turn.
+                keys = list(dict.fromkeys([*self._keys[of], key]))
+                entry = entries[min(keys.index(key), len(entries) - 1)]
+                label = PLACEHOLDER.fullmatch(entry.key)
+                if not label or self._agrees(label[1], key.decode("latin-1"), self._bound):
+                    self._keys[of] = keys
+                    return bytes.fromhex(entry.value)
+        return None
+
+    def _held(self, first: bytes, second: bytes) -> bool:
+        """Whether one side is a stand-in that was compared, and the other equals it or is this process's key."""
+        for given, other in ((first, second), (second, first)):
+            if entries := self._digests.get(of := fingerprint(COMPARISON, b"", given)):
+                text = other.decode("latin-1")
+                local = text and not NONSENSE.fullmatch(text) and text not in self.stand_ins
+                if given == other or (entries[0].key and local):
+                    self._keys[of] = [other]
+                    return True
+        return False
+
+    def unused(self) -> tuple[Digest, ...]:
+        return tuple(entries[0] for of, entries in self._digests.items() if not self._keys.get(of))
+
+    def _fit(self, recorded: Tree, raw: Tree, masked: Tree, bound: _Bound) -> Tree:
+        """`raw` and `masked` have one shape. What equals the recording needs no masking."""
+        if type(recorded) is type(raw) and recorded == raw:
+            return raw
+        if type(recorded) is type(masked) is list:
+            items = zip(recorded, raw, masked, strict=False)
+            return [self._fit(*item, bound) for item in items] + masked[len(recorded) :]
+        if type(recorded) is type(masked) is dict:
+            result = {}
+            spare = iter([name for name in recorded if name not in raw])
+            for (name, item), (hidden, masked_item) in zip(raw.items(), masked.items(), strict=True):
+                fitted = name if name in recorded else self._fit(next(spare, None), name, hidden, bound)
+                result[fitted] = self._fit(recorded.get(fitted), item, masked_item, bound)
+            return result
+        if type(recorded) is not str or not PLACEHOLDER.search(recorded):
+            return masked
+        fitted, attempt = masked, dict(bound)
+        if type(masked) is str:
+            fitted = self._fit_text(recorded, masked, attempt)
+        if (
+            fitted != recorded
+            and type(raw) is str
+            and self._fit_text(recorded, raw, other := dict(bound)) == recorded
+        ):
+            fitted, attempt = recorded, other
+        bound |= attempt
+        return fitted
+
+    def _fit_text(self, recorded: str, text: str, bound: _Bound) -> str:
+        """Puts the recording's placeholders in, for as long as the texts agree."""
+        head, *rest = PLACEHOLDER.split(recorded)
+        done, at, literal = "", 0, head
+        for label, following in zip(rest[::2], rest[1::2], strict=True):
+            if not text.startswith(literal, at):
+                break
+            done, at = done + literal, at + len(literal)
+            if local := PLACEHOLDER.match(text, at):
+                value, end = self._labelled.get(local[1], local[0]), local.end()
+            elif bare := _BARE.match(text, at):
+                stops = (text.find(stop, at + 1) for stop in (following, following[:1]) if stop)
+                end = next((stop for stop in stops if 0 < stop <= bare.end()), bare.end())
+                value = text[at:end]
+            else:
+                break
+            if not self._agrees(label, value, bound):
+                break
+            done, at, literal = (
+                done + (placeholder(label) if label else "<configured-secret>"),
+                end,
+                following,
+            )
+        return done + text[at:]
+
+    def _agrees(self, label: str | None, value: str, bound: _Bound) -> bool:
+        """Binds the label to the value, unless the value is no secret, or cannot be that one."""
+        if NONSENSE.fullmatch(value) or value in self.stand_ins:
+            return False
+        if label is None:
+            return True
+        value = unquote(value)
+        # One dummy such as "test" may well stand for all of a developer's keys.
+        if label not in bound and is_token(value) and value in bound.values():
+            return False
+        return bound.setdefault(label, value) == value
+
+
+def has_placeholder(written: bytes) -> bool:
+    return b"<configured-secret" in written

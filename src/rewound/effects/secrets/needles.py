@@ -1,0 +1,99 @@
+"""Finds known secrets in a text and replaces them, in time that is linear in the text however many they are."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+ANCHOR = 6
+_FEW_ANCHORS = 200
+_SHORTEST_START = 8
+_ESCAPED = re.compile(r'["\\\0-\x1f]')
+_WORD = re.compile(r"[A-Z]?[a-z]{5,}|[A-Z]{6,}|\d+")
+
+
+class _Needle(NamedTuple):
+    secret: str
+    other: str
+    offset: int  # Of its anchor.
+    public: int | None  # The length of the prefix that both share, if the secret's beginning is replaced too.
+
+
+class Hit(NamedTuple):
+    start: int
+    end: int
+    other: str
+
+
+class Needles:
+    """A secret that is short or a number is found only as a word of its own."""
+
+    def __init__(self) -> None:
+        self.whole: dict[str, str] = {}
+        self._by_anchor: dict[str, list[_Needle]] = {}
+        self._short: set[str] = set()
+        self._alone: list[str] = []
+
+    def add(self, secret: str, other: str, *, beginnings: bool = False, alone: bool = False) -> None:
+        """With `beginnings`, `key[:12]` becomes the same part of `other`. With `alone`, no text is searched for it."""
+        if secret in self.whole:
+            return
+        self.whole[secret] = other
+        if alone:
+            self._alone.append(secret)
+            return
+        public = _shared(secret, other) if beginnings and len(secret) == len(other) else None
+        offset = max(0, (len(secret) if public is None else max(_SHORTEST_START, public + 3)) - ANCHOR)
+        anchor = secret[offset : offset + ANCHOR]
+        self._by_anchor.setdefault(anchor, []).append(_Needle(secret, other, offset, public))
+        if len(anchor) < ANCHOR:
+            self._short.add(anchor)
+
+    def may_be_in(self, written: str) -> bool:
+        """Whether some JSON may hold one of the secrets."""
+        return len(self.whole) > _FEW_ANCHORS or any(
+            anchor in written or (not anchor.isalnum() and _ESCAPED.search(anchor))
+            for anchor in chain(self._by_anchor, self._alone)
+        )
+
+    def hits(self, text: str) -> Iterator[Hit]:
+        """In order, and none inside another."""
+        anchors: Iterable[str] = self._by_anchor
+        if len(self._by_anchor) > _FEW_ANCHORS:
+            grams = (text[at : at + ANCHOR] for at in range(len(text) - ANCHOR + 1))
+            anchors = self._short | (self._by_anchor.keys() & grams)
+        found = [hit for anchor in anchors if anchor in text for hit in self._around(anchor, text)]
+        done = 0
+        for hit in sorted(found, key=lambda hit: (hit.start, -hit.end)):
+            if hit.start >= done:
+                done = hit.end
+                yield hit
+
+    def _around(self, anchor: str, text: str) -> Iterator[Hit]:
+        at = -1
+        while (at := text.find(anchor, at + 1)) >= 0:
+            for secret, other, offset, public in self._by_anchor[anchor]:
+                if (start := at - offset) < 0:
+                    continue
+                if text.startswith(secret, start):
+                    if _stands_alone(secret, text, start):
+                        yield Hit(start, start + len(secret), other)
+                elif public is not None:
+                    end = start + (size := _shared(secret, text[start : start + len(secret)]))
+                    ends_here = end >= at + ANCHOR and not text[end : end + 1].isalnum()
+                    if ends_here and not _WORD.fullmatch(secret[public:size].strip("_-")):
+                        yield Hit(start, end, other[:size])
+
+
+def _shared(first: str, second: str) -> int:
+    """The length of the beginning that both have."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def _stands_alone(secret: str, text: str, start: int) -> bool:
+    beside = text[max(0, start - 1) : start] + text[start + len(secret) : start + len(secret) + 1]
+    if len(secret) < ANCHOR:
+        return not any(map(str.isalnum, beside))
+    escaped = text[max(0, start - 3) : start].startswith("%")
+    return not (secret.isdigit() and any(map(str.isdigit, beside))) or escaped
