@@ -12,7 +12,6 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from types import FrameType
 from typing import Any
 
 from rewound.effects.adapters.files import paths
@@ -31,6 +30,7 @@ from rewound.effects.patching import Function, put, wrap
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Call
 
+_NAME_BYTES = 100
 _live = partial(within, None)
 
 
@@ -241,11 +241,11 @@ def _serve_listing(with_status: bool, live: Function, /, path: Any = None) -> An
     return Entries(entries) if with_status else [entry.name for entry in entries]
 
 
-def _random_name(scope: Scope, caller: FrameType, name: str, _: object) -> str:
-    if caller.f_code.co_name == "_get_default_tempdir":  # A replay has no need to try the folder.
-        return name
+def _random_name(scope: Scope, caller: object, name: str, _: object) -> str:
     tracker = _overlay(scope.run) if scope.replaying else _witness(scope.run)
-    return tracker.random_name(name) if tracker else name
+    if tracker and scope.run.grow(_NAME_BYTES):
+        tracker.random_names.append(name)
+    return name
 
 
 def _serve_lock(live: Function, file: Any, /, *args: Any) -> None:

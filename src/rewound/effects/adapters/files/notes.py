@@ -31,7 +31,6 @@ class Notes(Struct, omit_defaults=True):
     listings: list[tuple[str, list[str]]] = []  # In order. A folder's name in one ends with a slash.
     failures: list[tuple[str, str, int, int]] = []  # A path, an operation, which attempt at it, and errno.
     marks: list[int] = []
-    random_names: list[str] = []
 
 
 def status(path: str) -> os.stat_result | None:

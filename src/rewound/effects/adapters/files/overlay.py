@@ -34,7 +34,6 @@ class Overlay(Tracker):
         self._listings: dict[str, deque[list[str]]] = {}
         for name, names in notes.listings:
             self._listings.setdefault(name, deque()).append(names)
-        self._taped_names = deque(notes.random_names)
         self._names: dict[str, str] = {}
         self._scratch_names: set[str] = set()
         self._lock = RLock()
@@ -179,10 +178,6 @@ class Overlay(Tracker):
             self.shadow.hold(path)  # Production may have left a file of that name here.
         self.shadow.take(path)
         return self.shadow.at(path)
-
-    def random_name(self, live: str) -> str:
-        self.random_names.append(name := self._taped_names.popleft() if self._taped_names else live)
-        return name
 
     def finish(self) -> None:
         try:

@@ -145,11 +145,6 @@ class Witness(Tracker):
         if found := super().closing(scope, descriptor):
             self._known.add(_version(found))
 
-    def random_name(self, live: str) -> str:
-        if self.run.grow(_NAME_BYTES):
-            self.random_names.append(live)
-        return live
-
     def finish(self) -> None:
         super().finish()
         if self.run.starting_up or not (self._facts or self.changes):
@@ -166,7 +161,6 @@ class Witness(Tracker):
             self._listings,
             self._failures,
             sorted(self.marks),
-            self.random_names,
         )
         self.run.notes[KEY] = msgspec.to_builtins(notes, builtin_types=[bytes])
 

@@ -85,8 +85,8 @@ def _uname(scope: Scope, caller: FrameType, live: Any) -> Any:
 
 
 def _temporary_name(scope: Scope, caller: FrameType, live: str, _: object) -> Any:
-    # The adapter for files has a tap of its own around this one.
-    while caller.f_globals.get("__name__") in ("tempfile", tap.__module__) and caller.f_back:
+    # The adapter for files has frames of its own among those of `tempfile`.
+    while str(caller.f_globals.get("__name__")).startswith(("tempfile", "rewound.")) and caller.f_back:
         if caller.f_code.co_name == "_get_default_tempdir":
             return live
         caller = caller.f_back
