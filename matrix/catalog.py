@@ -16,11 +16,15 @@ class Environment(NamedTuple):
 _PYTEST = ("pytest", "pytest-timeout", "hypothesis", "aiosmtpd")
 _OLDEST = tuple(sorted({f"{row.distribution}=={row.oldest}" for row in ADAPTERS if row.oldest}))
 _ADAPTER_TESTS_NEED = (
+    "aiofiles",
+    "backports.zstd",
     "boto3",
     "brotli",
     "greenlet",
     "kombu==5.3.0",  # Celery 5.3 takes any later one, and the newest turns the oldest redis away.
+    "moto[server]",
     "openai",
+    "pillow",
     "requests",
     "starlette",
     "trustme",
