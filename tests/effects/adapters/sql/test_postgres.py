@@ -19,7 +19,7 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from rewound.effects.gateway import Scope
+from rewound.effects.gateway import Scope, unrecorded
 from tests.effects.adapters.contract import AdapterContract
 from tests.effects.adapters.sql.databases import SqlAlchemySuite, SqlAlchemyUser, TransactionSuite
 from tests.effects.servers import DATABASE_PASSWORD, postgres_server
@@ -223,6 +223,7 @@ def test_a_cell_that_cannot_be_loaded_fails_only_its_own_fetch(warm, tmp_path):
         (Range(1, 5), Range(1, 6)),
         ([ipaddress.ip_address("10.0.0.1")], [ipaddress.ip_address("10.0.0.2")]),
         (Decimal("1.10"), Decimal("1.11")),
+        (psycopg.Binary(b"a\n"), psycopg.Binary(b"b\n")),
         (memoryview(b"\xff"), b"\xfe"),
         (datetime(2024, 1, 1, tzinfo=UTC), datetime(2024, 1, 1)),
     ],
@@ -417,14 +418,51 @@ def test_sqlalchemy_asyncio_replays(engine, tmp_path):
     assert_matches(recording, body)
 
 
+@pytest.mark.parametrize("binary", [False, True])
+def test_server_side_cursors_replay_under_other_names(warm, tmp_path, binary):
+    def body(name, last=7):
+        with (
+            warm.cursor(f"{name}1", scrollable=True) as one,
+            warm.cursor(f"{name}2", row_factory=dict_row) as two,
+        ):
+            one.execute("SELECT n, now() FROM generate_series(1, %s::int) n", [last], binary=binary)
+            two.execute("SELECT 'a' AS word").itersize = one.itersize = 2
+            seen = [one.description[0].name, one.rowcount, one.fetchone(), list(two), one.fetchmany(2)]
+            one.scroll(-1)
+            seen += [list(one), one.rownumber, one.fetchall()]
+        warm.rollback()
+        return seen
+
+    recording = record(tmp_path, lambda: body("a"))
+    assert all(call.reads for call in recording.calls)
+    assert_matches(recording, lambda: body("b"))
+    assert findings(recording, lambda: body("a", 8))[0] == "answer-missing"
+
+
+def test_sqlalchemy_streams_results(engine, tmp_path):
+    query = text("SELECT generate_series(1, 5)").execution_options(yield_per=2)
+
+    async def body():
+        async_engine = create_async_engine(engine.url)
+        async with async_engine.connect() as connection:
+            rows = [row[0] async for row in await connection.stream(query)]
+        await async_engine.dispose()
+        with engine.connect() as connection:
+            return rows + list(connection.scalars(query))
+
+    assert assert_matches(record(tmp_path, body), body).outcome == [1, 2, 3, 4, 5] * 2
+
+
 def copy(connection):
     with connection.cursor().copy("COPY (SELECT 1) TO STDOUT") as rows:
         return list(rows.rows())
 
 
 def named_cursor(connection):
+    with unrecorded():
+        connection.execute("DECLARE big CURSOR FOR SELECT '1'")
     with connection.cursor("big") as cursor:
-        return cursor.execute("SELECT '1'").fetchall()
+        return cursor.fetchall()
 
 
 def notifications(connection):

@@ -70,7 +70,9 @@ class Statement:
                 raise TypeError("an iterator would be used up")
             binds = [value if type(value) in as_is else adapt(value) for value in params]
         else:
-            binds = {name: value if type(value) in as_is else adapt(value) for name, value in params.items()}
+            binds = {
+                str(name): value if type(value) in as_is else adapt(value) for name, value in params.items()
+            }
         if self.secret_binds:
             for place in self.secret_binds.intersection(binds if type(binds) is dict else range(len(binds))):
                 binds[place] = Secret(binds[place])
@@ -109,7 +111,7 @@ def _parse(text: str, dialect: Dialect) -> Statement:
 
 def _only_reads(tokens: list[Token]) -> bool:
     words = [token.lower() for kind, token in tokens if kind == "word"]
-    if not words or words[0] not in ("select", "with", "show") or not _WRITING.isdisjoint(words):
+    if not words or words[0] not in ("select", "with", "show", "declare") or not _WRITING.isdisjoint(words):
         return False
     return all(
         token != ";" and (after != "(" or kind not in ("word", "name") or token.lower() in _PURE)

@@ -16,6 +16,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from psycopg import adapt, postgres, pq
+from psycopg._encodings import pg2pyenc
 from psycopg.pq import ExecStatus, Format
 
 from rewound.effects.codec import Secret
@@ -56,7 +57,10 @@ size_of = _measure()
 def save(result: Any, encoding: str, zone: bytes | None) -> dict[str, Any]:
     saved: dict[str, Any] = {"status": (result.command_status or b"").decode()}
     if result.status != _TUPLES_OK:
-        return saved | {"rowcount": result.command_tuples}
+        saved["rowcount"] = result.command_tuples
+        if not result.nfields:
+            return saved
+        saved["described"] = True  # Columns whose rows come later, as a server-side cursor's do.
     fields = range(result.nfields)
     names = [(result.fname(field) or b"").decode(encoding) for field in fields]
     types = list(map(result.ftype, fields))
@@ -75,6 +79,11 @@ def save(result: Any, encoding: str, zone: bytes | None) -> dict[str, Any]:
         for name, oid, column in zip(names, types, _columns(result, types, encoding, binary), strict=True)
     ]
     return saved
+
+
+def save_now(result: Any, pgconn: Any) -> dict[str, Any]:
+    encoding = pg2pyenc(pgconn.parameter_status(b"client_encoding") or b"UTF8")
+    return save(result, encoding, pgconn.parameter_status(b"TimeZone"))
 
 
 def _columns(result: Any, types: list[int], encoding: str, binary: bool) -> list[list[Any]]:
@@ -143,7 +152,7 @@ class Result:
         self.nfields = len(self.values)
         self.command_tuples = saved.get("rowcount")
         self.ntuples = len(self.values[0]) if self.values else self.command_tuples or 0
-        self.status = _TUPLES_OK if "columns" in saved else _COMMAND_OK
+        self.status = _TUPLES_OK if "columns" in saved and "described" not in saved else _COMMAND_OK
         self.command_status = saved.get("status", "").encode()
         self.types: list[int] = saved.get("types") or [
             _INT8 if column and type(column[0]) is int else _TEXT for column in self.values

@@ -1,5 +1,6 @@
 """psycopg 3, sync and async: each statement is a call."""
 
+import re
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
@@ -12,9 +13,10 @@ from psycopg._encodings import pg2pyenc
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.types.json import Json, Jsonb
 
-from rewound.effects.adapters.intercepting import intercept, uncovered
+from rewound.effects.adapters.intercepting import housekeeping, intercept, uncovered
 from rewound.effects.adapters.sql import uncommitted
 from rewound.effects.adapters.sql.batches import gather, raise_failure
+from rewound.effects.adapters.sql.cursor_names import cursor_label
 from rewound.effects.adapters.sql.pool_setup import remembered
 from rewound.effects.adapters.sql.psycopg.offline import PORT, describe_server, offline
 from rewound.effects.adapters.sql.psycopg.results import Result, RowLoader, save, size_of
@@ -34,6 +36,7 @@ from rewound.effects.patching import Function
 _AS_IS = frozenset({type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta})
 _CONTAINERS = frozenset({tuple, list, dict})
 _CELL_BYTES = 32
+_UNESCAPED = re.compile(rb"[ -\[\]-~]*")
 _UNSENDABLE = Statement("", reads=False)
 
 
@@ -44,18 +47,21 @@ class _Adapted(NamedTuple):
 def _adapt(cursor: Any, value: Any) -> object:
     if type(value) is list:
         return [item if type(item) in _AS_IS else _adapt(cursor, item) for item in value]
-    if isinstance(value, bytearray | memoryview):
+    if isinstance(value, psycopg.Binary):  # How libpq escapes it depends on the process's last connection.
+        data = bytes(value.obj)
+        return data.decode() if _UNESCAPED.fullmatch(data) else data
+    if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     transformer = Transformer(cursor.adapters)
     try:
         dumper = transformer.get_dumper(value, PyFormat.TEXT)
     except psycopg.ProgrammingError:
         dumper = transformer.get_dumper(value, PyFormat.BINARY)
-    if (data := dumper.dump(value)) is None:
+    if (dumped := dumper.dump(value)) is None:
         return None
     if isinstance(value, Json | Jsonb):
-        return {"json": msgspec.json.decode(data, strict=False)}
-    return bytes(data) if dumper.format else str(data, "utf-8", "surrogateescape")
+        return {"json": msgspec.json.decode(dumped, strict=False)}
+    return bytes(dumped) if dumper.format else str(dumped, "utf-8", "surrogateescape")
 
 
 class _Execution:
@@ -205,6 +211,27 @@ class _Batch(_Execution):
         raise_failure(self.rows)
 
 
+class _Declaration(_Execution):
+    """The `execute` of a server-side cursor. Its fetches are psycopg's own commands."""
+
+    def __init__(self, scope: Scope, cursor: Any, /, query: Any, params: Any = None, **_: Any) -> None:
+        scroll = {None: "", True: "SCROLL ", False: "NO SCROLL "}[cursor.scrollable]
+        head = (
+            f"DECLARE {cursor_label(scope, cursor.name)} {scroll}CURSOR {'WITH HOLD ' * cursor.withhold}FOR "
+        )
+        super().__init__(scope, cursor, head + query_text(query, cursor), params)
+
+    def deliver(self, cursor: Any, answer: dict[str, Any]) -> Any:
+        cursor._described = True
+        if hasattr(cursor, "_iter_rows"):  # Since psycopg 3.3.
+            cursor._iter_rows = None
+        return super().deliver(cursor, answer)
+
+
+def _watch_declare(scope: Scope, cursor: Any, /, query: Any, params: Any = None, **_: Any) -> Watching:
+    return _Declaration(scope, cursor, query, params).watch(cursor)
+
+
 def _watch(scope: Scope, cursor: Any, /, query: Any, params: Any = None, **_: Any) -> Watching:
     return _Execution(scope, cursor, query, params).watch(cursor)
 
@@ -231,9 +258,11 @@ def install() -> None:
         intercept(cursor, "executemany", _watch_batch, partial(serve, _Batch))
         uncovered(cursor, "copy", "psycopg's COPY")
         uncovered(cursor, "stream", "psycopg's Cursor.stream")
-    for named in (psycopg.ServerCursor, psycopg.AsyncServerCursor):
-        for method in ("execute", "_fetch_gen", "_close_gen"):
-            uncovered(named, method, "psycopg's server-side cursor")
+    for named, serve in ((psycopg.ServerCursor, _serve), (psycopg.AsyncServerCursor, _aserve)):
+        intercept(named, "execute", _watch_declare, partial(serve, _Declaration))
+        housekeeping(named, "close")
+        intercept(named, "_close_gen", serve=lambda live, cursor: ())
+        uncovered(named, "_describe_gen", "a server-side cursor that psycopg did not declare")
     for connection in (psycopg.Connection, psycopg.AsyncConnection):
         uncovered(connection, "pipeline", "psycopg's pipeline mode")
         uncovered(connection, "notifies", "psycopg's LISTEN notifications")

@@ -1,13 +1,16 @@
 """psycopg's transactions: the state that each answer leaves, and the commands that end or mark one."""
 
+from collections.abc import Generator
 from typing import Any
 
 import psycopg
 
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.adapters.sql import uncommitted
+from rewound.effects.adapters.sql.cursor_names import cursor_label
 from rewound.effects.adapters.sql.pool_setup import is_tidying_up
 from rewound.effects.adapters.sql.psycopg.offline import PORT, quoted
+from rewound.effects.adapters.sql.psycopg.results import Result, save_now
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import Watching
 from rewound.effects.patching import Function
@@ -41,7 +44,7 @@ def settle(pgconn: Any, answer: dict[str, Any]) -> None:
 
 
 def _describe(scope: Scope, connection: Any, command: Any) -> tuple[str, dict[str, Any], bool, int] | None:
-    """One of psycopg's own commands: COMMIT, ROLLBACK, a savepoint, or the BEGIN of a `transaction()` block.
+    """One of psycopg's own commands: COMMIT, ROLLBACK, a savepoint, a FETCH, or the BEGIN of a `transaction()` block.
 
     Gives its operation, its request, whether it only reads, and the state that it usually leaves.
     """
@@ -51,6 +54,10 @@ def _describe(scope: Scope, connection: Any, command: Any) -> tuple[str, dict[st
         return None
     operation = text.partition(" ")[0].lower()
     request: dict[str, Any] = {"database": database_name(scope, connection.pgconn.db)}
+    if operation in ("fetch", "move"):
+        head, _, name = text.partition(" FROM ")
+        request["sql"] = f"{head} FROM " + cursor_label(scope, name[1:-1].replace('""', '"'))
+        return operation, request, True, connection.pgconn.transaction_status
     if " " in text:
         request["sql"] = text
     ends = operation in ("commit", "rollback", "prepare") and not text.startswith("ROLLBACK TO")
@@ -66,24 +73,31 @@ def _watch(scope: Scope, connection: Any, /, command: Any, *args: Any, **options
         operation, request, reads, _ = described
         call = scope.run.record(scope, PORT, operation, None, reads)
         call.request_later(lambda: request)
-        _, error = yield call
-        answer = {"transaction": STATES[connection.pgconn.transaction_status]}
+        result, error = yield call
+        answer: dict[str, Any] = {"transaction": STATES[connection.pgconn.transaction_status]}
         if isinstance(error, Exception):
             call.answer({"error": error} | answer)
+        elif operation == "fetch" and result is not None:
+            call.answer(answer | {"results": [save_now(result, connection.pgconn)]})
         else:
             call.answer_later(lambda: answer)
 
 
-def _serve(live: Function, connection: Any, /, command: Any, *args: Any, **options: Any) -> tuple[()]:
+def _serve(
+    live: Function, connection: Any, /, command: Any, *args: Any, **options: Any
+) -> Generator[None, None, Result | None]:
     scope: Any = current()
     connection._check_connection_ok()
+    yield from ()  # The steps to wait for.
     if described := _describe(scope, connection, command):
         operation, request, reads, state = described
-        answer = {"transaction": STATES[state]}
+        answer: dict[str, Any] = {"transaction": STATES[state]}
         if not is_tidying_up(scope, operation):
             answer = scope.serve(PORT, operation, request, reads=reads, stub=lambda _: answer)
         settle(connection.pgconn, answer)
-    return ()  # The steps to wait for.
+        if operation == "fetch":
+            return Result(answer["results"][0] if "results" in answer else {"columns": []})
+    return None
 
 
 def install() -> None:
