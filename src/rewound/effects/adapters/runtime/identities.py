@@ -26,8 +26,8 @@ def install() -> None:
     tap_function(os, "getppid", partial(_for_the_app, "parent-pid"))
     if hasattr(os, "uname"):
         tap_function(os, "uname", _uname)
-    for name in ("get_ident", "get_native_id"):
-        tap_function(threading, name, partial(_for_the_app, f"thread-{name}"))
+    # Not `get_ident`, which locks and thread-locals call hundreds of times in a request.
+    tap_function(threading, "get_native_id", partial(_for_the_app, "thread-get_native_id"))
     for name in ("name", "ident", "native_id"):
         live = vars(threading.Thread)[name]
         put(threading.Thread, name, live.getter(tap(live.fget, partial(_for_the_app, f"thread-{name}"))))
