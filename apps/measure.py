@@ -7,7 +7,7 @@ from typing import Any
 
 from apps.application import Application, HarnessError, Site
 from apps.journeys import Transcript, drive
-from apps.replays import replay, shell_command
+from apps.replays import explain, replay, shell_command
 from apps.sameness import changed
 from apps.sites import prepare, serve
 
@@ -18,10 +18,11 @@ SECOND_OPINIONS = 4
 @dataclass
 class Result:
     name: str
-    requests: int = 0  # In the journey, without the recorder.
+    requests: int = 0  # In the journey.
     recordings: int = 0
     matched: int = 0
     causes: list[dict[str, Any]] = field(default_factory=list)
+    mismatches: list[str] = field(default_factory=list)  # Each in the report's own words.
     broken: list[str] = field(default_factory=list)  # Steps that fail only with the recorder.
     changed: list[str] = field(default_factory=list)  # Responses that differ with the recorder.
     serve_seconds: float | None = None
@@ -50,6 +51,20 @@ def measure(app: Application, folder: Path, *, sample: float = 1.0, rounds: int 
     result.requests, result.broken = len(after.steps), recorded.broken
     result.serve_seconds = after.seconds  # The first run may have had to compile bytecode.
     result.record_seconds = recorded.seconds if recorded.steps else None
+    return _with_replay(result, site)
+
+
+def measure_matches(app: Application, folder: Path, *, sample: float = 1.0, rounds: int = 1) -> Result:
+    """Records and replays, with no plain runs. So it finds no changed responses, and lists any broken step."""
+    try:
+        site = _fresh(app, folder / "recorded")
+    except HarnessError as error:
+        return Result(app.name, error=str(error))
+    recorded = _recorded(site, sample, rounds)
+    return _with_replay(Result(app.name, requests=len(recorded.steps), broken=recorded.broken), site)
+
+
+def _with_replay(result: Result, site: Site) -> Result:
     result.replay_command = shell_command(site)
     try:
         replayed = replay(site)
@@ -57,8 +72,9 @@ def measure(app: Application, folder: Path, *, sample: float = 1.0, rounds: int 
         result.replay_error = str(error)
     else:
         result.causes, result.replay_seconds = replayed.causes, replayed.seconds
-        result.recordings = sum(cause["count"] for cause in result.causes)
-        result.matched = sum(cause["count"] for cause in result.causes if cause["verdict"] == "matched")
+        result.mismatches = list(map(explain, replayed.mismatches))
+        result.recordings = len(replayed.document["recordings"])
+        result.matched = result.recordings - len(result.mismatches)
     return result
 
 

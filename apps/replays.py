@@ -6,15 +6,22 @@ import subprocess
 import time
 from collections import Counter
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any
 
 from apps.application import HarnessError, Site
+
+WIDTH = 500  # Of a line that explains a mismatch. The whole of it is in replay.json.
 
 
 @dataclass(frozen=True)
 class Replay:
     document: dict[str, Any]  # What `rewound replay --json` printed.
     seconds: float  # Of the whole process.
+
+    @property
+    def mismatches(self) -> list[dict[str, Any]]:
+        return [each for each in self.document["recordings"] if each["verdict"] != "matched"]
 
     @property
     def causes(self) -> list[dict[str, Any]]:
@@ -46,6 +53,15 @@ def replay(site: Site, *options: str) -> Replay:
     if "recordings" not in document:
         raise HarnessError(f"the replay gave no verdicts:\n{(done.stderr + done.stdout)[-1500:]}")
     return Replay(document, seconds)
+
+
+def explain(mismatch: dict[str, Any]) -> str:
+    """A recording's verdict, with the report's message or first difference, the app's exception, and the causes."""
+    first = next((difference["message"] for difference in mismatch["differences"]), None)
+    raised = mismatch["exception"] and f"the app raised {mismatch['exception']}"
+    lines = filter(None, [mismatch["message"] or first, raised, *mismatch["causes"]])
+    details = (shorten(line, WIDTH, placeholder=" ...") for line in lines)
+    return "\n  ".join(["{entry:.80}: {verdict} ({reason})".format_map(mismatch), *details])
 
 
 def shell_command(site: Site) -> str:

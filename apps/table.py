@@ -11,10 +11,7 @@ SHOWN = 10
 
 def text(results: Sequence[Result]) -> str:
     lines = [line for result in results for line in (*_details(result), "")]
-    rows = [HEADER, *map(_row, results)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for name, *cells in rows:
-        lines.append("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+    lines += aligned([HEADER, *map(_row, results)])
     matched, recordings, broken, changed, errors = (
         sum(result.matched for result in results),
         sum(result.recordings for result in results),
@@ -24,6 +21,12 @@ def text(results: Sequence[Result]) -> str:
     )
     summary = f"{matched:,} of {recordings:,} matched, {broken:,} broken, {changed:,} changed"
     return "\n".join([*lines, "", f"Apps: {summary}, {errors} not replayed."])
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A line for each row, with the first column to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
 
 
 def _details(result: Result) -> Iterator[str]:
