@@ -74,3 +74,19 @@ def test_a_cache_that_no_recording_fills_is_named(folder, tmp_path):
     recordings_in(folder / "recordings")[1].save(tmp_path / "second.json")
     (found,) = replay_cli(folder, tmp_path / "second.json", "--app", "app:app")[1]["recordings"]
     assert found["verdict"] == "diverged" and "in a cache" in found["causes"][-1]
+
+
+def test_like_differences_of_two_entry_points_are_shown_apart(tmp_path):
+    app = """
+    from rewound.effects import recorded
+    @recorded
+    def quote(): return {"total": 1250}
+    @recorded
+    def refund(): return {"total": 125}
+    """
+    write_app(tmp_path, app)
+    script = "import app, rewound.effects as e\nwith e.Recorder('recordings'): app.quote(), app.quote(), app.refund()"
+    subprocess.run([sys.executable, "-Bc", script], cwd=tmp_path, check=True)
+    write_app(tmp_path, app.replace("125", "12500"))
+    text = run_cli("replay", "recordings", "--app", "app", cwd=tmp_path).stdout
+    assert "~ 2 recordings" in text and "(app:refund)" in text

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rewound.effects.codec.diff import Change, clip, show
+from rewound.effects.record.sampling import route_of
 from rewound.effects.replay.verdicts import BatchResult, Replayed, Startup, Verdict
 from rewound.effects.serve.compare import Difference
 from rewound.report.escape import printable
@@ -77,7 +78,7 @@ def failure_text(replayed: Replayed, startup: Startup) -> str:
 
 
 def grouped(recordings: Sequence[Replayed]) -> list[list[Replayed]]:
-    """All but the plain matches, by the way in which they differ. The largest group is first."""
+    """All but the plain matches, by the way in which they differ and their route. The largest group is first."""
     groups: dict[object, list[Replayed]] = {}
     for replayed in recordings:
         if replayed.verdict is not Verdict.MATCHED or replayed.accepted:
@@ -88,7 +89,10 @@ def grouped(recordings: Sequence[Replayed]) -> list[list[Replayed]]:
                 None if places else re.sub(r"\d+", "", (replayed.message or "").replace(replayed.file, ""))
             )
             raised = (replayed.exception or "").partition(": ")[0]
-            groups.setdefault((replayed.verdict, replayed.reason, places, cause, raised), []).append(replayed)
+            route = route_of(replayed.entry) if places else None
+            groups.setdefault((replayed.verdict, replayed.reason, places, cause, raised, route), []).append(
+                replayed
+            )
     return sorted(groups.values(), key=len, reverse=True)
 
 

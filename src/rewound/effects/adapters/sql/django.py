@@ -9,6 +9,7 @@ from rewound.effects.adapters.intercepting import housekeeping, intercept
 from rewound.effects.adapters.sql.pool_setup import Listener, answers_of, carry
 from rewound.effects.gateway import Scope, unrecorded
 from rewound.effects.gateway.boundary import Watching
+from rewound.effects.gateway.spies import within
 from rewound.effects.patching import Function
 
 
@@ -16,7 +17,7 @@ def _watch_connect(scope: Scope | None, database: Any) -> Watching:
     listener = Listener(scope)
     yield from watch_opening(scope, database.vendor, under=listener.root)
     listener.remember(database)
-    carry(answers_of(database))
+    within(scope, carry, answers_of(database))
 
 
 def _serve_connect(live: Function, database: Any) -> None:
