@@ -137,6 +137,7 @@ ADAPTERS = (
     ),
     Adapter("redis", "redis", "redis", "4.5", _redis_doors("redis", "Redis")),
     Adapter("celery", "queues.celery", "celery", "5.3", _names("celery", "Celery.send_task")),
+    Adapter("rq", "queues.rq", "rq", "2.0", _names("rq", "Queue.enqueue_job Queue.schedule_job Queue.enqueue_many")),
     Adapter("smtplib", "smtp", doors=_names("smtplib", "SMTP.send")),
     Adapter("subprocess", "subprocesses", doors=_names("subprocess", "Popen.__init__")),
     Adapter("rewound.limiter", "limiter"),

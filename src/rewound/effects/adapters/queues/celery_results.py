@@ -11,8 +11,8 @@ from celery.result import AsyncResult, EagerResult, GroupResult, ResultBase, Res
 from vine import barrier
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
-from rewound.effects.adapters.intercepting import Described, intercept
-from rewound.effects.adapters.queues.tasks import given, is_covered, queue_port
+from rewound.effects.adapters.intercepting import Described, intercept, uncovered
+from rewound.effects.adapters.queues.tasks import given, is_covered, queue_port, uncovered_here
 from rewound.effects.codec import register
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import MUTED, WATCH, safely
@@ -56,17 +56,12 @@ def _is_eager(result: Any) -> bool:
     )
 
 
-def _uncovered(what: str) -> None:
-    if scope := current():
-        scope.incomplete(what)
-
-
 def _get(signature: inspect.Signature, result: Any, /, *args: Any, **kwargs: Any) -> Described | None:
     if _is_eager(result):
         return None
     options = signature.bind(result, *args, **kwargs).arguments
     if any(map(options.get, _CALLBACKS)):
-        _uncovered("a callback on a Celery result")
+        uncovered_here("a callback on a Celery result")
     request = {"id": _ids(result), "propagate": bool(options.get("propagate", True))}
     blank = [None] * len(result) if isinstance(result, ResultSet) else None
     return Described(PORT, "get", request, reads=True, stub=lambda _: blank)
@@ -132,4 +127,4 @@ def install() -> None:
     for owner, name in ((AsyncResult, "forget"), (GroupResult, "save"), (GroupResult, "delete")):
         queue_port(owner, name, partial(_change, name))
     intercept(AsyncResult, "then", _watch_then, WATCH)
-    intercept(ResultSet, "iter_native", lambda *_, **__: _uncovered("Celery's iter_native"), WATCH)
+    uncovered(ResultSet, "iter_native", "Celery's iter_native")

@@ -7,7 +7,7 @@ from typing import Any
 
 from rewound.effects.adapters.intercepting import Described, as_port
 from rewound.effects.codec import Secret
-from rewound.effects.gateway import Scope
+from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.signatures import positional_names
 from rewound.effects.secret_names import is_secret_name
 
@@ -22,6 +22,12 @@ def is_covered(scope: Scope) -> bool:
 def queue_port(owner: Any, name: str, describe: Callable[..., Described | None]) -> None:
     """As `as_port`, where the recording is `is_covered`. `describe` takes no scope."""
     as_port(owner, name, lambda scope, /, *args, **kw: describe(*args, **kw) if is_covered(scope) else None)
+
+
+def uncovered_here(what: str) -> None:
+    """Marks a recording incomplete, and refuses a replay."""
+    if scope := current():
+        scope.incomplete(what)
 
 
 def arguments(function: Any, args: Iterable[Any]) -> list[Any]:

@@ -1,0 +1,190 @@
+"""RQ: each enqueuing is a call, and so is each look at a job. No recording holds a job's pickle."""
+
+import inspect
+import sys
+from functools import partial, reduce
+from typing import Any
+
+from rq import Queue
+from rq.job import Job
+from rq.results import Result
+
+from rewound.effects.adapters.intercepting import Described
+from rewound.effects.adapters.queues.tasks import arguments, chosen_id, given, queue_port, uncovered_here
+from rewound.effects.codec import encodable
+
+PORT = "rq"
+_CALL = ("_func_name", "_instance", "_args", "_kwargs")
+# A description is the arguments' repr, which hides a secret's name.
+_NOT_KEPT = frozenset({*_CALL, "_data", "description", "redis_server_version"})
+_SENT = ("_id", "_status", "origin", "enqueued_at")
+_PIPELINE = "an RQ job that is sent or changed in a pipeline of the app's"
+# A job's methods: whether each only reads, the attributes that it sets, and a shadow run's answer.
+_METHODS: dict[str, tuple[bool, tuple[str, ...], object]] = {
+    "get_status": (True, ("_status",), "queued"),
+    "get_meta": (True, ("meta",), {}),
+    "get_redis_server_version": (True, (), (7, 0, 0)),
+    "set_status": (False, ("_status",), None),
+    "cancel": (False, ("_status",), None),
+    "delete": (False, (), None),
+    "save": (False, (), None),
+    "save_meta": (False, (), None),
+}
+
+
+def loaded_function(name: str) -> Any:
+    """The function of this dotted name, if its module has been imported already."""
+    parts = name.split(".")
+    for at in range(len(parts) - 1, 0, -1):
+        if module := sys.modules.get(".".join(parts[:at])):
+            return reduce(lambda owner, part: getattr(owner, part, None), parts[at:], module)
+    return None
+
+
+def _call(name: str, instance: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    function = loaded_function(name) if instance is None else getattr(instance, name, None)
+    return {"_func_name": name, "_instance": instance, "_args": arguments(function, args), "_kwargs": kwargs}
+
+
+def _plain(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if encodable(value)}
+
+
+def state_of(job: Any) -> dict[str, Any]:
+    """A stored job as plain data, for `restore`."""
+    state = _plain({name: value for name, value in vars(job).items() if name not in _NOT_KEPT})
+    return state | {"meta": job.meta} | _call(*job.serializer.loads(job.data))
+
+
+def restore(job: Any, state: dict[str, Any]) -> Any:
+    vars(job).update(state, _args=tuple(state["_args"]))
+    job.description = job.get_call_string()
+    return job
+
+
+def _request(job: Any, **more: Any) -> dict[str, Any]:
+    name, instance, args, kwargs = _call(job.func_name, job.instance, job.args, job.kwargs).values()
+    callbacks = {kind: getattr(job, f"_{kind}_callback_name") for kind in ("success", "failure", "stopped")}
+    return {"task": name, "args": args, "kwargs": kwargs} | given(
+        instance=instance,
+        id=chosen_id(job._id),
+        depends_on=job._dependency_ids,
+        retries=job.retries_left,
+        repeats=getattr(job, "repeats_left", None),
+        callbacks=given(**callbacks),
+        meta=job.meta,
+        **more,
+    )
+
+
+def _fields(job: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(job, name) for name in names}
+
+
+def _sent(job: Any, fields: dict[str, Any]) -> Any:
+    vars(job).update(fields)
+    return job
+
+
+def _send(queue: Any, job: Any, pipeline: Any, **more: Any) -> Described | None:
+    if not queue.is_async and "eta" not in more:
+        return None  # The job runs here and now, and its own calls are the effects.
+    if pipeline is not None:
+        uncovered_here(_PIPELINE)
+    request = _request(job, queue=queue.name, **more)
+    save, load = partial(_fields, names=_SENT), partial(_sent, job)
+    return Described(PORT, "send", request, stub=lambda _: {}, save=save, load=load)
+
+
+def _enqueue(queue: Any, job: Any, pipeline: Any = None, at_front: bool = False, **more: Any) -> Described | None:
+    return _send(queue, job, pipeline, at_front=at_front, **more)
+
+
+def _schedule(queue: Any, job: Any, datetime: Any, pipeline: Any = None, **more: Any) -> Described | None:
+    return _send(queue, job, pipeline, eta=datetime, at_front=job.enqueue_at_front, **more)
+
+
+def _create(queue: Any, data: Any, **changes: Any) -> Any:
+    options = data._asdict() | changes
+    del options["at_front"]
+    return queue.create_job(**options)
+
+
+def _enqueue_many(queue: Any, job_datas: Any, pipeline: Any = None, group_id: Any = None) -> Described | None:
+    if not queue.is_async:
+        return None
+    if pipeline is not None or iter(job_datas) is job_datas:
+        uncovered_here(_PIPELINE if pipeline is not None else "RQ's enqueue_many with an iterator")
+        return None
+    # With a description, RQ takes no repr of the arguments.
+    jobs = [_request(_create(queue, data, description="-"), at_front=data.at_front) for data in job_datas]
+
+    def save(sent: list[Any]) -> object:
+        """RQ gives the jobs in another order, so each comes with its place among those asked for."""
+        left: list[Any] = [dict(job, at_front=None) for job in jobs]
+        places = []
+        for job in sent:
+            places.append(left.index(dict(_request(job), at_front=None)))
+            left[places[-1]] = None
+        return [[place, _fields(job, _SENT)] for place, job in zip(places, sent, strict=True)]
+
+    return Described(
+        PORT,
+        "send_many",
+        {"queue": queue.name, "jobs": jobs},
+        stub=lambda _: [[place, {}] for place in range(len(jobs))],
+        save=save,
+        load=lambda sent: [_sent(_create(queue, job_datas[place]), fields) for place, fields in sent],
+    )
+
+
+def _method(name: str, signature: inspect.Signature, job: Any, /, *args: Any, **kwargs: Any) -> Described | None:
+    reads, sets, blank = _METHODS[name]
+    options = dict(list(signature.bind(job, *args, **kwargs).arguments.items())[1:])
+    if not options.pop("refresh", True):
+        return None
+    if options.pop("pipeline", None) is not None:
+        uncovered_here(_PIPELINE)
+    request = {"id": job.id, **options} | ({"meta": job.meta} if name.startswith("save") else {})
+
+    def load(answer: list[Any]) -> Any:
+        vars(job).update(answer[1])
+        return job.meta if name == "get_meta" else answer[0]
+
+    return Described(
+        PORT, name, request, reads, lambda _: [blank, {}], lambda value: [value, _fields(job, sets)], load
+    )
+
+
+def _refresh(job: Any) -> Described:
+    def load(state: dict[str, Any]) -> None:
+        if state:
+            restore(job, state)
+
+    return Described(PORT, "fetch", {"id": job.id}, True, lambda _: {}, lambda _: state_of(job), load)
+
+
+def _results(name: str, job: Any, /, *args: Any, **kwargs: Any) -> Described:
+    def save(found: Any) -> object:
+        if isinstance(found, list):
+            return list(map(save, found))
+        return found and _plain(vars(found)) | {"return_value": found.return_value}
+
+    def load(found: Any) -> Any:
+        if isinstance(found, list):
+            return list(map(load, found))
+        return found and _sent(Result(job.id, found["type"], job.connection), found)
+
+    return Described(PORT, name, {"id": job.id}, True, lambda _: [] if name == "results" else None, save, load)
+
+
+def install() -> None:
+    queue_port(Queue, "enqueue_job", _enqueue)
+    queue_port(Queue, "schedule_job", _schedule)
+    queue_port(Queue, "enqueue_many", _enqueue_many)
+    queue_port(Job, "refresh", _refresh)
+    queue_port(Job, "restore", lambda *_: uncovered_here("reading several RQ jobs at once"))
+    for name in ("latest_result", "results"):
+        queue_port(Job, name, partial(_results, name))
+    for name in _METHODS.keys() & vars(Job).keys():
+        queue_port(Job, name, partial(_method, name, inspect.signature(getattr(Job, name))))

@@ -1,0 +1,170 @@
+"""RQ against a real Redis, with real workers."""
+
+import os
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+from redis import Redis
+from rq import Queue, Retry, SimpleWorker
+from rq.job import Job
+
+from tests.effects.adapters.contract import AdapterContract
+from tests.effects.support import (
+    assert_matches,
+    findings,
+    record,
+    recordings_in,
+    replay_cli,
+    text_on_disk,
+    write_app,
+)
+from tests.support import redis_server
+
+
+def note(text=None, password=None):
+    return {"noted": text}
+
+
+@pytest.fixture(scope="module")
+def port(tmp_path_factory):
+    with redis_server(tmp_path_factory.mktemp("redis")) as port:
+        yield port
+
+
+@pytest.fixture
+def queue(port):
+    with Redis("127.0.0.1", port) as client:
+        client.flushall()
+        yield Queue(connection=client)
+
+
+class User:
+    def __init__(self, queue):
+        self.queue, self.known = queue, queue.enqueue(note, "known")
+
+    def write(self, value):
+        return self.queue.enqueue(note, value).get_status(refresh=False)
+
+    def read(self):
+        return self.known.get_status()
+
+    def fail(self):
+        Job.fetch("unknown", self.queue.connection)
+
+    def write_secret(self, secret):
+        self.queue.enqueue(note, "a", secret, job_id="secret")
+        self.queue.fetch_job("secret")
+
+    def witnessed(self):
+        return len(self.queue)
+
+
+class TestRq(AdapterContract):
+    @pytest.fixture
+    def subject(self, queue):
+        return User(queue)
+
+
+def many(queue, n):
+    first = queue.enqueue(note)
+    return queue.enqueue_many([Queue.prepare_data(note, [n], depends_on=first), Queue.prepare_data(note, [0])])
+
+
+SENDS = {
+    "keyword": lambda queue, n: [queue.enqueue_call(note, kwargs={"text": n})],
+    "name": lambda queue, n: [queue.enqueue(f"elsewhere.job_{n}")],
+    "id": lambda queue, n: [queue.enqueue(note, job_id=f"order-{n}")],
+    "queue": lambda queue, n: [Queue(f"queue-{n}", queue.connection).enqueue(note)],
+    "delay": lambda queue, n: [queue.enqueue_in(timedelta(n), note)],
+    "retry": lambda queue, n: [queue.enqueue(note, retry=Retry(n))],
+    "many": many,
+}
+
+
+@pytest.mark.parametrize("send", SENDS.values(), ids=SENDS)
+def test_a_send_replays_cold_or_warm_and_a_change_is_caught(queue, tmp_path, send):
+    def sending(n):
+        return lambda: [(job.id, job.args, job.origin, job.get_status(False)) for job in send(queue, n)]
+
+    for recording in [record(tmp_path, sending(1)) for _ in ("cold", "warm")]:
+        assert {call.port for call in recording.calls} == {"rq"}
+        assert_matches(recording, sending(1))
+    assert findings(recording, sending(2)) == ["answer-missing"]
+
+
+def test_a_job_and_its_result_are_read_and_changed(queue, tmp_path):
+    done = queue.enqueue(note, "a", meta={"step": 1})
+    SimpleWorker([queue], connection=queue.connection).work(burst=True)
+
+    def body():
+        job, waiting = queue.fetch_job(done.id), queue.enqueue(note)
+        waiting.cancel()
+        seen = [job.args, job.is_finished, job.return_value(), job.results()[0].type, job.get_meta()]
+        return seen, waiting.get_status(False), job.delete()
+
+    assert assert_matches(record(tmp_path, body), body).outcome[0][:3] == [("a",), True, {"noted": "a"}]
+
+
+def test_a_send_in_the_apps_pipeline_is_named_and_still_arrives(queue, tmp_path):
+    def body():
+        with queue.connection.pipeline() as pipeline:
+            queue.enqueue(note, "a", "planted-7Hq2xLp9", pipeline=pipeline)
+            pipeline.execute()
+
+    assert "pipeline" in record(tmp_path, body).incomplete[0]
+    assert len(queue) == 1
+
+
+JOBS = """
+import os
+
+from rq import Queue, get_current_job
+
+from rewound.effects.rq import record_jobs
+
+record_jobs("recordings", float(os.environ.get("SAMPLE", 1)))
+
+
+def count(amount, password=None):
+    job = get_current_job()
+    job.meta["step"] = 1
+    job.save_meta()
+    Queue(connection=job.connection).enqueue(broken)
+    return job.connection.incrby("total", amount)
+
+
+async def broken():
+    raise KeyError("sku")
+"""
+
+
+def work(folder, port, *options, **env):
+    write_app(folder, JOBS, "jobs")
+    command = [sys.executable, "-m", "rq.cli", "worker", "--burst", "-c", "jobs", *options]
+    subprocess.run([*command, "-u", f"redis://127.0.0.1:{port}"], cwd=folder, env=os.environ | env, check=True)
+    return recordings_in(folder / "recordings")
+
+
+@pytest.mark.parametrize("worker", ["rq.Worker", "rq.SimpleWorker"])
+def test_each_job_of_a_worker_replays_with_redis_stopped(tmp_path, worker):
+    with redis_server(tmp_path) as port:
+        Queue(connection=Redis("127.0.0.1", port)).enqueue("jobs.count", 2, "planted-7Hq2xLp9")
+        recordings = work(tmp_path, port, "-w", worker)
+    assert [each.invocation.entry for each in recordings] == ["jobs.count", "jobs.broken"]
+    assert "planted" not in text_on_disk(tmp_path / "recordings")
+
+    def verdicts():
+        _, report = replay_cli(tmp_path, "recordings", "--app", "jobs")
+        return sorted(each["verdict"] for each in report["recordings"])
+
+    assert verdicts() == ["matched"] * 2
+    if worker == "rq.Worker":
+        write_app(tmp_path, JOBS.replace('"total"', '"subtotal"'), "jobs")
+        assert verdicts() == ["diverged", "matched"]
+
+
+def test_horses_are_sampled_as_one_process(queue, port, tmp_path):
+    queue.enqueue_many([Queue.prepare_data("os.getpid")] * 12)
+    assert len(work(tmp_path, port, SAMPLE="1e-9")) == 10
