@@ -11,6 +11,7 @@ from pkgutil import resolve_name
 from rewound.effects.adapters.intercepting import uncovered
 from rewound.effects.adapters.table import ADAPTERS, Adapter
 from rewound.effects.gateway import Process, unrecorded
+from rewound.effects.gateway.process import protect_contexts
 from rewound.effects.patching import all_or_nothing
 
 _waiting: list[tuple[Adapter, Callable[[], None] | None]] = [(adapter, None) for adapter in ADAPTERS]
@@ -24,6 +25,8 @@ def register(library: str, install: Callable[[], None]) -> None:
 
 
 def install() -> None:
+    if not Process.adapting:
+        protect_contexts()
     Process.adapting = True
     _hook_waiting()
 

@@ -5,8 +5,11 @@
 so no route leads to the real thing.
 """
 
+import gc
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import Context, copy_context
 from typing import Any, ClassVar
 
 from rewound.effects.gateway.scope import Scope, scope_var
@@ -52,3 +55,19 @@ def unrecorded() -> Iterator[None]:
         yield
     finally:
         scope_var.reset(token)
+
+
+def protect_contexts() -> None:
+    """Makes it safe for a finalizer, such as a Redis pipeline's, to call a patched method.
+
+    Python 3.11 may collect garbage in the middle of `ContextVar.set`, and crashes if a finalizer then sets a variable
+    too, which frees the mapping in use. A copy of the context keeps that mapping alive until the next collection.
+    """
+    held: list[Context] = []
+
+    def hold(phase: str, _: object, copy: Callable[[], Context] = copy_context) -> None:
+        if phase == "start":
+            held[:] = [copy()]
+
+    if sys.version_info < (3, 12):
+        gc.callbacks.append(hold)
