@@ -3,6 +3,7 @@
 import smtplib
 import ssl
 from email.message import EmailMessage
+from email.policy import SMTP
 from email.utils import formatdate
 from itertools import count
 
@@ -69,10 +70,18 @@ class User:
         return len(self.mailbox.mails)
 
 
+class StepUser(User):
+    def send(self, message):
+        with smtplib.SMTP("127.0.0.1", self.mailbox.port, "shop.test") as smtp:
+            smtp.ehlo()
+            replies = [smtp.mail(message["From"]), *map(smtp.rcpt, message["To"].split(", "))]
+            return [*replies, smtp.data(message.as_bytes(policy=SMTP))]
+
+
 class TestSmtp(AdapterContract):
-    @pytest.fixture
-    def subject(self, mailbox):
-        return User(mailbox)
+    @pytest.fixture(params=[User, StepUser])
+    def subject(self, request, mailbox):
+        return request.param(mailbox)
 
 
 @pytest.mark.parametrize(
@@ -125,12 +134,22 @@ def test_a_server_that_was_down_is_down_in_the_replay(tmp_path):
     assert_matches(record(tmp_path, body, raises=ConnectionRefusedError), body)
 
 
-def test_a_mail_sent_command_by_command_is_named_and_still_arrives(mailbox, tmp_path):
+def test_a_mail_sent_command_by_command_equals_the_same_one_sent_whole(mailbox, tmp_path):
+    def sending(user, to="ada@example.test, nobody@refused.test"):
+        return lambda: user(mailbox).send(mail(to=to))
+
+    steps, whole = (record(tmp_path, sending(user)) for user in (StepUser, User))
+    assert [(call.key, call.answer) for call in steps.calls] == [
+        (call.key, call.answer) for call in whole.calls
+    ]
+    assert [code for code, _ in assert_matches(steps, sending(StepUser)).outcome] == [250, 250, 550, 250]
+    assert findings(steps, sending(StepUser, "bob@example.test")) == ["answer-missing"]
+
+
+def test_another_command_is_named(mailbox, tmp_path):
     def body():
         with smtplib.SMTP("127.0.0.1", mailbox.port, "shop.test") as smtp:
-            smtp.helo(), smtp.mail("shop@example.test"), smtp.rcpt("ada@example.test"), smtp.data("Hello")
+            smtp.verify("ada")
 
-    before = len(mailbox.mails)
     assert "SMTP command" in record(tmp_path, body).incomplete[0]
     assert findings(record(tmp_path, lambda: None), body) == ["recording-incomplete"]
-    assert len(mailbox.mails) == before + 1

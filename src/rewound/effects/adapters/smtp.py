@@ -1,7 +1,11 @@
-"""smtplib: each mail is a call. Connecting, greeting and logging in are recorded only when they fail."""
+"""smtplib: each mail is a call, whether `sendmail` sends it or `mail`, `rcpt` and `data` do.
+
+Connecting, greeting and logging in are recorded only when they fail.
+"""
 
 import smtplib
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from email import message_from_bytes
 from email.header import decode_header, make_header
 from email.message import Message
@@ -9,10 +13,10 @@ from email.utils import collapse_rfc2231_value
 from functools import partial
 from typing import Any
 
-from rewound.effects.adapters.connecting import serve_opening, watch_opening
+from rewound.effects.adapters.connecting import serve_opening, step_name, watch_opening
 from rewound.effects.adapters.intercepting import Described, as_port, intercept, uncovered
 from rewound.effects.codec import Deferred, plain_text
-from rewound.effects.gateway import Scope, current
+from rewound.effects.gateway import Run, Scope, current
 from rewound.effects.gateway.boundary import MUTED, Watching
 from rewound.effects.patching import Function
 
@@ -26,6 +30,8 @@ _STEPS = {
     "quit": 221,
     **dict.fromkeys(("ehlo", "helo", "noop", "rset"), 250),
 }
+_REPLIES = "smtp_replies"
+_ACCEPTED = (250, 251)
 _SHADOW_FEATURES = dict.fromkeys(("8bitmime", "smtputf8", "starttls", "auth"), "")
 
 
@@ -83,6 +89,85 @@ def _sendmail(
     return Described(PORT, "send", request, stub=lambda _: {})
 
 
+@dataclass
+class _Envelope:
+    """What `mail` and `rcpt` have said of the mail that `data` will send."""
+
+    run: Run
+    sender: str
+    options: list[str]
+    recipients: list[str] = field(default_factory=list)
+    refused: dict[str, tuple[int, bytes]] = field(default_factory=dict)
+
+
+def _envelope(scope: Scope, smtp: Any) -> _Envelope:
+    envelope: _Envelope | None = vars(smtp).get("_rewound")
+    if envelope is None or envelope.run is not scope.run:
+        scope.incomplete("an SMTP rcpt or data with no mail before it in the invocation")
+        return _Envelope(scope.run, "", [])
+    return envelope
+
+
+def _address(scope: Scope, step: str, smtp: Any, /, *args: Any, **named: Any) -> tuple[_Envelope, str]:
+    """Adds the sender of `mail`, or the recipient of `rcpt`, to the envelope."""
+    address = plain_text(args[0] if args else named["sender" if step == "mail" else "recip"])
+    if isinstance(options := args[1] if args[1:] else named.get("options", ()), Iterator):
+        raise TypeError("an iterator would be used up")
+    if step == "mail":
+        smtp._rewound = _Envelope(scope.run, address, [])
+    envelope = _envelope(scope, smtp)
+    envelope.recipients += [address] * (step == "rcpt")
+    envelope.options += [option for option in options if option not in envelope.options]
+    return envelope, address
+
+
+def _watch_address(step: str, scope: Scope, /, *args: Any, **named: Any) -> Watching:
+    """Its reply is a note, since a replay needs that before it knows the mail."""
+    envelope, address = _address(scope, step, *args, **named)
+    name = step_name(scope, PORT, f"{step} {address}")
+    reply, error = yield from watch_opening(scope, PORT, step, MUTED)
+    if error is None:
+        scope.notes.setdefault(_REPLIES, {})[name] = reply
+        if step == "rcpt" and reply[0] not in _ACCEPTED:
+            envelope.refused[address] = reply
+
+
+def _serve_address(step: str, live: Function, /, *args: Any, **named: Any) -> Any:
+    scope: Any = current()
+    _, address = _address(scope, step, *args, **named)
+    name = step_name(scope, PORT, f"{step} {address}")
+    serve_opening(PORT, step)
+    return scope.notes.get(_REPLIES, {}).get(name, (250, b"OK"))
+
+
+def _data(scope: Scope, smtp: Any, msg: Any) -> tuple[_Envelope, Described, str]:
+    envelope = _envelope(scope, smtp)
+    mail = _sendmail(scope, smtp, envelope.sender, envelope.recipients, msg, envelope.options)
+    return envelope, mail, step_name(scope, PORT, "data")
+
+
+def _watch_data(scope: Scope, smtp: Any, msg: Any) -> Watching:
+    """The call ends as `sendmail` would have, and the reply is a note."""
+    envelope, mail, name = _data(scope, smtp, msg)
+    call = scope.record(PORT, mail.operation, mail.request)
+    reply, error = yield call
+    if error is None:
+        scope.notes.setdefault(_REPLIES, {})[name] = reply
+        call.answer(envelope.refused) if reply[0] == 250 else call.fail(smtplib.SMTPDataError(*reply))
+
+
+def _serve_data(live: Function, smtp: Any, msg: Any) -> Any:
+    scope: Any = current()
+    _, mail, name = _data(scope, smtp, msg)
+    reply = scope.notes.get(_REPLIES, {}).get(name)
+    try:
+        scope.serve(PORT, mail.operation, mail.request, stub=mail.stub)
+    except smtplib.SMTPDataError as error:
+        if reply is None:
+            raise smtplib.SMTPDataError(*error.args) from None  # A rebuilt OSError prints an errno.
+    return reply or (250, b"OK")
+
+
 def _note_features(scope: Scope, smtp: Any) -> None:
     """Before and after STARTTLS a server offers different things."""
     scope.notes[PORT] = scope.notes.get(PORT, {}) | smtp.esmtp_features
@@ -127,4 +212,7 @@ def install() -> None:
     as_port(smtplib.SMTP, "sendmail", _sendmail)
     for owner, step in [(smtplib.LMTP, "connect"), *((smtplib.SMTP, step) for step in _STEPS)]:
         intercept(owner, step, partial(_watch_step, step), partial(_pretend, step))
-    uncovered(smtplib.SMTP, "send", "an SMTP command other than sendmail and send_message")
+    for step in ("mail", "rcpt"):
+        intercept(smtplib.SMTP, step, partial(_watch_address, step), partial(_serve_address, step))
+    intercept(smtplib.SMTP, "data", _watch_data, _serve_data)
+    uncovered(smtplib.SMTP, "send", "an SMTP command that is no part of sending a mail")
