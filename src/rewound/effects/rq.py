@@ -63,4 +63,4 @@ class _Jobs:
             return {"job": state_of(job), "db": int(settings.get("db") or 0)}
 
         number = self._sampled(job) if self._horse is None else self._horse
-        return self._recorder.watch(number, number and job.func_name, given, lambda result: (result, None))
+        return self._recorder.watch(number, job.func_name, given, lambda result: (result, None))

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 import pytest
 from redis import Redis
-from rq import Queue, Retry, SimpleWorker
+from rq import Queue, Retry
 from rq.job import Job
 
 from tests.effects.adapters.contract import AdapterContract
@@ -69,7 +69,9 @@ class TestRq(AdapterContract):
 
 def many(queue, n):
     first = queue.enqueue(note)
-    return queue.enqueue_many([Queue.prepare_data(note, [n], depends_on=first), Queue.prepare_data(note, [0])])
+    return queue.enqueue_many(
+        [Queue.prepare_data(note, [n], depends_on=first), Queue.prepare_data(note, [0])]
+    )
 
 
 SENDS = {
@@ -95,8 +97,7 @@ def test_a_send_replays_cold_or_warm_and_a_change_is_caught(queue, tmp_path, sen
 
 
 def test_a_job_and_its_result_are_read_and_changed(queue, tmp_path):
-    done = queue.enqueue(note, "a", meta={"step": 1})
-    SimpleWorker([queue], connection=queue.connection).work(burst=True)
+    done = Queue(connection=queue.connection, is_async=False).enqueue(note, "a", meta={"step": 1})
 
     def body():
         job, waiting = queue.fetch_job(done.id), queue.enqueue(note)
@@ -120,11 +121,13 @@ def test_a_send_in_the_apps_pipeline_is_named_and_still_arrives(queue, tmp_path)
 JOBS = """
 import os
 
-from rq import Queue, get_current_job
+from rq import Queue, SimpleWorker, Worker, get_current_job
 
 from rewound.effects.rq import record_jobs
 
 record_jobs("recordings", float(os.environ.get("SAMPLE", 1)))
+# The thread that listens for commands can keep a worker from ending.
+Worker.subscribe = SimpleWorker.subscribe = lambda worker: None
 
 
 def count(amount, password=None):
@@ -143,7 +146,9 @@ async def broken():
 def work(folder, port, *options, **env):
     write_app(folder, JOBS, "jobs")
     command = [sys.executable, "-m", "rq.cli", "worker", "--burst", "-c", "jobs", *options]
-    subprocess.run([*command, "-u", f"redis://127.0.0.1:{port}"], cwd=folder, env=os.environ | env, check=True)
+    subprocess.run(
+        [*command, "-u", f"redis://127.0.0.1:{port}"], cwd=folder, env=os.environ | env, check=True
+    )
     return recordings_in(folder / "recordings")
 
 

@@ -2,7 +2,9 @@
 
 import inspect
 import sys
-from functools import partial, reduce
+from contextlib import suppress
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from rq import Queue
@@ -37,7 +39,8 @@ def loaded_function(name: str) -> Any:
     parts = name.split(".")
     for at in range(len(parts) - 1, 0, -1):
         if module := sys.modules.get(".".join(parts[:at])):
-            return reduce(lambda owner, part: getattr(owner, part, None), parts[at:], module)
+            with suppress(AttributeError):
+                return attrgetter(".".join(parts[at:]))(module)
     return None
 
 
@@ -96,7 +99,9 @@ def _send(queue: Any, job: Any, pipeline: Any, **more: Any) -> Described | None:
     return Described(PORT, "send", request, stub=lambda _: {}, save=save, load=load)
 
 
-def _enqueue(queue: Any, job: Any, pipeline: Any = None, at_front: bool = False, **more: Any) -> Described | None:
+def _enqueue(
+    queue: Any, job: Any, pipeline: Any = None, at_front: bool = False, **more: Any
+) -> Described | None:
     return _send(queue, job, pipeline, at_front=at_front, **more)
 
 
@@ -138,7 +143,9 @@ def _enqueue_many(queue: Any, job_datas: Any, pipeline: Any = None, group_id: An
     )
 
 
-def _method(name: str, signature: inspect.Signature, job: Any, /, *args: Any, **kwargs: Any) -> Described | None:
+def _method(
+    name: str, signature: inspect.Signature, job: Any, /, *args: Any, **kwargs: Any
+) -> Described | None:
     reads, sets, blank = _METHODS[name]
     options = dict(list(signature.bind(job, *args, **kwargs).arguments.items())[1:])
     if not options.pop("refresh", True):
@@ -175,7 +182,9 @@ def _results(name: str, job: Any, /, *args: Any, **kwargs: Any) -> Described:
             return list(map(load, found))
         return found and _sent(Result(job.id, found["type"], job.connection), found)
 
-    return Described(PORT, name, {"id": job.id}, True, lambda _: [] if name == "results" else None, save, load)
+    return Described(
+        PORT, name, {"id": job.id}, True, lambda _: [] if name == "results" else None, save, load
+    )
 
 
 def install() -> None:
