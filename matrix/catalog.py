@@ -25,6 +25,7 @@ _ADAPTER_TESTS_NEED = (
     "moto[server]",
     "openai",
     "pillow",
+    "protobuf==4.25.0",
     "requests",
     "starlette",
     "trustme",

@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from importlib.metadata import version
 from pkgutil import resolve_name
@@ -109,36 +108,3 @@ def test_pymongo_is_named(assert_named, refusing):
     with pymongo.MongoClient(**options) as client:
         uses = client.shop.orders.find_one, lambda: client.shop.orders.insert_one({}), lambda: run(insert)
         assert_named("pymongo", *(fails(pymongo.errors.PyMongoError, use) for use in uses))
-
-
-def test_valkey_is_named(assert_named, redis_port):
-    valkey = pytest.importorskip("valkey")
-
-    async def ping():
-        async with valkey.asyncio.Valkey(host="127.0.0.1", port=redis_port) as client:
-            return await client.ping()
-
-    with valkey.Valkey("127.0.0.1", redis_port) as client:
-        assert_named("valkey", client.ping, lambda: client.pipeline().ping().execute(), ping)
-
-
-def test_grpc_is_named(assert_named):
-    grpc = pytest.importorskip("grpc")
-    methods = {
-        "One": grpc.unary_unary_rpc_method_handler(lambda request, context: request),
-        "Many": grpc.stream_stream_rpc_method_handler(lambda requests, context: requests),
-    }
-    server = grpc.server(ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("Echo", methods)])
-    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-    direct = [("grpc.enable_http_proxy", 0)]
-    server.start()
-
-    async def ask():
-        async with grpc.aio.insecure_channel(address, direct) as channel:
-            return await channel.unary_unary("/Echo/One")(b"a")
-
-    with grpc.insecure_channel(address, direct) as channel:
-        one, many = channel.unary_unary("/Echo/One"), channel.stream_stream("/Echo/Many")
-        uses = lambda: one(b"a"), lambda: one.future(b"a").result(), lambda: list(many(iter([b"a"]))), ask
-        assert_named("grpcio", *uses)
-    server.stop(None).wait()

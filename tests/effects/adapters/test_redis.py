@@ -1,8 +1,9 @@
-"""redis-py against a real server."""
+"""redis-py and valkey against a real server."""
 
 import pytest
 import redis
 import redis.asyncio
+import valkey.asyncio
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
@@ -19,9 +20,14 @@ def url(tmp_path_factory):
         yield f"redis://:{PASSWORD}@127.0.0.1:{port}"
 
 
+@pytest.fixture(params=[redis, valkey], ids=lambda library: library.__name__)
+def library(request):
+    return request.param
+
+
 @pytest.fixture
-def client(url):
-    with redis.Redis.from_url(url) as client:
+def client(url, library):
+    with library.from_url(url) as client:
         client.flushall()
         client.script_flush()
         yield client
@@ -32,8 +38,8 @@ def single(module, url, **options):
 
 
 class User:
-    def __init__(self, client, url):
-        self.client, self.url = client, url
+    def __init__(self, client, url, library):
+        self.client, self.url, self.library = client, url, library
 
     def command(self, name, *args):
         return getattr(self.client, name)(*args)
@@ -56,7 +62,7 @@ class User:
 
 class AsyncUser(User):
     async def command(self, name, *args):
-        async with redis.asyncio.Redis.from_url(self.url) as client:
+        async with self.library.asyncio.from_url(self.url) as client:
             return await getattr(client, name)(*args)
 
     async def write(self, value):
@@ -70,8 +76,8 @@ class PipelineUser(User):
 
 class TestClient(AdapterContract):
     @pytest.fixture(params=[User, AsyncUser, PipelineUser])
-    def subject(self, request, client, url):
-        return request.param(client, url)
+    def subject(self, request, client, url, library):
+        return request.param(client, url, library)
 
 
 def test_replies_keep_their_types(client, tmp_path):
@@ -119,9 +125,9 @@ def test_scripts_and_locks_replay_whether_or_not_the_server_knew_them(client, tm
     assert client.get("n") == b"6"
 
 
-def test_async_pipelines_scripts_and_watches_replay(client, url, tmp_path):
+def test_async_pipelines_scripts_and_watches_replay(client, url, library, tmp_path):
     async def body():
-        async with single(redis.asyncio, url) as own:
+        async with single(library.asyncio, url) as own:
             async with own.pipeline() as pipeline:
                 await pipeline.watch("n")
                 before = await pipeline.get("n")
@@ -141,6 +147,11 @@ def test_another_database_or_decoding_is_caught(url, tmp_path, change):
     recording = record(tmp_path, get())
     assert_matches(recording, get())
     assert findings(recording, get(**change)) == ["answer-missing"]
+
+
+def test_one_client_may_take_the_others_place(url, tmp_path):
+    recording = record(tmp_path, lambda: single(redis, url).set("a", 1))
+    assert_matches(recording, lambda: single(valkey, url).set("a", 1))
 
 
 def test_secrets_are_not_kept_and_counters_beside_them_are(client, tmp_path):

@@ -1,13 +1,9 @@
-"""redis-py, sync and async: each command is a call, and a pipeline is one call. Scripts are commands too."""
+"""redis-py and its fork valkey, sync and async: each command or script is a call, and a pipeline is one call."""
 
 import re
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
-
-import redis.asyncio.client
-import redis.asyncio.connection
-import redis.client
-import redis.connection
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
 from rewound.effects.adapters.intercepting import (
@@ -205,12 +201,14 @@ def _connection_class(module: Any) -> Any:
     return getattr(module, "AbstractConnection", module.Connection)  # Early in 4.5 there is no base class.
 
 
-def install() -> None:
-    for client, module in (
-        (redis.client, redis.connection),
-        (redis.asyncio.client, redis.asyncio.connection),
-    ):
-        as_port(client.Redis, "execute_command", _command)
+def install_valkey() -> None:
+    install("valkey")
+
+
+def install(package: str = "redis") -> None:
+    for flavour in (package, f"{package}.asyncio"):
+        client, module = import_module(f"{flavour}.client"), import_module(f"{flavour}.connection")
+        as_port(getattr(client, package.title()), "execute_command", _command)
         as_port(client.Pipeline, "immediate_execute_command", _command)
         as_port(client.Pipeline, "execute", _pipeline)
         housekeeping(client.Pipeline, "reset")
@@ -226,6 +224,7 @@ def install() -> None:
         what = "a Redis command sent on a bare connection (pub/sub, MONITOR or a cluster)"
         uncovered(connection, "send_packed_command", what)
     # These start a task for each connection, and a replay has other connections.
-    housekeeping(redis.asyncio.ConnectionPool, "disconnect")
-    if hasattr(connection := _connection_class(redis.asyncio.connection), "__del__"):
+    asynchronous = import_module(f"{package}.asyncio.connection")
+    housekeeping(asynchronous.ConnectionPool, "disconnect")
+    if hasattr(connection := _connection_class(asynchronous), "__del__"):
         housekeeping(connection, "__del__")

@@ -136,8 +136,34 @@ ADAPTERS = (
         for kind in ("locmem", "filebased", "memcached")
     ),
     Adapter("redis", "redis", "redis", "4.5", _redis_doors("redis", "Redis")),
+    Adapter("valkey", "redis:install_valkey", "valkey", "6.0", _redis_doors("valkey", "Valkey")),
     Adapter("celery", "queues.celery", "celery", "5.3", _names("celery", "Celery.send_task")),
-    Adapter("rq", "queues.rq", "rq", "2.0", _names("rq", "Queue.enqueue_job Queue.schedule_job Queue.enqueue_many")),
+    Adapter(
+        "rq",
+        "queues.rq",
+        "rq",
+        "2.0",
+        _names("rq", "Queue.enqueue_job Queue.schedule_job Queue.enqueue_many"),
+    ),
+    Adapter(
+        "grpc",
+        "grpc",
+        "grpcio",
+        "1.60",
+        doors=_names(
+            "grpc._channel",
+            _methods("_UnaryUnaryMultiCallable _StreamUnaryMultiCallable", "with_call future"),
+        )
+        + _names("grpc._channel", _methods("_SingleThreadedUnaryStreamMultiCallable", "__call__"))
+        + tuple(
+            f"{module}{request}{response}MultiCallable.__call__"
+            for module in ("grpc._channel:_", "grpc.aio._channel:")
+            for request in ("Unary", "Stream")
+            for response in ("Unary", "Stream")
+        ),
+        needs=_names("grpc._channel", "_RPCState _deadline")
+        + _names("grpc._cython.cygrpc", "Channel AioChannel AioRpcStatus _Metadatum"),
+    ),
     Adapter("smtplib", "smtp", doors=_names("smtplib", "SMTP.send")),
     Adapter("subprocess", "subprocesses", doors=_names("subprocess", "Popen.__init__")),
     Adapter("rewound.limiter", "limiter"),
@@ -211,26 +237,9 @@ ADAPTERS = (
         doors=_names("MySQLdb.connections", _methods("Connection", "__init__ query commit")),
     ),
     Adapter(
-        "grpc",
-        None,
-        "grpcio",
-        doors=_names(
-            "grpc._channel",
-            _methods("_UnaryUnaryMultiCallable _StreamUnaryMultiCallable", "with_call future"),
-        )
-        + _names("grpc._channel", _methods("_SingleThreadedUnaryStreamMultiCallable", "__call__"))
-        + tuple(
-            f"{module}{request}{response}MultiCallable.__call__"
-            for module in ("grpc._channel:_", "grpc.aio._channel:")
-            for request in ("Unary", "Stream")
-            for response in ("Unary", "Stream")
-        ),
-    ),
-    Adapter(
         "pymongo",
         None,
         "pymongo",
         doors=_names("pymongo", _methods("MongoClient AsyncMongoClient", "_select_server")),
     ),
-    Adapter("valkey", None, "valkey", doors=_redis_doors("valkey", "Valkey")),
 )
