@@ -34,7 +34,8 @@ def client(url, library):
 
 
 def single(module, url, **options):
-    return module.Redis(**redis.connection.parse_url(url), single_connection_client=True, **options)
+    client = module.Valkey if "valkey" in module.__name__ else module.Redis
+    return client(**redis.connection.parse_url(url), single_connection_client=True, **options)
 
 
 class User:

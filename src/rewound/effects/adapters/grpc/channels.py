@@ -5,8 +5,9 @@ from typing import Any
 import grpc
 from grpc import _channel
 from grpc._cython import cygrpc
+from grpc.aio._channel import Channel as AsyncChannel
 
-from rewound.effects.adapters.intercepting import in_harness, intercept, live_only
+from rewound.effects.adapters.intercepting import housekeeping, in_harness, intercept, live_only
 from rewound.effects.gateway import Scope
 from rewound.effects.gateway.boundary import MUTED, Watching
 from rewound.effects.patching import Function, put
@@ -52,4 +53,5 @@ def _replace_cores() -> None:
 def install() -> None:
     in_harness(_replace_cores)
     intercept(_channel.Channel, "subscribe", _mute, _subscribe)
+    housekeeping(AsyncChannel, "__init__")  # The first one starts the thread that polls the core.
     live_only(_channel.Channel, "_close")  # It may be older than the harness, and have a core.
