@@ -60,4 +60,5 @@ def _create_task(scope: Scope, /, *args: Any, context: object = None, **options:
 
 def _ended(scope: Scope, task: Any) -> None:
     """One that is cancelled after its invocation, as by the end of `asyncio.run`, had more to do."""
-    scope.abandon() if scope.run.responded and task.cancelled() else scope.end()
+    if scope.ended is None:
+        scope.abandon() if scope.run.responded and task.cancelled() else scope.end()
