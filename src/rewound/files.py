@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: str | os.PathLike[str], mode: int = 0o666) -> Iterator[Path]:
     """Yields a scratch path beside `path`, which takes its place if the block succeeds."""
     target = Path(path)
     if target.exists() and not target.is_file():  # /dev/stdout or a pipe must not be replaced
@@ -16,7 +16,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = target.resolve()
     scratch = target.with_name(f".{target.name}.{os.getpid()}.part")
     try:
-        scratch.touch()
+        scratch.touch(mode)
         yield scratch
         scratch.replace(target)
     except OSError as error:

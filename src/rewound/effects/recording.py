@@ -159,6 +159,9 @@ class Recording(Header, frozen=True, omit_defaults=True, kw_only=True):
     digests: list[Digest] = field(default_factory=list)
     notes: dict[str, Tree] = field(default_factory=dict)
     stand_ins: list[str] = field(default_factory=list)
+    configured: dict[str, str] = field(
+        default_factory=dict
+    )  # Stand-ins of settings that arrived, to their labels.
     opaque: list[str] = field(default_factory=list)
     incomplete: list[str] = field(default_factory=list)
     path: str | None = None  # Where it was loaded from. It is not saved.

@@ -1,15 +1,22 @@
 """Which names of fields, headers and columns hold a secret."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import _lru_cache_wrapper, lru_cache
+from typing import TypeVar
 
+_T = TypeVar("_T")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _NUMBERING = re.compile(r"(?:_m|_*)\d+$")
 _SECRET_NAME = re.compile(
-    r"pass(?:word|wd|phrase)|secret(?!ar)"
+    r"pass(?:word|wd|phrase|code)|secret(?!ar)"
     r"|(?:token|authorization|cookies?|signature|credentials?|sessionid|jwt|pwd|cv[vc]|cardnumber)$"
-    r"|(?:api|private|access|signing|encryption|auth|session|subscription|master)(?:key|token)s?$"
-    r"|^(?:pass|sig|otp|tokenhash)$"
+    r"|(?:api|private|access|signing|encryption|auth|session|subscription|master|account|license|app|totp)"
+    r"(?:key|token)s?$"
+    r"|(?:db|database|smtp|mail|user|admin|redis|ftp|sql|root|pg|auth|proxy|ldap|new|old|key|store)(?:pass|pw)$"
+    r"|(?:otp|mfa|twofactor|verification|verify|recovery|backup|reset|auth|authorization)(?:codes?|seed)$"
+    r"|(?:codeverifier|mnemonic|seedphrase|totp)$"
+    r"|^(?:pass|pw|sig|otp|tokenhash|x?authentication)$"
 )
 _ABOUT_A_SECRET = re.compile(
     r"(?:page|next|prev|previous|continuation|pagination|cursor|sync|idempotency|request|stop|eos|bos|pad|per)token$"
@@ -18,22 +25,61 @@ _ABOUT_A_SECRET = re.compile(
     r"|password(?:strength|score|status)$"
 )
 _AMBIGUOUS = re.compile(
-    r"(?<!access)(?<!auth)(?<!api)(?<!refresh)tokens?$|(?:authorization|authentication|signature|sig|^pass)$"
+    r"(?<!access)(?<!auth)(?<!api)(?<!refresh)token$|(?:authorization|authentication|signature|sig|^pass)$"
 )
+_SOMETIMES = frozenset({"code", "tokens", "sid", "auth", "session"})
+
+_masked: frozenset[str] = frozenset()
+_kept: frozenset[str] = frozenset()
+_forgetters: list[Callable[[], None]] = []
 
 
-@lru_cache(maxsize=8192)
+def use_own(masked: Iterable[str], kept: Iterable[str]) -> None:
+    """A user's names. Case, separators and a closing number do not count."""
+    global _masked, _kept
+    _masked, _kept = (frozenset(map(_letters, names)) for names in (masked, kept))
+    for forget in _forgetters:
+        forget()
+
+
+def cached_for_these_names(function: Callable[..., _T]) -> "_lru_cache_wrapper[_T]":
+    """A cache for a function whose results depend on which names are secret."""
+    cached = lru_cache(maxsize=4096)(function)
+    _forgetters.append(cached.cache_clear)
+    return cached
+
+
+@cached_for_these_names
 def is_secret_name(name: str) -> bool:
     """True for `password`, `X-Api-Key` and `accessToken`; false for `key`, `max_tokens` and `page_token`."""
-    if len(name) > 80:
+    if len(name) > 80 or _is_among(name, _kept):
         return False
     letters = _letters(name)
-    return bool(_SECRET_NAME.search(letters)) and not _ABOUT_A_SECRET.search(letters)
+    return is_own_name(name) or (bool(_SECRET_NAME.search(letters)) and not _ABOUT_A_SECRET.search(letters))
+
+
+def is_own_name(name: str) -> bool:
+    return _is_among(name, _masked)
+
+
+def has_own_names() -> bool:
+    return bool(_masked)
 
 
 def is_ambiguous(name: str) -> bool:
     """Whether a secret's name has other meanings too: a `token` may be a currency, and a `signature` a greeting."""
     return bool(_AMBIGUOUS.search(_letters(name)))
+
+
+def names_a_token(name: str) -> bool:
+    """Whether a random-looking value is a secret under this name, and no other is: OAuth's `code`, say."""
+    return name.lower() in _SOMETIMES and not _is_among(name, _kept)
+
+
+def _is_among(name: str, own: frozenset[str]) -> bool:
+    """An ORM puts the table's name before a column's, so `users_ssn` counts as `ssn`."""
+    words = _WORD.findall(_NUMBERING.sub("", name)) if own else []
+    return any("".join(words[at:]).lower() in own for at in range(len(words)))
 
 
 def _letters(name: str) -> str:

@@ -267,3 +267,16 @@ def test_hashing_gives_what_it_did_whatever_goes_wrong_in_recording(tmp_path):
     expected, seen = hashing(), []
     survive_every_fault(tmp_path, lambda: seen.append(hashing()))
     assert all(result == expected for result in seen)
+
+
+def test_a_signature_by_a_derived_key_replays(tmp_path):
+    def signing(key, region=b"eu"):
+        def body():
+            derived = hmac.digest(hmac.digest(key, b"20270102", "sha256"), region, "sha256")
+            store(signature=hmac.digest(derived, hashlib.sha256(b"PUT /a").digest(), "sha256").hex())
+
+        return body
+
+    recording = record(tmp_path, signing(PRODUCTION))
+    assert_matches(recording, signing(LOCAL))
+    assert findings(recording, signing(LOCAL, b"us")) == ["answer-missing"]

@@ -58,7 +58,10 @@ def _command(args: Any) -> dict[str, Any]:
     previous = ""
     for word in [args] if is_line else args:
         word = _plain(os.fsdecode(word) if isinstance(word, bytes) else word)
-        if _takes_secret(previous) and not str(word).startswith("-"):
+        is_login = previous in ("-u", "--user") and re.fullmatch(
+            r"[^:]*:\d*\D.*", str(word)
+        )  # As curl takes it.
+        if is_login or (_takes_secret(previous) and not str(word).startswith("-")):
             words.append(Secret(word))
         else:
             words.append(_OPTION.sub(lift, word) if isinstance(word, str) else word)

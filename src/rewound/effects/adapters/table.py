@@ -178,6 +178,11 @@ ADAPTERS = (
         _names("itsdangerous", "Signer.get_signature Signer.verify_signature"),
     ),
     Adapter("hashlib", "credentials.digests"),
+    Adapter("flask.app", "credentials.settings:install_flask", "Flask"),
+    Adapter(
+        "botocore.auth", "credentials.botocore", "botocore", "", _names("botocore.auth", "SigV4Auth.add_auth")
+    ),
+    Adapter("pydantic_settings", "credentials.settings:install_pydantic", "pydantic-settings"),
     Adapter(
         "jwcrypto.jws", "credentials.jwcrypto", "jwcrypto", "", _names("jwcrypto.jws", "JWSCore.__init__")
     ),

@@ -99,16 +99,14 @@ def builtin_value(value: Any) -> object:
 def build_subclass(cls: Any, value: Any, attributes: Attributes) -> object:
     if (base := builtin_base(cls)) is not type(value):
         raise TypeError(f"{cls.__qualname__} is no {type(value).__name__}")
-    if base in _IMMUTABLE:
-        # A class of C, such as numpy's float64, allows only its own constructor.
-        new: Any = (cls if type(cls.__new__) is BuiltinFunctionType else base).__new__
-        made = new(cls, value)
-    elif base is OrderedDict:
-        made = OrderedDict.__new__(cls)
+    # A class of C, such as numpy's float64, allows only its own constructor.
+    new: Any = (cls if type(cls.__new__) is BuiltinFunctionType else base).__new__
+    made = new(cls, value) if base in _IMMUTABLE else new(cls)
+    if base is OrderedDict:  # Its own `__init__` would call the subclass's `__setitem__`.
         for key, item in value.items():
             base.__setitem__(made, key, item)
-    else:
-        base.__init__(made := base.__new__(cls), value)
+    elif base in _MUTABLE:
+        base.__init__(made, value)
     _set_attributes(made, attributes)
     return made
 

@@ -66,17 +66,22 @@ def encodable(value: object) -> bool:
 
 
 def identity(tree: Tree) -> bytes:
-    """Equal for equal values. A dict keeps its order in a tree, and the order does not count."""
+    """Equal for equal values. A dict keeps its order in a tree, and the order does not count.
+
+    Nor does the mark of a secret: which names are secret depends on the user's rules, and on rewound's version.
+    """
     text = canonical(tree)
-    return canonical(_with_maps_sorted(tree)) if b'"$map"' in text else text
+    return canonical(_normal(tree)) if b'"$map"' in text or b'"$secret"' in text else text
 
 
-def _with_maps_sorted(node: Tree) -> Tree:
+def _normal(node: Tree) -> Tree:
     if type(node) is list:
-        return list(map(_with_maps_sorted, node))
+        return list(map(_normal, node))
     if type(node) is not dict:
         return node
-    node = {key: _with_maps_sorted(item) for key, item in node.items()}
+    if "$secret" in node:
+        return _normal(node["$secret"])
+    node = {key: _normal(item) for key, item in node.items()}
     return node | {"$map": sorted(node["$map"], key=canonical)} if type(node.get("$map")) is list else node
 
 

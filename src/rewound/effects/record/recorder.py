@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Iterable
 from typing import Self
 
 from rewound.effects import adapters
@@ -11,6 +12,7 @@ from rewound.effects.record.sampling import Sampler
 from rewound.effects.record.scribe import failure
 from rewound.effects.record.writer import Destination, RecorderStats, writer
 from rewound.effects.recording import Kind
+from rewound.effects.secrets.own_rules import OwnRules, enforce
 
 # A process that imports the app and serves nothing, such as a task worker, never ends its start-up.
 _STARTUP_CAPS = 20_000, 16 << 20
@@ -43,6 +45,8 @@ class Recorder:
         max_folder_bytes: int = 1 << 30,
         max_queue: int = 10_000,
         background_seconds: float = BACKGROUND_SECONDS,
+        mask: Iterable[str] = (),
+        keep: Iterable[str] = (),
     ) -> None:
         if not 0 <= sample <= 1:
             raise ValueError(f"sample is the share of invocations to record, from 0 to 1, not {sample!r}")
@@ -50,6 +54,7 @@ class Recorder:
         self.sample = sample
         self._sampler = Sampler(sample)
         self._background_seconds = float(background_seconds)
+        self._rules = OwnRules.checked(mask, keep)
         self._caps = max_calls, max_bytes
         self._destination = Destination(self.folder, int(max_folder_bytes), max_queue)
         self._startup: Capture | None = None
@@ -70,6 +75,7 @@ class Recorder:
 
     def join(self) -> Self:
         """Starts beside any other, for a middleware. `@recorded` functions stay with the first."""
+        enforce(*(recorder._rules for recorder in dict.fromkeys([*Process.recorders, self])))
         if not (self._running or Process.replaying or switched_off()):
             watch_startup()
             startup = Process.ambient and Process.ambient.run

@@ -19,6 +19,7 @@ from rewound.effects.record.variety import kind_of
 from rewound.effects.recording import STARTUP_FOLDER
 from rewound.effects.secrets.digests import Noted
 from rewound.effects.secrets.memory import Memory, startup_secrets
+from rewound.effects.secrets.own_rules import OwnRules, enforce
 from rewound.effects.secrets.redactor import Redactor
 
 LENGTH_BYTES = 8
@@ -35,6 +36,8 @@ class Order(NamedTuple):
     label: str  # Tells the file from others of the same instant.
     key: bytes  # For stand-ins.
     remembered: dict[str, str]  # What earlier scribes learned from this folder's recordings, for a new one.
+    names: dict[str, str]  # The secrets in the app's settings, to their labels.
+    rules: OwnRules
 
 
 class Receipt(NamedTuple):
@@ -57,6 +60,7 @@ class Scribe:
     def write(self, order: Order) -> Receipt:
         folder = Folder(order.folder, order.max_folder_bytes)
         try:
+            enforce(order.rules)
             self._memories[order.folder].learn(order.remembered)
             return (self._startup if order.draft.kind == "startup" else self._invocation)(order, folder)
         except NoRoomError as error:
@@ -66,7 +70,7 @@ class Scribe:
 
     def _startup(self, order: Order, folder: Folder) -> Receipt:
         """It is named by its content, so that workers which started alike share one file, and one replay worker."""
-        redactor = Redactor(order.key)
+        redactor = Redactor(order.key, None, order.names)
         recording = redactor.redact(order.draft.develop(), list(starmap(Noted, order.draft.digests)))
         content = msgspec.json.encode([recording.calls, recording.readings, recording.notes])
         kind = kind_of(recording)
@@ -90,7 +94,7 @@ class Scribe:
         at = order.draft.at
         recording = order.draft.develop(None if order.startup is None else self._startups[order.startup][0])
         folder.check(kind := kind_of(recording))
-        redactor = Redactor(order.key, memory := self._memories[order.folder])
+        redactor = Redactor(order.key, memory := self._memories[order.folder], order.names)
         recording = redactor.redact(recording, list(starmap(Noted, order.draft.digests)))
         memory.learn(learned := redactor.handed_on())
         name = f"{strftime('%Y%m%dT%H%M%S', gmtime(at))}.{int(at % 1 * 1e6):06}-{order.label}-{kind}.json"

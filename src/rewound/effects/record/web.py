@@ -71,9 +71,9 @@ class Middleware:
     _METHOD: str  # The keys of a request's method and path.
     _PATH: str
 
-    def __init__(self, app: Any, folder: str | os.PathLike[str], sample: float = 1.0, **limits: int) -> None:
+    def __init__(self, app: Any, folder: str | os.PathLike[str], sample: float = 1.0, **options: Any) -> None:
         self.app = app
-        self.recorder = Recorder(folder, sample, **limits).join()
+        self.recorder = Recorder(folder, sample, **options).join()
 
     def __getattr__(self, name: str) -> Any:
         if name == "app":

@@ -13,7 +13,7 @@ from rewound.effects.recording import Kind
 class TaskRecorder(Recorder):
     """A recorder that starts with the worker. The processes that only send tasks load it too, and leave it idle."""
 
-    def __init__(self, kind: Kind, folder: str | os.PathLike[str], sample: float, **limits: int) -> None:
+    def __init__(self, kind: Kind, folder: str | os.PathLike[str], sample: float, **limits: Any) -> None:
         super().__init__(folder, sample, **limits)
         self._kind = kind
         if not Process.recorders:

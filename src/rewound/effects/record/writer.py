@@ -15,7 +15,9 @@ from rewound.effects.gateway import scope_var, unrecorded
 from rewound.effects.record.capture import Capture
 from rewound.effects.record.couriers import Courier, ProcessCourier
 from rewound.effects.record.scribe import Order, Receipt, failure
+from rewound.effects.secrets import settings
 from rewound.effects.secrets.memory import PROCESS_KEY, Memory, startup_secrets
+from rewound.effects.secrets.own_rules import in_force
 
 log = logging.getLogger("rewound")
 _POLL_SECONDS = 0.05
@@ -171,13 +173,13 @@ class Writer:
         courier = self._courier = self._courier or Courier()
         orders: list[Order] = []
         destinations: list[Destination] = []
-        captures, size = [], 0
+        captures, size, names = [], 0, settings.labels()
         while self._queue and size < _BATCH_BYTES and len(orders) < _BATCH_ORDERS:
             capture, destination = self._queue.popleft()
             captures.append(capture)
             size += capture.size
             try:
-                orders += self._orders(capture, destination, courier)
+                orders += self._orders(capture, destination, courier, names)
                 destinations += [destination] * (len(orders) - len(destinations))
             except Exception as error:
                 destination.count(failure(error))
@@ -195,7 +197,9 @@ class Writer:
             destination.count(receipt)
         return self._courier is not None and (size >= _BATCH_BYTES or len(orders) >= _BATCH_ORDERS)
 
-    def _orders(self, capture: Capture, destination: Destination, courier: Courier) -> list[Order]:
+    def _orders(
+        self, capture: Capture, destination: Destination, courier: Courier, names: dict[str, str]
+    ) -> list[Order]:
         startup = capture if capture.starting_up else capture.startup
         number = None if startup is None or startup.empty else startup.number
         drafts = [] if capture is startup else [capture.draft()]
@@ -206,7 +210,7 @@ class Writer:
         secrets = PROCESS_KEY, {} if destination.folder in courier.folders else destination.memory.all()
         courier.folders.update([destination.folder] if drafts else [])
         return [
-            Order(draft, number, *place, f"{self._process}-{next(self._serial)}", *secrets)
+            Order(draft, number, *place, f"{self._process}-{next(self._serial)}", *secrets, names, in_force())
             for draft in drafts
         ]
 

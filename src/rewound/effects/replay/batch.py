@@ -18,6 +18,7 @@ from rewound.effects.replay.pool import run_pool
 from rewound.effects.replay.schedule import Group, Schedule
 from rewound.effects.replay.verdicts import BatchResult, Replayed, Startup, Verdict, judge
 from rewound.effects.replay.worker import Setup
+from rewound.effects.secrets.masking import Masker
 from rewound.effects.serve.result import Refusal, stopped
 from rewound.effects.serve.rules import Rules
 from rewound.refusal import Reason, ReplayRefusedError
@@ -217,7 +218,11 @@ def _run(
     attempts += [attempt for group in groups for attempt in group.late_attempts]
     refusals = {refusal.message: refusal for started in starts for refusal in started.refusals}
     threads = {name for started in starts for name in started.threads if not name.startswith(_POOL_THREADS)}
-    return _Pass(verdicts, Startup(tuple(dict.fromkeys(attempts)), tuple(refusals.values())), sorted(threads))
+    return _Pass(
+        verdicts,
+        Startup(tuple(dict.fromkeys(Masker().mask(attempts))), tuple(refusals.values())),
+        sorted(threads),
+    )
 
 
 def _cores() -> int:
@@ -229,7 +234,7 @@ def _start_failure(group: Group, app: str) -> Refusal:
     if started.attempts:
         return Refusal(
             EffectReason.UNPORTED_EFFECT,
-            f"{app} did not start, because the guard blocked: {'; '.join(started.attempts)}. "
+            f"{app} did not start, because the guard blocked: {'; '.join(Masker().mask(started.attempts))}. "
             "Put that behind a @port, or admit a log's folder with --allow-write",
         )
     if started.refusals:

@@ -84,7 +84,7 @@ class Examiner:
         """The result leaves the borrowed calls out."""
         invocation = recording.invocation
         result = preflight(recording, self.rules.guard) or perform(
-            causes.watched(body_for(invocation, entry_of(self.app, self.app_name, invocation.kind))),
+            causes.watched(body_for(recording, entry_of(self.app, self.app_name, invocation.kind))),
             RecordedResponder(recording, job.substitutes, lender),
             self.rules,
         )

@@ -85,7 +85,7 @@ class ReplayRunner:
                             EffectReason.APP_UNLOADABLE,
                             f"start-up raised {describe_exception(error, Masker())}",
                         )
-                body = body_for(recording.invocation, entry_point)
+                body = body_for(recording, entry_point)
                 result = perform(body, RecordedResponder(recording), rules)
                 # This side has the answers already, and they are most of a recording's bytes.
                 return replace(result, calls=tuple(replace(call, answer=None) for call in result.calls))

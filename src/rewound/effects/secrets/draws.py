@@ -37,7 +37,7 @@ class Draws:
         for at, reading in enumerate(readings):
             if reading.source == SECRET_BYTES:
                 self._set(at, self._bytes(bytes.fromhex(str(reading.value))).hex())
-            elif reading.source == SECRET_DRAW:
+            elif reading.source == SECRET_DRAW and "\n" in str(reading.value):
                 drawn, _, choices = str(reading.value).partition("\n")
                 if choices[0] == "<" and (below := int(choices[1:], 16)) != len(digits):
                     self._set(at, self._number(int(drawn, 16), below))

@@ -7,22 +7,24 @@ place, provided that it is always the same one, and that two placeholders do not
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from urllib.parse import unquote
 
 from rewound.effects.codec import Tree, identity
 from rewound.effects.recording import Digest, Recording
+from rewound.effects.secrets import settings
 from rewound.effects.secrets.digests import COMPARISON, fingerprint
 from rewound.effects.secrets.masking import PLACEHOLDER, Masker, placeholder
 from rewound.effects.secrets.memory import startup_secrets
 from rewound.effects.secrets.rules import NONSENSE, is_token
 
 _BARE = re.compile(r"[^\s&\"'<>;,]+")
+_ANYTHING = re.compile(r".+", re.DOTALL)
 _Bound = dict[str, str]  # The recording's labels, to this process's secrets.
 
 
 class Fitter(Masker):
-    _NUMBERED = "local-{}"
+    _LABEL = "local-{}"
 
     def __init__(self, recording: Recording | None = None) -> None:
         super().__init__(recording.stand_ins if recording else ())
@@ -31,9 +33,16 @@ class Fitter(Masker):
         self._keys: dict[str, list[bytes]] = defaultdict(list)
         for digest in recording.digests if recording else ():
             self._digests[digest.of].append(digest)
+        self._localised = _local_values(recording) if recording else {}
+        for stand_in, value in self._localised.items():
+            self._learn(value, stand_in, everywhere=True)
         # A harness forks the app that was recorded, and that holds the real ones.
         for secret, other in startup_secrets.get((recording and recording.startup) or "", {}).items():
             self._learn(secret, other, everywhere=True)
+
+    @cached_property
+    def _settings(self) -> dict[str, set[str]]:
+        return settings.by_name()
 
     def fit_any(self, recorded: Iterable[Tree], tree: Tree, text: bytes | None = None) -> Tree:
         """The first of `recorded` that the tree fits. Failing that, the tree masked as the first of them is."""
@@ -57,9 +66,14 @@ class Fitter(Masker):
 
         A comparison's two sides are `key` and `message`, and it gives None unless it held.
         """
+        if not self._digests:
+            return None
+        if self._localised and name != COMPARISON:
+            key, message = self._spread_bytes(key), self._spread_bytes(message)
         if name == COMPARISON:
             return b"" if self._held(key, message) else None
-        for of in (fingerprint(name, used, message) for used in {key: 0, b"": 0} if self._digests):
+        texts = (message, self._carried(message))
+        for of in (fingerprint(name, used, text) for text in texts for used in {key: 0, b"": 0}):
             if entries := self._digests.get(of):
                 # An app that is changing its key tries each of them in turn.
                 keys = list(dict.fromkeys([*self._keys[of], key]))
@@ -73,7 +87,9 @@ class Fitter(Masker):
     def _held(self, first: bytes, second: bytes) -> bool:
         """Whether one side is a stand-in that was compared, and the other equals it or is this process's key."""
         for given, other in ((first, second), (second, first)):
-            if entries := self._digests.get(of := fingerprint(COMPARISON, b"", given)):
+            if entries := self._digests.get(
+                of := fingerprint(COMPARISON, b"", self._spread_bytes(given) if self._localised else given)
+            ):
                 text = other.decode("latin-1")
                 local = text and not NONSENSE.fullmatch(text) and text not in self.stand_ins
                 if given == other or (entries[0].key and local):
@@ -88,6 +104,10 @@ class Fitter(Masker):
         """`raw` and `masked` have one shape. What equals the recording needs no masking."""
         if type(recorded) is type(raw) and recorded == raw:
             return raw
+        if _is_marked(recorded) != _is_marked(raw):  # Which names are secret may have changed since.
+            if _is_marked(raw):
+                return self._fit(recorded, raw["$secret"], masked["$secret"], bound)
+            return {"$secret": self._fit(recorded["$secret"], raw, masked, bound)}
         if type(recorded) is type(masked) is list:
             items = zip(recorded, raw, masked, strict=False)
             return [self._fit(*item, bound) for item in items] + masked[len(recorded) :]
@@ -122,7 +142,7 @@ class Fitter(Masker):
             done, at = done + literal, at + len(literal)
             if local := PLACEHOLDER.match(text, at):
                 value, end = self._labelled.get(local[1], local[0]), local.end()
-            elif bare := _BARE.match(text, at):
+            elif bare := (_BARE if head or following else _ANYTHING).match(text, at):
                 stops = (text.find(stop, at + 1) for stop in (following, following[:1]) if stop)
                 end = next((stop for stop in stops if 0 < stop <= bare.end()), bare.end())
                 value = text[at:end]
@@ -139,7 +159,16 @@ class Fitter(Masker):
 
     def _agrees(self, label: str | None, value: str, bound: _Bound) -> bool:
         """Binds the label to the value, unless the value is no secret, or cannot be that one."""
-        if NONSENSE.fullmatch(value) or value in self.stand_ins:
+        if value in self.stand_ins:
+            return False
+        if label and label.startswith("$"):
+            names, values = label.split("$")[1:], {value, unquote(value)}
+            holders = {name for name, its in self._settings.items() if its & values}
+            if not holders.isdisjoint(names) or all(name in self._settings for name in names):
+                return not holders.isdisjoint(names)
+            # The setting is missing here, so the app has whatever it falls back on.
+            return not (holders and is_token(value)) and (value == "None" or not NONSENSE.fullmatch(value))
+        if NONSENSE.fullmatch(value):
             return False
         if label is None:
             return True
@@ -148,6 +177,36 @@ class Fitter(Masker):
         if label not in bound and is_token(value) and value in bound.values():
             return False
         return bound.setdefault(label, value) == value
+
+
+class _Localiser(Masker):
+    def __init__(self, values: dict[str, str]) -> None:
+        super().__init__()
+        self._names = {}
+        for stand_in, value in values.items():
+            self._learn(stand_in, value, everywhere=True)
+
+    def _meet(self, secret: str) -> None:
+        self._known[secret] = secret
+
+
+def localised(recording: Recording, tree: Tree) -> Tree:
+    """Where a configured secret arrived, as a caller's API key does, the tree gets this process's value for it."""
+    return _Localiser(values).mask(tree) if (values := _local_values(recording)) else tree
+
+
+def _local_values(recording: Recording) -> dict[str, str]:
+    local = settings.by_name() if recording.configured else {}
+    return {
+        stand_in: min(local[name])
+        for stand_in, label in recording.configured.items()
+        for name in label.split("$")[:0:-1]
+        if name in local
+    }
+
+
+def _is_marked(node: Tree) -> bool:
+    return type(node) is dict and "$secret" in node
 
 
 def has_placeholder(written: bytes) -> bool:

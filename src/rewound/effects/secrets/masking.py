@@ -7,15 +7,17 @@ the others: its name where that is known, and otherwise its number in order of f
 import json
 import re
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from html import escape
+from itertools import count
 from urllib.parse import quote, quote_plus
 
 from rewound.effects.codec import Tree, canonical
 from rewound.effects.secret_names import is_secret_name
+from rewound.effects.secrets import settings
 from rewound.effects.secrets.needles import ANCHOR, Needles
 from rewound.effects.secrets.rules import is_plain, is_token
 from rewound.effects.secrets.search import Search
-from rewound.effects.secrets.sieve import catches
 
 CONFIGURED = "<configured-secret>"  # Without a label, it stands for any.
 PLACEHOLDER = re.compile(r"<configured-secret(?::([$\w.-]+))?>")
@@ -34,10 +36,16 @@ def placeholder(label: str) -> str:
     return f"<configured-secret:{label}>"
 
 
+def is_spelled_in(secret: str, written: bytes) -> bool:
+    """Whether some JSON holds the secret, as it is or quoted."""
+    texts = {secret, *(spell(secret) for spell in (() if secret.isalnum() else _SPELLINGS))}
+    return any(canonical(text)[1:-1] in written for text in texts)
+
+
 class Masker:
     """`stand_ins` are no secrets, though they look it."""
 
-    _NUMBERED = "{}"
+    _LABEL = "{}"
 
     def __init__(self, stand_ins: Iterable[str] = ()) -> None:
         self.stand_ins: dict[str, None] = {}
@@ -45,14 +53,24 @@ class Masker:
         self._known: dict[str, str] = {}
         self._plain: set[str] = set()
         self._labelled: dict[str, str] = {}  # Each label's secret.
+        self._numbers = count(1)
         self._needles = Needles()
         self._search = Search(self._swap, self.spread)
         for value in stand_ins:
             self._add_stand_in(value)
 
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        """The secrets in the environment and the settings, to their labels."""
+        return settings.labels()
+
     def mask(self, tree: Tree, text: bytes | None = None) -> Tree:
         """`text` is the tree as JSON, if the caller has it. A tree with no secret comes back as the same object."""
-        if not self._is_suspect((text or canonical(tree)).decode()):
+        text = text or canonical(tree)
+        for secret in self._names:
+            if secret not in self._known and is_spelled_in(secret, text):
+                self._meet(secret)
+        if not self._is_suspect(text.decode()):
             return tree
         known = len(self._known)
         masked = self._search.tree(tree)
@@ -70,18 +88,26 @@ class Masker:
             done = end
         return "".join([*pieces, text[done:]]) if pieces else text
 
+    def _spread_bytes(self, data: bytes) -> bytes:
+        return self.spread(data.decode("latin-1")).encode("latin-1", "replace")
+
+    def _carried(self, message: bytes) -> bytes:
+        """Only the stand-ins in a message."""
+        hits = self._stand_in_needles.hits(message.decode("latin-1"))
+        return b"".join(b"\0" + hit.other.encode() for hit in hits)
+
     def _is_suspect(self, written: str) -> bool:
-        return self._needles.may_be_in(written) or catches(written)
+        return self._needles.may_be_in(written) or self._search.catches(written)
 
     def _used(self, other: str) -> str:
         return other
 
-    def _swap(self, secret: str, sure: bool = True) -> str:
-        """`sure` is false under a name such as `token`, which has other meanings too."""
+    def _swap(self, secret: str, sure: bool = True, own: bool = False) -> str:
+        """`sure` is false under a name such as `token`, which has other meanings too. `own` is a user's rule."""
         if secret not in self._known:
-            if secret in self.stand_ins or secret in self._plain or PLACEHOLDER.match(secret):
+            if not secret or secret in self.stand_ins or PLACEHOLDER.match(secret):
                 return secret
-            if self._is_plain(secret, sure):
+            if not own and (secret in self._plain or self._is_plain(secret, sure)):
                 return secret
             self._meet(secret)
         return self._used(self._known[secret])
@@ -90,7 +116,7 @@ class Masker:
         return is_plain(value, sure)
 
     def _meet(self, secret: str) -> None:
-        self._configure(secret, self._NUMBERED.format(len(self._labelled) + 1))
+        self._configure(secret, self._LABEL.format(self._names.get(secret) or next(self._numbers)))
 
     def _configure(self, secret: str, label: str) -> None:
         """What it was made from still shows, so that making it from another secret is a difference."""
@@ -112,7 +138,8 @@ class Masker:
         self._needles.add(secret, other, beginnings=not fixed and is_token(secret))
         if not (secret.isascii() and secret.isalnum()):
             for spell in _SPELLINGS:
-                self._needles.add(spell(secret), other if fixed else spell(other))
+                if (spelled := spell(secret)) != secret:
+                    self._needles.add(spelled, other if fixed else spell(other))
 
     def _add_stand_in(self, value: str) -> None:
         if value not in self.stand_ins:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import NamedTuple
 
 ANCHOR = 6
 _FEW_ANCHORS = 200
+_SPLIT_UP_TO = 1 << 20
 _SHORTEST_START = 8
 _ESCAPED = re.compile(r'["\\\0-\x1f]')
 _WORD = re.compile(r"[A-Z]?[a-z]{5,}|[A-Z]{6,}|\d+")
@@ -32,7 +32,8 @@ class Needles:
         self.whole: dict[str, str] = {}
         self._by_anchor: dict[str, list[_Needle]] = {}
         self._short: set[str] = set()
-        self._alone: list[str] = []
+        self._alone: set[str] = set()
+        self._escaped = False  # JSON writes one of them in another way.
 
     def add(self, secret: str, other: str, *, beginnings: bool = False, alone: bool = False) -> None:
         """With `beginnings`, `key[:12]` becomes the same part of `other`. With `alone`, no text is searched for it."""
@@ -40,21 +41,30 @@ class Needles:
             return
         self.whole[secret] = other
         if alone:
-            self._alone.append(secret)
+            self._alone.add(secret)
+            self._escaped |= bool(_ESCAPED.search(secret))
             return
         public = _shared(secret, other) if beginnings and len(secret) == len(other) else None
         offset = max(0, (len(secret) if public is None else max(_SHORTEST_START, public + 3)) - ANCHOR)
         anchor = secret[offset : offset + ANCHOR]
+        self._escaped |= bool(_ESCAPED.search(anchor))
         self._by_anchor.setdefault(anchor, []).append(_Needle(secret, other, offset, public))
         if len(anchor) < ANCHOR:
             self._short.add(anchor)
 
     def may_be_in(self, written: str) -> bool:
         """Whether some JSON may hold one of the secrets."""
-        return len(self.whole) > _FEW_ANCHORS or any(
-            anchor in written or (not anchor.isalnum() and _ESCAPED.search(anchor))
-            for anchor in chain(self._by_anchor, self._alone)
+        return (
+            self._escaped
+            or len(self._by_anchor) > _FEW_ANCHORS
+            or any(map(written.__contains__, self._by_anchor))
+            or (bool(self._alone) and self._is_alone_in(written))
         )
+
+    def _is_alone_in(self, written: str) -> bool:
+        if len(written) > _SPLIT_UP_TO:
+            return len(self._alone) > _FEW_ANCHORS or any(map(written.__contains__, self._alone))
+        return not self._alone.isdisjoint(written.split('"'))
 
     def hits(self, text: str) -> Iterator[Hit]:
         """In order, and none inside another."""
@@ -62,7 +72,7 @@ class Needles:
         if len(self._by_anchor) > _FEW_ANCHORS:
             grams = (text[at : at + ANCHOR] for at in range(len(text) - ANCHOR + 1))
             anchors = self._short | (self._by_anchor.keys() & grams)
-        found = [hit for anchor in anchors if anchor in text for hit in self._around(anchor, text)]
+        found = [hit for anchor in filter(text.__contains__, anchors) for hit in self._around(anchor, text)]
         done = 0
         for hit in sorted(found, key=lambda hit: (hit.start, -hit.end)):
             if hit.start >= done:

@@ -27,22 +27,27 @@ from rewound.effects.recording import (
 )
 from rewound.effects.secrets.digests import COMPARISON, Noted, fingerprint, spellings
 from rewound.effects.secrets.draws import Draws, number_spellings
-from rewound.effects.secrets.masking import CONFIGURED, PLACEHOLDER, Masker
+from rewound.effects.secrets.masking import CONFIGURED, PLACEHOLDER, Masker, is_spelled_in
 from rewound.effects.secrets.memory import PROCESS_KEY, Memory, startup_secrets
-from rewound.effects.secrets.rules import JWT, answers_with_a_secret, is_card, is_token, is_uuid
+from rewound.effects.secrets.rules import JWT, answers_with_a_secret, is_card, is_token, is_uuid, looks_random
 from rewound.effects.secrets.stand_ins import FIELD, StandIns, has_layout, is_label
 
 _MAX_HANDED_ON = 256
-_SHORTEST_PART = 8
+_SHORTEST_PART, _LONGEST_KEY = 8, 160
+_RUN = re.compile(r"[A-Za-z0-9]{16,}")
 
 
 class Redactor(Masker):
     """Reads a whole recording in order to learn where each secret came from, and then rewrites it."""
 
-    def __init__(self, key: bytes = PROCESS_KEY, memory: Memory | None = None) -> None:
+    def __init__(
+        self, key: bytes = PROCESS_KEY, memory: Memory | None = None, names: Mapping[str, str] = {}
+    ) -> None:
         super().__init__()
         self._maker = StandIns(key)
         self._memory = memory or Memory()
+        self._names = dict(names)
+        self._all_names = names
         self._arriving = False
         self._given = b""
         self._recent_answers: deque[bytes] = deque(maxlen=64)
@@ -75,7 +80,7 @@ class Redactor(Masker):
             # A draft is final unless a secret has come to light since.
             calls=[
                 draft
-                if known == len(self._known)
+                if known == len(self._known) or not self._needs_masking(draft)
                 else replace(
                     call, request=mask(call.request), answer=mask(call.answer), error=mask(call.error)
                 )
@@ -87,6 +92,11 @@ class Redactor(Masker):
             notes=notes,
             incomplete=incomplete,
             stand_ins=list(self.stand_ins),
+            configured={
+                other: label
+                for secret, label in self._all_names.items()
+                if (other := self._known.get(secret)) in self.stand_ins
+            },
         )
 
     def handed_on(self, *, tokens_only: bool = True) -> dict[str, str]:
@@ -95,9 +105,18 @@ class Redactor(Masker):
             (secret, other)
             for secret, other in self._known.items()
             if (is_token(secret) if tokens_only else len(secret) >= 12)
-            and not (PLACEHOLDER.match(other) or is_card(secret) or secret == other)
+            and not (
+                PLACEHOLDER.match(other)
+                or is_card(secret)
+                or secret == other
+                or (tokens_only and self._is_a_setting(secret))
+            )
         )
         return dict(islice(pairs, _MAX_HANDED_ON))
+
+    def _is_a_setting(self, secret: str) -> bool:
+        """A replay's app has a value of its own for such a secret, and for its parts."""
+        return any(secret in setting for setting in self._all_names)
 
     def _prepare(self, recording: Recording, noted: Sequence[Noted]) -> list[TapedValue]:
         """Learns what can be known before reading: earlier secrets, and those that were drawn. Gives the readings."""
@@ -105,8 +124,11 @@ class Redactor(Masker):
         draws = any(reading.source in (SECRET_BYTES, SECRET_DRAW) for reading in recording.readings)
         messages = [text.decode("latin-1") for note in noted for text in (note.key, note.message)]
         shown = canonical([recording.invocation, recording.calls, recording.outcome, messages])
+        self._names = {secret: label for secret, label in self._names.items() if is_spelled_in(secret, shown)}
         self._pair_all({s: other for s, other in inherited.items() if canonical(s)[1:-1] in shown})
-        self._pair_all(self._memory.recall(shown))
+        self._pair_all(
+            {s: other for s, other in self._memory.recall(shown).items() if not self._is_a_setting(s)}
+        )
         self._shown = shown if draws or noted else b""
         self._waiting = [note for note in noted if note.name != COMPARISON]
         for reading in recording.readings:  # A code from `random` is on the tape, and so it can be compared.
@@ -130,6 +152,10 @@ class Redactor(Masker):
             masked = self.mask(tree, text)
         return text, masked
 
+    def _needs_masking(self, draft: Call) -> bool:
+        """Whether a call that was masked earlier holds a secret that has come to light since."""
+        return self._needles.may_be_in(canonical([draft.request, draft.answer, draft.error]).decode())
+
     def _read_call(self, call: Call) -> Call:
         _, request = self._read(call.request, arriving=False)
         if answers_with_a_secret(call.operation, call.answer):
@@ -151,9 +177,18 @@ class Redactor(Masker):
         return True
 
     def _meet(self, secret: str) -> None:
+        if secret in self._all_names and not self._arriving:
+            self._configure(secret, self._all_names[secret])
+            return
         if re.fullmatch(JWT, secret) and self._meet_jwt(secret):
             return
-        if self._arriving or self._arrived_unnamed(secret) or self._is_assembled(secret):
+        arrived = self._arriving or self._arrived_unnamed(secret)
+        for token in (
+            () if arrived else _RUN.findall(secret)
+        ):  # The app may have built it around one that did.
+            if looks_random(token) and self.spread(token) == token and self._arrived_unnamed(token):
+                self._pair(token, self._maker.field(token))
+        if arrived or self._is_assembled(secret):
             self._pair(secret, self._stand_in(secret))
         else:
             super()._meet(secret)
@@ -173,7 +208,8 @@ class Redactor(Masker):
         return token in self._known
 
     def _stand_in(self, secret: str) -> str:
-        if is_card(secret) or secret.startswith("-----BEGIN") or not (has_layout(secret) or is_uuid(secret)):
+        is_pem = secret.startswith("-----BEGIN") and not self._is_assembled(secret)
+        if is_card(secret) or is_pem or not (has_layout(secret) or is_uuid(secret)):
             others = (self._maker.whole(secret, attempt) for attempt in count())
             return next(o for o in others if o != secret and o not in self.stand_ins and o not in self._known)
         other = "".join(known or FIELD.sub(self._field, text) for text, known in self._parts(secret))
@@ -201,8 +237,8 @@ class Redactor(Masker):
         other = self._known.get(text, "")
         if len(other) != len(text):
             other = self._maker.field(text) if not is_label(text.strip("_-") or "a") else text
-        parts = zip(re.split("[_-]", text), re.split("[_-]", other), strict=False)
-        for part, its in [(text, other), *parts]:
+        parts = [(text, other), *zip(re.split("[_-]", text), re.split("[_-]", other), strict=False)]
+        for part, its in parts if len(match.string) <= _LONGEST_KEY else ():
             if len(part) >= _SHORTEST_PART and part != its and not (part.isalpha() and part.islower()):
                 self._pair(part, its)
         return other
@@ -215,7 +251,7 @@ class Redactor(Masker):
             self._pair(*(text.replace(" ", "").replace("-", "") for text in (secret, other)))
         if is_uuid(secret) and is_uuid(other):
             self._pair(str(UUID(secret)), str(UUID(other)))
-        if is_token(secret):
+        if is_token(secret) or "@" in secret:
             for spell in (str.lower, str.upper):
                 self._needles.add(spell(secret), spell(other), alone=True)
 
@@ -238,6 +274,8 @@ class Redactor(Masker):
 
     def _read_keys(self, noted: Sequence[Noted]) -> None:
         """What is stretched, signed with or compared in constant time is a secret, whatever its name."""
+        for secret in self._names if noted else ():
+            self._swap(secret)
         for note in noted:
             stretched = note.stretches_a_password
             with suppress(UnicodeDecodeError):
@@ -245,9 +283,6 @@ class Redactor(Masker):
                 if text and (stretched or (is_token(text) and self.spread(text) == text)):
                     self._swap(text)
         self._settle()
-
-    def _spread_bytes(self, data: bytes) -> bytes:
-        return self.spread(data.decode("latin-1")).encode("latin-1", "replace")
 
     def _settle(self) -> bool:
         """Gives a stand-in to each digest that has turned out to need one. Says whether there was any."""
@@ -268,12 +303,10 @@ class Redactor(Masker):
 
     def _keep(self, note: Noted, message: bytes) -> None:
         texts, shown = spellings(note.value), self._shows(note)
-        if PLACEHOLDER.search(
-            message.decode("latin-1")
-        ):  # A replay may not know that secret when it hashes it.
+        if PLACEHOLDER.search(message.decode("latin-1")) and not self._carried(message):
             for at in shown:
                 if texts[at] not in self._known:
-                    self._configure(texts[at], str(len(self._labelled) + 1))
+                    self._configure(texts[at], str(next(self._numbers)))
             return
         other = self._maker.data(note.value)
         plain = note.message.decode("latin-1")
@@ -290,8 +323,10 @@ class Redactor(Masker):
             label = PLACEHOLDER.fullmatch(key.decode("latin-1"))
             if key == note.key or PLACEHOLDER.search(key.decode("latin-1")):
                 key = b""
-            of = fingerprint(note.name, key, self._spread_bytes(note.message))
-            yield Digest(note.name, of, label[0] if label else "", other.hex(), note.site)
+            message, needs = self._spread_bytes(note.message), label[0] if label else ""
+            if PLACEHOLDER.search(message.decode("latin-1")):  # A replay has another pepper.
+                message, needs = self._carried(message), CONFIGURED
+            yield Digest(note.name, fingerprint(note.name, key, message), needs, other.hex(), note.site)
 
     def _comparisons(self, recording: Recording, noted: Sequence[Noted]) -> Iterator[Digest]:
         """A value that came from one place, and was on both sides, was compared with a configured secret."""

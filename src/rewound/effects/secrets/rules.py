@@ -12,6 +12,8 @@ _SESSION_COOKIE = re.compile(r"sess|sid|auth|csrf|xsrf|remember|login", re.IGNOR
 # Text in which none of this occurs, in lower case, holds no secret that the rules below would find.
 HINT = re.compile(
     r"pass|pwd|secret|token|auth|cookie|sig|credential|session|jwt|cv[vc]|card.?n|key|otp|bearer|eyj"
+    r"|pw|code|sid|seed|mnemonic|kty|/(?:services|bot|reset|verif|confirm|invit|activat|magic|unsub)|reset/|hooks?/"
+    r"|npm_|pypi-|hf_|dop_v1|shp|sq0|ya29|xapp-|lin_api|hvs\.|gocspx|dckr_|pmak-|sntry"
     r"|:[^\s/\"@:]*+@"
     r"|sk[_-]|rk_|whsec_|gh[pousr]_|github_pat|glpat|xox|akia|asia|aiza|sg\.|[2-6]\d\d\d[ +%-]?\d{4,8}[ +%-]?\d{4}"
 )
@@ -19,12 +21,24 @@ JWT = r"eyJ[\w-]{6,}+\.[\w-]{2,}+\.[\w-]*+"
 _VENDOR_PREFIX = (
     r"[sr]k_(?:live|test)_|whsec_|sk-(?:ant-|proj-)?|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|AIza"
 )
+# These begin ordinary names too, so what follows must look random.
+_MORE_PREFIXES = (
+    r"npm_|pypi-|hf_|dop_v1_|shp(?:at|ss|ca|pa)_|sq0(?:atp|csp)-|ya29\.|xapp-|lin_api_|hvs\.|GOCSPX-|gsk_|dckr_pat_"
+    r"|PMAK-|sntry[su]_"
+)
 SHAPES = re.compile(
-    r"(?P<pem>-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[^-]|-(?!----))*+-----END [A-Z ]*PRIVATE KEY-----)"
+    r"(?P<pem>-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:[^-]|-(?!----))*+-----END [A-Z ]*-----)"
     r"|://[^\s:/@]*+:(?P<userinfo>[^\s/?#\"']+)@"
+    # Webhooks, and links that sign somebody in.
+    r"|/(?:services/T\w++/B\w++/|bot\d++:"
+    r"|(?:[a-z]++[_-])?(?:(?:web)?hooks?|reset|verify|confirm|invite|activate|magic|unsubscribe)(?:[_-][a-z]++)?/"
+    r"(?:[\w-]{1,20}+/){0,2}?)(?P<path>(?!\d++/)[\w-]{16,}+)(?![\w-]|\.\w)"
+    r"|(?i:(?:token|key|secret|password|code|signature)%(?:25)?3D|(?:api|secret|access) key(?: is|:|=)? )"
+    r"(?P<labelled>[\w-]{16,}+(?:\.[\w-]++)*+)"
     r"|(?:(?<![\w-])|(?<=%[23]\w))(?:"
     r"[Bb]earer (?P<bearer>(?![a-z]{1,15}\b(?![\w.~+/-]))[\w.~+/-]{6,}+=*)"
     rf"|(?P<key>{JWT}|(?:{_VENDOR_PREFIX})[\w-]{{10,}}|A[KS]IA[A-Z0-9]{{16}}\b|SG\.[\w-]{{16,}}+\.[\w-]{{16,}})"
+    rf"|(?P<vendor>(?:{_MORE_PREFIXES})[\w-]{{20,}}+)"
     r"|(?<!\d\.)(?<!%)(?P<card>[2-6]\d{3}"
     r"(?:\d{9,15}|(?P<gap>[ +-]|%20)(?:\d{4}(?P=gap)\d{4}(?P=gap)\d{4}|\d{6}(?P=gap)\d{4,5})))"
     r"(?![\w-]))",
@@ -37,6 +51,7 @@ _ISSUERS = re.compile(
 _UUID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?[1-8][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}")
 EMAIL = r"[\w.+-]++@[\w-]++(?:\.[\w-]++)+"
 _UNBROKEN = re.compile(r"[A-Za-z0-9]{16}")
+_LETTERS = re.compile(r"[A-Z]?[a-z]{3,}|[_-]")
 _TURN = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])")
 # What code sends when it has lost the secret.
 NONSENSE = re.compile(
@@ -89,6 +104,13 @@ def check_digit(digits: str) -> str:
 def is_token(text: str) -> bool:
     """Whether it looks drawn by a program, and too long to guess."""
     return bool(_UNBROKEN.search(text)) or (len(text) >= 20 and len(_TURN.findall(text, 0, 200)) >= 4)
+
+
+def looks_random(text: str) -> bool:
+    """Stricter than `is_token`, which a long word passes: letters, capitals and digits must keep taking turns."""
+    turns = len(_TURN.findall(text, 0, 200))
+    is_wordy = sum(map(len, _LETTERS.findall(text))) > 0.7 * len(text)
+    return len(text) >= 16 and turns >= 3 and not is_wordy and bool(re.search(r"[A-Za-z\d]{12}", text))
 
 
 def is_plain(value: str, sure: bool) -> bool:

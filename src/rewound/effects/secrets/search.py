@@ -5,15 +5,21 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum
-from functools import lru_cache
 from html import unescape
 from urllib.parse import quote, unquote, unquote_plus
 
 import msgspec
 
 from rewound.effects.codec import Tree
-from rewound.effects.secret_names import is_ambiguous, is_secret_name
-from rewound.effects.secrets.rules import SHAPES, is_card, is_secret_cookie
+from rewound.effects.secret_names import (
+    cached_for_these_names,
+    is_ambiguous,
+    is_own_name,
+    is_secret_name,
+    names_a_token,
+)
+from rewound.effects.secrets.own_rules import in_force
+from rewound.effects.secrets.rules import SHAPES, is_card, is_secret_cookie, is_token, is_uuid, looks_random
 from rewound.effects.secrets.sieve import catches, suspect_spans
 
 Swap = Callable[..., str]
@@ -23,11 +29,11 @@ Spans = list[tuple[int, int]]
 class _Role(Enum):
     """What a value's name says about it."""
 
-    PLAIN, SECRET, DOUBTFUL, INSIDE_SECRET, AUTHORIZATION, COOKIE, SET_COOKIE, PAIRS = range(8)
+    PLAIN, SECRET, DOUBTFUL, INSIDE_SECRET, AUTHORIZATION, COOKIE, SET_COOKIE, PAIRS, TOKEN, OWN = range(10)
 
 
 _PLAIN = _Role.PLAIN
-_NAMES_IT = (_Role.SECRET, _Role.DOUBTFUL)
+_NAMES_IT = (_Role.SECRET, _Role.DOUBTFUL, _Role.OWN)
 _NOT_TEXT = frozenset(
     {"$object", "$error", "$enum", "$datetime", "$date", "$time", "$timedelta", "$decimal", "$float", "unset"}
 )
@@ -39,6 +45,7 @@ _NAMED = re.compile(
     r"|(?P<quoted>[\"']?\s{0,4}[:=]\s{0,4}b?(?=[\"']))"
     r'|(?P<number>"\s{0,4}:\s{0,4}(?=\d))'
     r"|(?P<bare>(?:\]|%5D)?=)"
+    r"|(?P<setting> {1,4}= {0,4})"
     r"|(?P<header>: ))"
 )
 _VALUES = {
@@ -47,8 +54,13 @@ _VALUES = {
     "number": re.compile(r"(\d{3,}+)(?![.eE])"),
     # Placeholders of SQL statements are no values.
     "bare": re.compile(r"(?!%\(|%s\b|\?|\$\d|:\w|(?i:excluded\.|null\b))([^\s&;\"'<>\\]+)"),
+    "setting": re.compile(r"(?![%?$:])([^\s\"'<>\\(),;]+)(?= *+(?:[\r\n#;]|$))"),
     "header": re.compile(r"([^\r\n\"\\]+)"),
 }
+_TOKEN_TABLE = re.compile(
+    r"(?is)\b(?:from|update) \W?\w*(?:token|session|api_?key)s?\b.*\bwhere\b.*\b(?:key|s?id)\W? *(?:=|in\b)"
+)
+_PRIVATE_JWK_PARTS = frozenset({"d", "p", "q", "dp", "dq", "qi", "k"})
 _JSON_LINE = re.compile(r"\n(?:data: ?)?([{\[].*+)")
 _JSON_STRING = re.compile(r'"(?P<text>(?:[^"\\\n]++|\\.)*+)"(?P<key>\s*+:)?')
 _ELEMENT = re.compile(r">(?P<value>[^<>]++)</(?:[\w.-]++:)?(?P<name>[\w-]++)>")
@@ -58,16 +70,21 @@ _TAG_NAME = re.compile(r"""name=["']([\w\[\].-]++)["']""")
 _TAG_VALUE = re.compile(r"""\s(?:value|content)=(["'])(.*?)\1""")
 _END_TAG = re.compile(r"</(?:[\w.-]++:)?([\w-]++)>")
 _WORD = re.compile(r"(?<![\w-])\w[\w-]*+(?=[\s\]%:=']|$)")
+_ONE_WORD = re.compile(r"[\w.~+/=-]++")
 _COOKIE = re.compile(r'(?<![^\s;,])([^\s=;,]++)=("?)([^;"]*+)')
 _SCHEME = re.compile(r"([A-Za-z][\w-]{1,30} +)(\S.*)", re.DOTALL)
 
 
-@lru_cache(maxsize=8192)
+@cached_for_these_names
 def _role(name: str) -> _Role:
     lower = name.lower()
+    if names_a_token(name) and not is_own_name(name):
+        return _Role.TOKEN
     if not is_secret_name(name):
         return _Role.PAIRS if _HOLDS_PAIRS.search(lower) else _PLAIN
-    if lower.endswith("authorization"):
+    if is_own_name(name):
+        return _Role.OWN
+    if lower.endswith(("authorization", "authentication")):
         return _Role.AUTHORIZATION
     if lower.endswith(("cookie", "cookies")):
         return _Role.SET_COOKIE if lower.startswith("set") else _Role.COOKIE
@@ -78,8 +95,22 @@ class Search:
     """`swap` gets each secret that is found. `spread` gets each text afterwards, for secrets known from elsewhere."""
 
     def __init__(self, swap: Swap, spread: Callable[[str], str]) -> None:
-        self._swap, self._spread = swap, spread
+        self._give, self._spread = swap, spread
+        self._rules = in_force()
+        self._kept: set[str] = set()
+        self._marked = _Role.SECRET  # The role of what an adapter has marked.
         self._searched: dict[str, str] = {}  # `swap` gives one secret the same answer every time.
+
+    def catches(self, text: str) -> bool:
+        """Whether a text, or a tree as JSON, may hold anything to find."""
+        return bool(self._rules.masked) or catches(text)
+
+    def _swap(self, secret: str, role: _Role = _Role.SECRET) -> str:
+        if secret in self._kept or self._rules.keeps(secret):
+            return secret
+        return self._give(
+            secret, sure=role not in (_Role.DOUBTFUL, _Role.AUTHORIZATION), own=role is _Role.OWN
+        )
 
     def tree(self, node: Tree, role: _Role = _PLAIN) -> Tree:
         cls = type(node)
@@ -92,17 +123,19 @@ class Search:
         if cls is int and node >= (100 if role in _NAMES_IT else 100_000) and node.bit_length() < 256:
             text = str(node)
             named = role in _NAMES_IT or is_card(text)
-            other = self._swap(text, role is not _Role.DOUBTFUL) if named else self._spread(text)
+            other = self._swap(text, role) if named else self._spread(text)
             return int(other) if other.isdigit() else other
         return node
 
     def _mapping(self, node: dict[str, Tree], role: _Role) -> Tree:
+        if type(node.get("sql")) is str and "params" in node:
+            return self._statement(node)
         result = {}
         for key, item in node.items():
             if key in _NOT_TEXT:
                 result[key] = item
             elif key == "$secret":
-                result[key] = self.tree(item, _Role.SECRET)
+                result[key] = self.tree(item, role if role in _NAMES_IT else self._marked)
             elif key[:1] == "$":
                 result[key] = self.tree(item, _Role.PAIRS if key == "$map" and role is _PLAIN else role)
             elif "$enum" in node:
@@ -111,7 +144,14 @@ class Search:
                 name = self._spread(self._text(key)) if len(key) >= 12 else key
                 while name in result:  # Two secrets from configuration have one placeholder.
                     name += "'"
-                result[name] = self.tree(item, _inner_role(key, role))
+                result[name] = self.tree(item, _inner_role(_name_of(key, node), role))
+        return result
+
+    def _statement(self, node: dict[str, Tree]) -> Tree:
+        """A query's text says what its parameters are: a key of a table of tokens, or a `token` that may be a word."""
+        self._marked, role = _roles_in(node["sql"])
+        result = {key: self.tree(item, role if key == "params" else _PLAIN) for key, item in node.items()}
+        self._marked = _Role.SECRET
         return result
 
     def _pair(self, node: Tree, role: _Role) -> Tree:
@@ -127,6 +167,9 @@ class Search:
     def _named(self, text: str, role: _Role) -> str:
         if role is _Role.PAIRS or text.lower() in _FLAGS:
             return self._text(text)
+        if role is _Role.TOKEN:
+            is_one = is_token(text) and not text.isalpha() and _ONE_WORD.fullmatch(text) and not is_uuid(text)
+            return self._swap(text) if is_one else self._text(text)
         if role is _Role.INSIDE_SECRET and len(text) < 12 and (text.isalpha() or len(text) < 6):
             return text
         if role is _Role.AUTHORIZATION and (match := _SCHEME.fullmatch(text)):
@@ -136,18 +179,14 @@ class Search:
             return _COOKIE.sub(self._cookie, text, count=1 if role is _Role.SET_COOKIE else 0)
         if text[:7].lower() == "bearer ":
             return text[:7] + self._swap(text[7:])
-        return self._swap(text, role not in (_Role.DOUBTFUL, _Role.AUTHORIZATION))
+        return self._swap(text, role)
 
     def _cookie(self, match: re.Match[str]) -> str:
         name, mark, value = match.groups()
         if value.lower() in _FLAGS or not is_secret_cookie(name, plain := unquote(value)):
             return match[0]
         other = self._swap(plain)
-        return (
-            match[0]
-            if other == plain
-            else f"{name}={mark}{other if plain == value else quote(other, '<>:$')}"
-        )
+        return match[0] if other == plain else f"{name}={mark}{_quoted_like(value, other)}"
 
     def _basic(self, credential: str) -> str:
         try:
@@ -166,10 +205,11 @@ class Search:
             return text
         result = self._searched.get(text)
         if result is None:
-            result = self._searched[text] = self._search(text) if catches(text) else text
+            result = self._searched[text] = self._search(text) if self.catches(text) else text
         return result
 
     def _search(self, text: str) -> str:
+        self._kept.update(self._rules.kept_in(text))
         # Only a parser sees a secret nested under its name. Each is then replaced where it stands, in one pass.
         changed = [self.tree(document) != document for document in _documents(text)]
         if any(changed):
@@ -178,7 +218,18 @@ class Search:
         for step in (self._elements, self._inputs, self._assignments, self._shapes):
             if (done := step(text, spans)) != text:
                 text, spans = done, list(suspect_spans(done))
+        for pattern in self._rules.masked:
+            text = pattern.sub(self._own, text)
         return text
+
+    def _own(self, match: re.Match[str]) -> str:
+        start, end = match.span(match.re.groups and 1)
+        if start == end:
+            return match[0]
+        found = match.string[start:end]
+        other = self._swap(plain := unquote(found), _Role.OWN)
+        other = found if other == plain else _quoted_like(found, other)
+        return match.string[match.start() : start] + other + match.string[end : match.end()]
 
     def _elements(self, text: str, spans: Spans) -> str:
         ends = (found for span in spans for found in _END_TAG.finditer(text, *span))
@@ -228,21 +279,28 @@ class Search:
             form, role = named.lastgroup or "", _role(named["name"])
             if role in (_PLAIN, _Role.PAIRS) or named.start() < done:
                 continue
-            if form == "header" and role in _NAMES_IT and "-" not in named["name"]:
-                continue  # "Invalid token: expired" is prose.
             value = _VALUES[form].match(text, named.end())
             if value and (raw := value[value.lastindex or 0]):
+                is_prose = form == "setting" or (
+                    form == "header" and role in _NAMES_IT and "-" not in named["name"]
+                )
+                if is_prose and not (
+                    _begins_a_line(text, named.start()) or (is_token(raw) and " " not in raw)
+                ):
+                    continue  # As in "Invalid token: expired".
                 start, end = value.span(value.lastindex or 0)
                 plain = _unescape(raw, form)
                 other = self._named(plain, role)
                 if other != plain:
-                    pieces += [text[done:start], quote(other, "<>:$") if form == "bare" else other]
+                    pieces += [text[done:start], _quoted_like(raw, other) if form == "bare" else other]
                     done = end
         return "".join(pieces) + text[done:]
 
     def _shape(self, match: re.Match[str]) -> str:
         kind = match.lastgroup or ""
         found = match[kind]
+        if kind in ("path", "labelled", "vendor") and not (looks_random(found) or is_uuid(found)):
+            return match[0]
         if kind != "card":
             other = self._swap(unquote(found) if kind == "userinfo" else found)
         elif is_card(card := unquote_plus(found)):
@@ -257,7 +315,9 @@ def _names_in(text: str, spans: Spans) -> Iterator[re.Match[str]]:
     """Each secret's name in the spans that a value follows, which may lie beyond them."""
     for start, end in spans:
         for word in _WORD.finditer(text, start, end):
-            if is_secret_name(word[0]) and (named := _NAMED.match(text, word.start())):
+            if (is_secret_name(word[0]) or names_a_token(word[0])) and (
+                named := _NAMED.match(text, word.start())
+            ):
                 yield named
 
 
@@ -273,10 +333,46 @@ def _documents(text: str) -> Iterator[Tree]:
             yield msgspec.json.decode(line)
 
 
+def _quoted_like(raw: str, other: str) -> str:
+    """Percent-encodes `other`, but for the characters that `raw` has as they are."""
+    if other.startswith("<configured"):
+        return other
+    bare = "".join(set(raw) - {"%"})
+    return quote(other, bare).replace("%20", "+") if "+" in bare else quote(other, bare)
+
+
+def _begins_a_line(text: str, at: int) -> bool:
+    """As a name does in YAML and INI. A text of one line is more likely a message."""
+    before = text[max(0, at - 80) : at]
+    return not before.rpartition("\n")[2].strip(" \t-") and ("\n" in before or "\n" in text[at : at + 400])
+
+
+@cached_for_these_names
+def _roles_in(sql: str) -> tuple[_Role, _Role]:
+    """Those of a statement's marked parameters, and of its others."""
+    roles = set(map(_role, re.findall(r"\w+", sql))) - {_PLAIN, _Role.PAIRS, _Role.TOKEN}
+    doubtful = roles <= {_Role.DOUBTFUL, _Role.AUTHORIZATION}
+    marked = _Role.OWN if _Role.OWN in roles else _Role.DOUBTFUL if doubtful else _Role.SECRET
+    return marked, _Role.TOKEN if _TOKEN_TABLE.search(sql) else _Role.PAIRS
+
+
+def _name_of(key: str, node: dict[str, Tree]) -> str:
+    """The key, unless the rest of the node says more: `{"name": "DB_PASSWORD", "value": ...}`, or a private JWK."""
+    if key in ("value", "Value"):
+        names = (node.get(label) for label in ("name", "Name", "key", "Key"))
+        return next(
+            (name.rpartition("/")[2] for name in names if type(name) is str and _ONE_WORD.fullmatch(name)),
+            key,
+        )
+    return "secret" if key in _PRIVATE_JWK_PARTS and "kty" in node else key
+
+
 def _inner_role(name: str, outer: _Role) -> _Role:
     if outer in _NAMES_IT and name in ("S", "N", "B"):  # DynamoDB wraps each value in its type.
         return outer
     role = _role(name)
+    if outer in (_Role.TOKEN, _Role.OWN):
+        return outer if role in (_PLAIN, _Role.PAIRS) else role
     return _Role.INSIDE_SECRET if role is _PLAIN and outer not in (_PLAIN, _Role.PAIRS) else role
 
 

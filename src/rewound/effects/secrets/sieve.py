@@ -8,10 +8,13 @@ import re
 from collections.abc import Iterator
 from itertools import accumulate
 
-from rewound.effects.secret_names import is_secret_name
+from rewound.effects.secret_names import cached_for_these_names, has_own_names, is_secret_name, names_a_token
 from rewound.effects.secrets.rules import HINT, SHAPES
 
 _NAME = re.compile(r"[\w-]++")
+_GIVEN_A_TOKEN = re.compile(
+    r"(?i)\b(?:code|tokens|sid|auth|session)[=:]|\b(?:from|update) \w*(?:token|session|api_?key)s?\b"
+)
 _MAX_REMEMBERED_CHARACTERS = 8 << 20
 _CHARACTERS_AN_ENTRY = 100
 _BLOCK_CHARACTERS = 1 << 20
@@ -29,7 +32,7 @@ class _Sieve:
         rest = set(pieces) - self._clear
         if unseen := rest - self._suspect:
             joined = '"'.join(unseen)
-            found = set(filter(_is_suspect, unseen)) if HINT.search(joined.lower()) else set()
+            found = set(filter(_is_suspect, unseen)) if _has_hint(joined) else set()
             self._suspect |= found
             self._clear |= (clear := unseen - found)
             self._characters += len(joined) + _CHARACTERS_AN_ENTRY * len(unseen)
@@ -37,17 +40,17 @@ class _Sieve:
         return rest
 
 
-_sieve = _Sieve()
+_sieve = cached_for_these_names(_Sieve)
 
 
 def catches(text: str) -> bool:
-    return any(_sieve.suspects(pieces) for _, pieces in _blocks(text))
+    return any(_sieve().suspects(pieces) for _, pieces in _blocks(text))
 
 
 def suspect_spans(text: str) -> Iterator[tuple[int, int]]:
     """Where each piece that may hold a secret's name or shape begins and ends, in order."""
     for offset, pieces in _blocks(text):
-        if suspects := _sieve.suspects(pieces):
+        if suspects := _sieve().suspects(pieces):
             ends = list(accumulate(map(len, pieces)))
             for at in [at for at, piece in enumerate(pieces) if piece in suspects]:
                 end = offset + ends[at] + at
@@ -65,8 +68,20 @@ def _blocks(text: str) -> Iterator[tuple[int, list[str]]]:
 
 def _is_suspect(piece: str) -> bool:
     """`author` and `max_tokens` are hints and no more. Behind an escape, a name may begin anywhere."""
-    if not HINT.search(piece.lower()):
+    if not _has_hint(piece):
         return False
-    if "\\" in piece or is_secret_name(piece) or SHAPES.search(piece):
+    if (
+        "\\" in piece
+        or piece == "kty"
+        or is_secret_name(piece)
+        or names_a_token(piece)
+        or SHAPES.search(piece)
+    ):
         return True
-    return any(HINT.search(name.lower()) and is_secret_name(name) for name in set(_NAME.findall(piece)))
+    return bool(_GIVEN_A_TOKEN.search(piece)) or any(
+        _has_hint(name) and is_secret_name(name) for name in set(_NAME.findall(piece))
+    )
+
+
+def _has_hint(text: str) -> bool:
+    return has_own_names() or bool(HINT.search(text.lower()))

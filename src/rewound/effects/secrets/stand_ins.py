@@ -9,7 +9,7 @@ from base64 import b64decode, b64encode
 from hashlib import shake_128
 from string import ascii_lowercase, ascii_uppercase, digits
 
-from rewound.effects.secrets.rules import check_digit, is_card, is_token, is_uuid
+from rewound.effects.secrets.rules import EMAIL, check_digit, is_card, is_token, is_uuid
 
 FIELD = re.compile(r"[\w+/-]+", re.ASCII)
 # `pbkdf2_sha256`, `v1` and `600000` say how a token is to be read.
@@ -48,6 +48,9 @@ class StandIns:
         if secret.startswith("-----BEGIN"):
             label = secret.split("-----")[1].removeprefix("BEGIN")
             return f"-----BEGIN{label}-----{self.drawn(seed, [_ALPHANUMERIC] * 24)}-----END{label}-----"
+        if re.fullmatch(EMAIL, secret):
+            name, _, ending = secret.rpartition(".")
+            return f"{self._scrambled(seed, name.lower())}.{ending}"
         # Separators stay where they are, and other symbols become one symbol, for the app's format checks.
         layout = re.sub(r"[^\w.:|=$@-]", "!", secret)
         layout += "x" * (attempt // 20 + (not any(map(str.isalnum, layout))))

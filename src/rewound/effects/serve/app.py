@@ -13,6 +13,7 @@ from rewound.effects.gateway.signatures import positional_names, receiver_name, 
 from rewound.effects.reasons import EffectReason
 from rewound.effects.record.entry_points import entry_points
 from rewound.effects.recording import Invocation, Outcome, Recording
+from rewound.effects.secrets.fitting import localised
 from rewound.effects.serve.responders import RecordedResponder
 from rewound.effects.serve.result import Refusal
 from rewound.effects.serve.rules import Rules
@@ -29,9 +30,10 @@ _NO_STARTUP = Recording(
 )
 
 
-def body_for(invocation: Invocation, app: Any) -> Callable[[], Any]:
+def body_for(recording: Recording, app: Any) -> Callable[[], Any]:
     """`app` is the entry point itself, a web app, or None for the `@recorded` function of the recorded name."""
-    given = decode(invocation.input)
+    invocation = recording.invocation
+    given = decode(localised(recording, invocation.input))
     if invocation.kind in SERVED_BY:
         if app is None and invocation.kind in _WEB:
             raise _missing("this is a request to a web app; name that app, as in --app shop.main:app")

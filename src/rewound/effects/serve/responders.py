@@ -15,7 +15,7 @@ from rewound.effects.gateway import NeverAnswered, Scope, Stub
 from rewound.effects.gateway.tape import Tape
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import ROOT_TASK, Call, Recording, digest
-from rewound.effects.secrets.fitting import Fitter, has_placeholder
+from rewound.effects.secrets.fitting import Fitter, has_placeholder, localised
 from rewound.effects.serve import causes
 from rewound.effects.serve.loans import Key, Lender, key_of
 from rewound.refusal import ReplayRefusedError
@@ -81,6 +81,11 @@ class RecordedResponder(HashResponder):
         self.recording, self._lender = recording, lender
         self.masker = Fitter(recording)
         self._calls = list(recording.calls)
+        if recording.configured:
+            answers = localised(recording, [call.answer for call in self._calls])
+            self._calls = [
+                replace(call, answer=answer) for call, answer in zip(self._calls, answers, strict=True)
+            ]
         for index, answer in (substitutes or {}).items():
             self._calls[index] = replace(self._calls[index], answer=answer, error=None)
         self._keys = list(map(key_of, self._calls))

@@ -10,6 +10,7 @@ from rewound.effects.codec import decode
 from rewound.effects.codec.diff import Change, clip, show
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Call, Digest, Outcome, Tasks
+from rewound.effects.secrets.masking import Masker
 from rewound.refusal import ReplayRefusedError
 
 
@@ -99,6 +100,7 @@ class ShadowRunResult(Struct, frozen=True, omit_defaults=True):
     def with_attempts(self, attempts: list[str]) -> "ShadowRunResult":
         if not attempts:
             return self
+        attempts = Masker().mask(attempts)
         refusals = [
             Refusal(
                 EffectReason.UNPORTED_EFFECT,

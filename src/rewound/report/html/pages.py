@@ -64,6 +64,6 @@ def page(jinja: Environment, template: str, scripts: Sequence[Markup], /, **cont
     )
 
 
-def write_page(path: str | os.PathLike[str], text: str) -> None:
-    with replacing(path) as scratch:
+def write_page(path: str | os.PathLike[str], text: str, mode: int = 0o666) -> None:
+    with replacing(path, mode) as scratch:
         scratch.write_bytes(text.encode())

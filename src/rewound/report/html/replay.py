@@ -42,7 +42,7 @@ def write_replay(
         most={"groups": MOST_GROUPS, "differences": MOST_DIFFERENCES, "files": MOST_FILES},
         **context,
     )
-    write_page(path, text)
+    write_page(path, text, 0o600)  # It quotes recordings, which only their owner can read.
 
 
 def headline(result: BatchResult) -> str:

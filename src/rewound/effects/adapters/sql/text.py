@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal
 
 from rewound.effects.codec import Secret
-from rewound.effects.secret_names import is_secret_name
+from rewound.effects.secret_names import cached_for_these_names, is_secret_name
 
 Dialect = Literal["postgresql", "sqlite"]
 _MAX_CACHED_LENGTH = 1 << 16
@@ -87,7 +86,7 @@ def _tokens(text: str, dialect: Dialect) -> list[Token]:
     return [(match.lastgroup or "", match[0]) for match in _TOKENS[dialect].finditer(text)]
 
 
-@lru_cache(maxsize=1024)
+@cached_for_these_names
 def _parse(text: str, dialect: Dialect) -> Statement:
     spaced = _tokens(_DJANGO_SAVEPOINT.sub('"s_x"', text), dialect)
     pieces = [" " if kind == "gap" else token for kind, token in spaced]

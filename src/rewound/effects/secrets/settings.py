@@ -1,0 +1,74 @@
+"""The secrets that this process is configured with, by name: its environment's, and its frameworks' settings'."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+
+from rewound.effects.secret_names import is_secret_name
+from rewound.effects.secrets.rules import is_plain, is_token
+
+_MAX_SOURCES, _MAX_DEPTH, _MAX_NAMES_IN_A_LABEL = 16, 3, 4
+# `PASSWORD_HASH` names a method, and `PWD` a folder.
+_ENDS_AS_A_SECRET = re.compile(
+    r"(?i)(?:key|secret|token|pass|passw(?:or)?d|phrase|_pwd?|pepper|salt|seed)s?_?\d*$"
+)
+_HOLDS_A_TOKEN = re.compile(r"(?i)(?:key|pepper|salt|seed)$")
+_PUBLIC = re.compile(r"(?i)pub|site_?key|gpg_key")
+_A_PATH = re.compile(r"[~.]*/(?:[\w.-]+/)*[a-z_.-]+\d*(?:\.\w+)?|[a-z_]+(?:\.[a-z_]+)+\.\w+")
+_sources: dict[int, Callable[[], Mapping[str, object]]] = {}
+
+
+def add_source(owner: object, read: Callable[[], Mapping[str, object]]) -> None:
+    """`read` gives the current settings of `owner`. Only the latest owners are kept."""
+    _sources[id(owner)] = read
+    for key in list(_sources)[:-_MAX_SOURCES]:
+        _sources.pop(key, None)
+
+
+def by_name() -> dict[str, set[str]]:
+    """A name is in upper case, and has a value for each source that sets it."""
+    django = vars(sys.modules.get("django.conf", os)).get("settings")
+    configured = vars(django).get("_wrapped") if django is not None else None
+    reads = [os.environ.copy, lambda: getattr(configured, "__dict__", {}), *_sources.copy().values()]
+    found: dict[str, set[str]] = {}
+    for read in reads:
+        with suppress(Exception):  # Another thread may be changing them.
+            for name, value in _secrets_in(read(), "", 0):
+                found.setdefault(name, set()).add(value)
+    return found
+
+
+def labels() -> dict[str, str]:
+    """Each secret that is too unusual to turn up by chance, to its names, as in `$API_KEY$STRIPE_KEY`."""
+    names: dict[str, list[str]] = {}
+    for name, values in sorted(by_name().items()):
+        for value in values:
+            if len(value) >= 8 and not is_plain(value, sure=False):
+                names.setdefault(value, []).append(f"${name}")
+    return {value: "".join(its[:_MAX_NAMES_IN_A_LABEL]) for value, its in names.items()}
+
+
+def _secrets_in(settings: Mapping[str, object], outer: str, depth: int) -> Iterator[tuple[str, str]]:
+    for name, value in list(settings.items()):
+        if type(name) is not str:
+            continue
+        if type(value) is dict and depth < _MAX_DEPTH:
+            yield from _secrets_in(value, f"{outer}{name}.", depth + 1)
+        elif (type(value).__module__, type(value).__name__) == ("pydantic.types", "SecretStr"):
+            yield _label(outer + name), value.get_secret_value()  # type: ignore[attr-defined]
+        elif type(value) is str and value and _is_secret(name, value):
+            yield _label(outer + name), value
+
+
+def _label(name: str) -> str:
+    return re.sub(r"[^\w.]", "_", name.upper(), flags=re.ASCII)
+
+
+@lru_cache(maxsize=4096)
+def _is_secret(name: str, value: str) -> bool:
+    if not _ENDS_AS_A_SECRET.search(name) or _PUBLIC.search(name) or _A_PATH.fullmatch(value):
+        return False
+    return is_secret_name(name) or (bool(_HOLDS_A_TOKEN.search(name)) and is_token(value))

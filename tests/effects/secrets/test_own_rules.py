@@ -1,0 +1,110 @@
+"""More places where secrets are found, a user's own rules, and the audit that suggests them."""
+
+import json
+import sqlite3
+import subprocess
+
+import pytest
+
+from rewound.effects import Recorder
+from tests.effects.support import assert_matches, findings, record, text_on_disk
+from tests.support import run_cli
+
+VALUE = "Zq81mNb72KdPw03LxYt54RsA"
+
+
+def query(table, statement, value):
+    database = sqlite3.connect(":memory:")
+    database.execute(f"create table {table}")
+    return database.execute(statement, [value]).fetchall()
+
+
+PLACES = {
+    "slack": lambda s: f"https://hooks.test/services/T01/B01/{s}",
+    "discord": lambda s: f"https://chat.test/api/webhooks/123456789012345678/{s}",
+    "telegram": lambda s: f"https://chat.test/bot123456:{s}/send",
+    "reset link": lambda s: f"https://shop.test/password-reset/MQ/{s}/",
+    "encoded link": lambda s: f"/login?next=%2Fwelcome%3Ftoken%3D{s}",
+    "oauth code": lambda s: f"grant_type=authorization_code&code={s}",
+    "names": lambda s: {"db_pass": s},
+    "code": lambda s: {"otp_code": s},
+    "tokens": lambda s: {"tokens": [s]},
+    "header": lambda s: {"Authentication": s},
+    "name and value": lambda s: [{"Name": "/prod/db/password", "Value": s}],
+    "yaml": lambda s: f"db:\n  password: {s}\n",
+    "ini": lambda s: f"[default]\naws_secret_access_key = {s}\n",
+    "connection string": lambda s: f"AccountName=a;AccountKey={s}==;",
+    "hidden input": lambda s: f'<input type="hidden" value="{s}" name="csrf_token">',
+    "pgp": lambda s: f"-----BEGIN PGP PRIVATE KEY BLOCK-----\n{s}\n-----END PGP PRIVATE KEY BLOCK-----",
+    "jwk": lambda s: json.dumps({"kty": "EC", "d": s}),
+    "vendor": lambda s: f"see npm_{s}",
+    "message": lambda s: f"Invalid API key: {s}",
+    "table of tokens": lambda s: query(
+        "authtoken_token(key)", 'select * from "authtoken_token" where "key" = ?', s
+    ),
+    "table of sessions": lambda s: query("sessions(id)", "select * from sessions where id = ?", s),
+    "curl": lambda s: subprocess.run(["true", "-u", f"me:{s}"]).returncode,
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_secret_is_found_by_what_stands_around_it(place, tmp_path):
+    configured = record(tmp_path, lambda: PLACES[place](VALUE))
+    arriving = record(tmp_path, lambda given: PLACES[place](given), VALUE)
+    assert VALUE[3:12] not in text_on_disk(tmp_path)
+    assert_matches(configured, lambda: PLACES[place](VALUE[::-1]))
+    assert_matches(arriving, lambda given: PLACES[place](given))
+    assert findings(arriving, lambda given: PLACES[place](VALUE))
+
+
+def test_a_users_rules_mask_names_columns_paths_patterns_and_addresses(tmp_path):
+    def body(person, note):
+        query("people(ssn)", "insert into people (ssn) values (?)", person["number"])
+        return person["homeAddress"], note.split()
+
+    person = {"number": "078-05-1120", "homeAddress": "Elm Street 12."}
+    rules = ["name:ssn", "name:address", "path:/share/*", r"pattern:ACME-(\d+)", "emails"]
+    recording = record(tmp_path, body, person, "/share/k3y9x ACME-884213 ann.lee@example.com", mask=rules)
+    assert not any(text in text_on_disk(tmp_path) for text in ("1120", "Elm", "k3y9x", "884213", "ann.lee"))
+    assert_matches(recording, body)
+    assert findings(recording, lambda person, note: body(person | {"number": "1"}, note))
+
+
+def test_a_users_rules_keep_what_is_no_secret(tmp_path):
+    given = {"token": "USDC", "api_key": f"pk_{VALUE}", "password": "hunter2"}
+    recording = record(tmp_path, lambda given: None, given, keep=["name:token", r"pattern:pk_\w+"])
+    kept = recording.invocation.input["args"]["given"]
+    assert [name for name in given if kept[name] == given[name]] == ["token", "api_key"]
+
+
+@pytest.mark.parametrize("rule", ["ssn", "name:", "path:/share", "pattern:("])
+def test_a_malformed_rule_is_refused(rule, tmp_path):
+    with pytest.raises(ValueError, match="rule"):
+        Recorder(tmp_path, mask=[rule])
+
+
+def test_the_audit_names_what_remains_and_its_rules_mask_it(tmp_path):
+    def body(password):
+        return {
+            "locker": VALUE,
+            "link": f"/box/{VALUE[::-1]}",
+            "note": f"Use {VALUE.swapcase()} today, or later on.",
+        }
+
+    for folder in ("before", "after"):
+        (tmp_path / folder).mkdir()
+    record(tmp_path / "before", body, "Mb8xT4qWn62KdRv9ZcLy3HsP")
+    text, found = run_cli("audit", tmp_path / "before"), run_cli("audit", tmp_path / "before", "--json")
+    places = {place["place"]: place["rule"] for place in json.loads(found.stdout)["places"]}
+    assert text.returncode == 1 and VALUE[:8] not in text.stdout + found.stdout
+    assert (len(places), places["outcome.locker"], places["outcome.link"]) == (
+        3,
+        "name:locker",
+        "path:/box/*",
+    )
+    record(tmp_path / "after", body, "Mb8xT4qWn62KdRv9ZcLy3HsP", mask=places.values())
+    assert run_cli("audit", tmp_path / "after").returncode == 0
+    assert (
+        run_cli("audit", tmp_path / "before", *(f"--ignore={rule}" for rule in places.values())).returncode
+        == 0
+    )
