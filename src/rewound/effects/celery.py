@@ -6,6 +6,7 @@ from typing import Any
 
 from celery import signals
 from celery.app import trace
+from celery.exceptions import Retry
 
 from rewound.effects.adapters.queues.celery import signatures, task_arguments
 from rewound.effects.codec import encodable
@@ -35,7 +36,11 @@ def record_tasks(app: Any, folder: str | os.PathLike[str], sample: float = 1.0, 
 
 def ending(traced: Any) -> Ending:
     """What a task returned or raised, from the result of Celery's tracer."""
-    return (traced.retval, None) if traced.info is None else (None, traced.info.retval)
+    if traced.info is None:
+        return traced.retval, None
+    error = traced.info.retval
+    # A retry's signature holds addresses that vary by run, and its sending is a call already.
+    return None, Retry(error.message, error.exc, error.when) if isinstance(error, Retry) else error
 
 
 def _start(sender: Any, **_: Any) -> None:
