@@ -26,7 +26,7 @@ from rewound.effects.patching import Function
 
 _PASSING_ON = {__name__, "rewound.effects.gateway.boundary", "queue", "asyncio.queues", "asyncio.tasks"}
 _RUNNERS = ("threading", "asyncio.", "concurrent.", "uvloop", "rewound.effects.gateway.")
-_NO_WORKERS = (*POOLS, *TELEMETRY, "asyncio.", "aiosqlite", "psycopg_pool", "rewound")
+_NO_WORKERS = (*POOLS, *TELEMETRY, "asyncio.", "aiosqlite", "kombu.", "psycopg_pool", "rewound")
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _MAX_UNCLAIMED = 1000
 
