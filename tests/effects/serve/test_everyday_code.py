@@ -375,20 +375,23 @@ def test_a_django_site_replays_signed_in_with_another_key_and_keeps_no_secret(tm
     assert done.returncode == 0, done.stderr
     on_disk = "".join(path.read_text() for path in (tmp_path / "recordings").rglob("*.json"))
     assert [secret for secret in done.stdout.split() if secret in on_disk] == []
-    assert "secret-draw" not in on_disk
+    tape = [reading for recording in recordings_in(tmp_path / "recordings") for reading in recording.readings]
+    drawn = "".join(str(reading.value) for reading in tape if reading.source == "secret-draw")
+    assert [secret for secret in done.stdout.split() if secret[:8] in drawn] == []
     status, document = replay_cli(tmp_path, "recordings", "--app", "app", "--workers", "1")
     assert (status, document["summary"]["matched"]) == (0, 4), document
 
 
 @pytest.mark.parametrize("spell", [str, str.encode])
-def test_a_configured_secret_sent_before_it_is_named_diverges_without_being_shown(tmp_path, spell):
+def test_a_configured_secret_sent_before_it_is_named_replays_and_is_never_shown(tmp_path, spell):
     @port("api", shadow="stub")
     def call(path=None, api_key=None): ...
 
-    def job(key):
-        return lambda: [call(spell(f"/v1/{key}/items")), call(api_key=key)]
+    def job(key, what="items"):
+        return lambda: [call(spell(f"/v1/{key}/{what}")), call(api_key=key)]
 
-    result = replay(record(tmp_path, job("prod9f8e7d6c5b4a")), job("local1a2b3c4d5e6f"))
+    recording = record(tmp_path, job("prod9f8e7d6c5b4a"))
+    assert_matches(recording, job("local1a2b3c4d5e6f"))
+    result = replay(recording, job("local1a2b3c4d5e6f", "orders"))
     assert result.refusal.reason == "answer-missing"
-    assert "withheld" in result.refusal.message
     assert "local1a2b" not in repr(result)

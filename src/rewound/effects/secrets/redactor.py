@@ -49,7 +49,7 @@ class Redactor(Masker):
         self._names = dict(names)
         self._all_names = names
         self._arriving = False
-        self._given = b""
+        self._given = self._generated = b""
         self._recent_answers: deque[bytes] = deque(maxlen=64)
         self._shown = b""  # The whole recording as JSON, if it has draws or digests to look for.
         self._waiting: list[Noted] = []  # Digests that are not known to need a stand-in.
@@ -59,9 +59,9 @@ class Redactor(Masker):
         readings = self._prepare(recording, noted)
         generated = [str(reading.value) for reading in readings if reading.source == UUID_SOURCE]
         self._given = canonical(recording.invocation.input)
-        given = self._read(recording.invocation.input, arriving=True)[1]
+        given = self._read(recording.invocation.input, arriving=True, text=self._given)[1]
         learned = len(self._known)
-        self._given += canonical([generated, [value.replace("-", "") for value in generated]])
+        self._generated = canonical([generated, [value.replace("-", "") for value in generated]])
         drafts = [(len(self._known), self._read_call(call)) for call in recording.calls]
         self._read_keys(noted)
         rest = [recording.outcome.returned, recording.outcome.raised, recording.notes, recording.incomplete]
@@ -142,10 +142,10 @@ class Redactor(Masker):
         self._settle()
         return drawn.readings
 
-    def _read(self, tree: Tree, *, arriving: bool) -> tuple[bytes, Tree]:
+    def _read(self, tree: Tree, *, arriving: bool, text: bytes | None = None) -> tuple[bytes, Tree]:
         """The tree as JSON, and masked by what is known so far."""
         self._arriving = arriving
-        text, known = canonical(tree), len(self._known)
+        text, known = text or canonical(tree), len(self._known)
         masked = self.mask(tree, text)
         self._arriving = False
         if len(self._known) > known and self._settle():
@@ -264,7 +264,7 @@ class Redactor(Masker):
         needle = canonical(secret)
         if len(secret) >= 8 and not secret.isalpha():
             needle = needle[1:-1]
-        return needle in self._given or any(needle in answer for answer in self._recent_answers)
+        return any(needle in text for text in (self._given, self._generated, *self._recent_answers))
 
     def _reading(self, reading: TapedValue) -> TapedValue:
         if reading.source != UUID_SOURCE:
