@@ -59,9 +59,3 @@ def gather(scope: Scope, rows: Any, bind: Callable[[Any], Any]) -> tuple[list[An
         except Exception as ending:
             return bound, None if isinstance(ending, StopIteration) else ending
         keep(row)
-
-
-def raise_failure(rows: object) -> None:
-    """In a replay, takes the second value of `gather`."""
-    if isinstance(rows, Exception):
-        raise rows

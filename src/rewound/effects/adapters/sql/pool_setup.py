@@ -16,11 +16,6 @@ _ANSWERS = "new_connection_answers"
 _MAX_ANSWERS = 32
 
 
-def is_tidying_up(scope: Scope, operation: str) -> bool:
-    """Whether a replay should skip this end of a transaction: the rollback after a refusal is no second finding."""
-    return scope.housekeeping or (scope.run.is_refused and operation in ("rollback", "release"))
-
-
 class _Overheard:
     """Takes the place of a recorded call, for a statement on a new connection."""
 

@@ -1,8 +1,8 @@
 """psycopg 3, sync and async, and its pools."""
 
-from rewound.effects.adapters.sql.psycopg import errors, offline, statements, transactions
+from rewound.effects.adapters.sql.psycopg import commands, errors, offline, statements
 
 
 def install() -> None:
-    for part in (offline, errors, transactions, statements):
+    for part in (offline, errors, commands, statements):
         part.install()

@@ -14,25 +14,21 @@ from psycopg.transaction import BaseTransaction
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
 from rewound.effects.adapters.intercepting import intercept, live_only
+from rewound.effects.adapters.sql.postgresql import PORT, describe_server, server
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import Watching, guest
 from rewound.effects.patching import Function, redirect
 
-PORT = "postgresql"
-_SETTINGS = ("server_version", "server_encoding", "TimeZone", "standard_conforming_strings")
-_SHADOW_SERVER = {"version": 170000, "server_version": "17.0", "TimeZone": "UTC"}
 _OPTIONS = ("row_factory", "cursor_factory", "prepare_threshold")
 _inherited: list[object] = []  # Freeing a real connection would say goodbye to its server.
 
 
-def describe_server(pgconn: Any) -> dict[str, Any]:
-    settings = {name: (pgconn.parameter_status(name.encode()) or b"").decode() for name in _SETTINGS}
-    return {"database": pgconn.db.decode(), "version": pgconn.server_version, **settings}
-
-
-def _server() -> dict[str, Any]:
-    scope = current()
-    return scope.notes.get(PORT, _SHADOW_SERVER) if scope else _SHADOW_SERVER
+def note_server(scope: Scope, pgconn: Any) -> None:
+    scope.notes[PORT] = describe_server(
+        pgconn.db.decode(),
+        pgconn.server_version,
+        lambda name: (pgconn.parameter_status(name.encode()) or b"").decode(),
+    )
 
 
 class Offline:
@@ -52,14 +48,14 @@ class Offline:
 
     @property
     def db(self) -> bytes:
-        return self._db or str(_server().get("database", "")).encode()
+        return self._db or str(server().get("database", "")).encode()
 
     @property
     def server_version(self) -> int:
-        return int(_server()["version"])
+        return int(server()["version"])
 
     def parameter_status(self, name: bytes) -> bytes | None:
-        value = ({"client_encoding": "UTF8"} | _server()).get(name.decode())
+        value = server().get(name.decode())
         return None if value is None else str(value).encode()
 
     def finish(self) -> None:
@@ -116,7 +112,7 @@ def watch_connect(scope: Scope, /, *args: Any, **options: Any) -> Watching:
     """For a method that gives a connection."""
     connection, error = yield from watch_opening(scope, PORT)
     if error is None and PORT not in scope.notes and not connection.closed:
-        scope.notes[PORT] = describe_server(connection.pgconn)
+        note_server(scope, connection.pgconn)
 
 
 def _wait(live: Function, connection: Any, steps: Any, *args: Any, **options: Any) -> Any:

@@ -7,7 +7,8 @@ from psycopg_pool import AsyncConnectionPool, AsyncNullConnectionPool, Connectio
 from rewound.effects.adapters.connecting import serve_opening
 from rewound.effects.adapters.intercepting import housekeeping, intercept, live_only
 from rewound.effects.adapters.sql.pool_setup import answers_of, carry, sets_up
-from rewound.effects.adapters.sql.psycopg.offline import PORT, watch_connect
+from rewound.effects.adapters.sql.postgresql import PORT
+from rewound.effects.adapters.sql.psycopg.offline import watch_connect
 from rewound.effects.gateway import Scope
 from rewound.effects.gateway.boundary import Watching
 from rewound.effects.patching import Function

@@ -5,12 +5,11 @@ every column type works, and a change to a loader shows.
 """
 
 import ctypes
-import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, tzinfo
 from decimal import Decimal
-from functools import cache, partial
+from functools import cache
 from itertools import product
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -19,16 +18,27 @@ from psycopg import adapt, postgres, pq
 from psycopg._encodings import pg2pyenc
 from psycopg.pq import ExecStatus, Format
 
-from rewound.effects.codec import Secret
+from rewound.effects.adapters.sql.postgresql import (
+    BOOL,
+    BYTEA,
+    INT8,
+    INTEGERS,
+    JSON,
+    PORT,
+    TEXT,
+    TEXT_TYPES,
+    TIMESTAMPTZ,
+    as_sent,
+    each,
+    secret_column,
+    types_of,
+)
+from rewound.effects.adapters.sql.psycopg.offline import note_server
+from rewound.effects.gateway import Scope
 from rewound.effects.secret_names import is_secret_name
 
-_BOOL, _BYTEA, _INT8, _TEXT, _TIMESTAMPTZ = 16, 17, 20, 25, 1184
-_INTEGERS, _JSON = (20, 21, 23), (114, 3802)
-_TEXT_TYPES = (0, 18, 19, _TEXT, 1042, 1043)
-_KEPT_AS = {_BOOL: _BOOL, _BYTEA: _BYTEA} | dict.fromkeys(_INTEGERS, _INT8)
-_ZONELESS = frozenset({*_KEPT_AS, *_TEXT_TYPES, *_JSON, 700, 701, 1082, 1114, 1700, 2950})
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"\s*:|"((?:[^"\\]|\\.)*+)"')
-_ARRAY_ITEM = re.compile(r'NULL\b|"((?:[^"\\]|\\.)*+)"|([^{},"]++)')
+_KEPT_AS = {BOOL: BOOL, BYTEA: BYTEA} | dict.fromkeys(INTEGERS, INT8)
+_ZONELESS = frozenset({*_KEPT_AS, *TEXT_TYPES, *JSON, 700, 701, 1082, 1114, 1700, 2950})
 _TUPLES_OK, _COMMAND_OK = int(ExecStatus.TUPLES_OK), int(ExecStatus.COMMAND_OK)
 _ROWS_AT_ONCE = 500  # The app's threads wait for the GIL while psycopg's C code loads them.
 
@@ -51,10 +61,28 @@ def _measure() -> Callable[[Any], int]:
     return lambda result: size(result.pgresult_ptr)
 
 
-size_of = _measure()
+_size_of = _measure()
 
 
-def save(result: Any, encoding: str, zone: bytes | None) -> dict[str, Any]:
+class Held:
+    """libpq's results, which cannot change, with the connection's settings that say how to read them."""
+
+    def __init__(self, scope: Scope, pgconn: Any, results: list[Any]) -> None:
+        if PORT not in scope.run.notes:
+            note_server(scope, pgconn)
+        self._scope, self._results = scope, results
+        self._encoding = pgconn.parameter_status(b"client_encoding")
+        self._zone = pgconn.parameter_status(b"TimeZone")
+        self._date_style = pgconn.parameter_status(b"DateStyle")
+        self.size = sum(map(_size_of, results))
+
+    def saved(self) -> list[dict[str, Any]]:
+        if self._results and self._date_style and not self._date_style.startswith(b"ISO"):
+            self._scope.incomplete("a PostgreSQL DateStyle other than ISO")
+        return [_save(result, pg2pyenc(self._encoding or b"UTF8"), self._zone) for result in self._results]
+
+
+def _save(result: Any, encoding: str, zone: bytes | None) -> dict[str, Any]:
     saved: dict[str, Any] = {"status": (result.command_status or b"").decode()}
     if result.status != _TUPLES_OK:
         saved["rowcount"] = result.command_tuples
@@ -75,24 +103,19 @@ def save(result: Any, encoding: str, zone: bytes | None) -> dict[str, Any]:
     if not names:
         saved["rowcount"] = result.ntuples
     saved["values"] = [
-        _secret(column, oid, binary) if is_secret_name(name) else column
+        secret_column(column, oid, binary) if is_secret_name(name) else column
         for name, oid, column in zip(names, types, _columns(result, types, encoding, binary), strict=True)
     ]
     return saved
-
-
-def save_now(result: Any, pgconn: Any) -> dict[str, Any]:
-    encoding = pg2pyenc(pgconn.parameter_status(b"client_encoding") or b"UTF8")
-    return save(result, encoding, pgconn.parameter_status(b"TimeZone"))
 
 
 def _columns(result: Any, types: list[int], encoding: str, binary: bool) -> list[list[Any]]:
     reader = adapt.Transformer(_builtin_adapters())
     reader.set_pgresult(result, set_loaders=False)
     if encoding == "utf-8" and not binary:
-        reader.set_loader_types([_KEPT_AS.get(oid, _TEXT) for oid in types], Format.TEXT)
+        reader.set_loader_types([_KEPT_AS.get(oid, TEXT) for oid in types], Format.TEXT)
     else:
-        reader.set_loader_types([_BYTEA] * len(types), Format.BINARY)
+        reader.set_loader_types([BYTEA] * len(types), Format.BINARY)
     columns: list[list[Any]] = [[] for _ in types]
     for start in range(0, result.ntuples, _ROWS_AT_ONCE):
         rows = reader.load_rows(start, min(start + _ROWS_AT_ONCE, result.ntuples), tuple)
@@ -101,9 +124,9 @@ def _columns(result: Any, types: list[int], encoding: str, binary: bool) -> list
     if encoding == "utf-8" or binary:
         return columns
     return [
-        _each(reader.get_loader(_KEPT_AS[oid], Format.TEXT).load, column)
+        each(reader.get_loader(_KEPT_AS[oid], Format.TEXT).load, column)
         if oid in _KEPT_AS
-        else _each(bytes if encoding == "ascii" else lambda cell: str(cell, encoding), column)
+        else each(bytes if encoding == "ascii" else lambda cell: str(cell, encoding), column)
         for oid, column in zip(types, columns, strict=True)
     ]
 
@@ -114,33 +137,6 @@ def _builtin_adapters() -> adapt.AdaptersMap:
     adapters = adapt.AdaptersMap(types=postgres.types)
     postgres.register_default_adapters(adapters)
     return adapters
-
-
-def _secret(column: list[Any], oid: int, binary: bool) -> Any:
-    """A stand-in has to stay a value of the column's type."""
-    known = postgres.types.get(oid)
-    if known is None or oid in (*_TEXT_TYPES, _BYTEA) or (not binary and oid in (*_INTEGERS, 2950)):
-        return Secret(column)
-    holds_text = oid in _JSON or (oid == known.array_oid and known.oid in _TEXT_TYPES)
-    if holds_text and not binary:
-        return _each(partial(_pieces, _JSON_STRING if oid in _JSON else _ARRAY_ITEM), column)
-    return column
-
-
-def _pieces(pattern: re.Pattern[str], cell: str | bytes) -> list[Any]:
-    """A document or an array, cut up so that its strings are secrets and its punctuation is not."""
-    text = cell if isinstance(cell, str) else cell.decode(errors="replace")
-    pieces: list[Any] = []
-    done = 0
-    for match in pattern.finditer(text):
-        if match.lastindex:
-            pieces += [text[done : match.start(match.lastindex)], Secret(match[match.lastindex])]
-            done = match.end(match.lastindex)
-    return [*pieces, text[done:]]
-
-
-def _each(convert: Callable[[Any], Any], column: Iterable[Any]) -> list[Any]:
-    return [None if cell is None else convert(cell) for cell in column]
 
 
 class Result:
@@ -154,9 +150,7 @@ class Result:
         self.ntuples = len(self.values[0]) if self.values else self.command_tuples or 0
         self.status = _TUPLES_OK if "columns" in saved and "described" not in saved else _COMMAND_OK
         self.command_status = saved.get("status", "").encode()
-        self.types: list[int] = saved.get("types") or [
-            _INT8 if column and type(column[0]) is int else _TEXT for column in self.values
-        ]
+        self.types = types_of(saved)
 
     def fname(self, field: int) -> bytes:
         return str(self.saved["columns"][field]).encode()
@@ -172,12 +166,6 @@ class Result:
 
     def fmod(self, field: int) -> int:
         return int(self.saved["modifiers"][field]) if "modifiers" in self.saved else -1
-
-
-def _as_sent(cell: Any) -> bytes:
-    if type(cell) is list:
-        return "".join(cell).encode()
-    return {True: b"t", False: b"f"}[cell] if type(cell) is bool else str(cell).encode()
 
 
 @cache
@@ -213,11 +201,11 @@ class _Undecoded(adapt.Loader):
 @cache
 def _shortcuts() -> dict[Any, Callable[[Any], Any] | None]:
     """psycopg's own loaders that a kept cell does not need (None), or that a faster function equals."""
-    by_type: dict[int, Callable[[Any], Any] | None] = dict.fromkeys((_BOOL, _BYTEA, _INT8, _TEXT))
+    by_type: dict[int, Callable[[Any], Any] | None] = dict.fromkeys((BOOL, BYTEA, INT8, TEXT))
     by_type |= {701: float, 1700: Decimal, 1082: date.fromisoformat}
-    by_type |= {1114: datetime.fromisoformat, _TIMESTAMPTZ: datetime.fromisoformat}
+    by_type |= {1114: datetime.fromisoformat, TIMESTAMPTZ: datetime.fromisoformat}
     find = _builtin_adapters().get_loader
-    found = {oid: find(oid, Format.TEXT) for oid in (*by_type, *_INTEGERS, *_TEXT_TYPES, 700)}
+    found = {oid: find(oid, Format.TEXT) for oid in (*by_type, *INTEGERS, *TEXT_TYPES, 700)}
     by_loader = {found[oid]: convert for oid, convert in by_type.items()}
     return {(oid, loader): by_loader[loader] for oid, loader in found.items() if loader in by_loader}
 
@@ -265,23 +253,23 @@ class RowLoader:
             if (convert := shortcuts[key]) is None:
                 return cells
             try:
-                values = list(map(convert, cells)) if all(cells) else _each(convert, cells)
-                if oid != _TIMESTAMPTZ or (zone := _zone(saved.get("timezone", "UTC"))) is UTC:
+                values = list(map(convert, cells)) if all(cells) else each(convert, cells)
+                if oid != TIMESTAMPTZ or (zone := _zone(saved.get("timezone", "UTC"))) is UTC:
                     return values
                 return [value and value.astimezone(zone) for value in values]
             except (ValueError, TypeError, ArithmeticError):
                 pass  # Such as 'infinity'. The loader has the last word.
         if "binary" in saved:
-            return _each(self._loader(oid, Format.BINARY), cells)
+            return each(self._loader(oid, Format.BINARY), cells)
         load = self._loader(oid, Format.TEXT)
-        if oid == _BYTEA:
-            return _each(lambda cell: load(b"\\x" + cell.hex().encode()), cells)
+        if oid == BYTEA:
+            return each(lambda cell: load(b"\\x" + cell.hex().encode()), cells)
         return [
             load(cell.encode())
             if type(cell) is str
             else None
             if cell is None
-            else load(cell if type(cell) is bytes else _as_sent(cell))
+            else load(cell if type(cell) is bytes else as_sent(cell))
             for cell in cells
         ]
 
@@ -289,11 +277,9 @@ class RowLoader:
         saved, adapters, builtin = self._result.saved, self._adapters, _builtin_adapters()
         replaced: dict[int, Any] = {}
         if "timezone" in saved and oid not in _ZONELESS:
-            replaced[_TIMESTAMPTZ] = _zoned(
-                builtin.get_loader(_TIMESTAMPTZ, format), _zone(saved["timezone"])
-            )
+            replaced[TIMESTAMPTZ] = _zoned(builtin.get_loader(TIMESTAMPTZ, format), _zone(saved["timezone"]))
         if "undecoded" in saved and format == Format.TEXT:
-            replaced |= dict.fromkeys(_TEXT_TYPES, _Undecoded)
+            replaced |= dict.fromkeys(TEXT_TYPES, _Undecoded)
         if replaced:
             adapters = adapt.AdaptersMap(adapters)
             for known, loader in replaced.items():

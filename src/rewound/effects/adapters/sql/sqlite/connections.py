@@ -3,125 +3,117 @@
 import os
 import sqlite3
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Final, Self
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
 from rewound.effects.adapters.intercepting import in_harness, intercept, uncovered
-from rewound.effects.adapters.sql import uncommitted
-from rewound.effects.adapters.sql.pool_setup import is_tidying_up
+from rewound.effects.adapters.sql.session import Answer, Command, Session, exchanges, serve, watch
 from rewound.effects.gateway import Process, Scope, current
 from rewound.effects.gateway.boundary import Watching, guest
 from rewound.effects.patching import Function, put
 
-PORT = "sqlite"
+PORT: Final = "sqlite"
 _live_execute, _live_fetchall = sqlite3.Cursor.execute, sqlite3.Cursor.fetchall
+_SCALARS: dict[type, Function] = {str: str.__str__, int: int.__int__, float: float.__float__}
+# A connection takes neither attributes nor weak references. Its entry is replaced when its address is reused.
+_databases: dict[int, Any] = {}
 
 
-@dataclass(eq=False)
-class Database:
-    name: str
-    in_memory_for_replay: bool = False
-    in_transaction: bool | None = None  # In a replay, as the last answer left it.
+class Database(Session):
+    driver, port = "sqlite3", PORT
+    as_is = frozenset({type(None), bool, int, float, str, bytes})
+    rejections = (TypeError, ValueError, sqlite3.Error)
     inherited: object = None  # Freeing a real connection in a replay would touch its files.
 
+    def __init__(self, path: Any, *, in_memory_for_replay: bool = False) -> None:
+        self.name = os.path.basename(os.fsdecode(path).removeprefix("file:").partition("?")[0]) or ":memory:"
+        self.in_memory_for_replay = in_memory_for_replay
 
-# A connection takes neither attributes nor weak references. Its entry is replaced when its address is reused.
-_databases: dict[int, Database] = {}
+    @classmethod
+    def of(cls, connection: Any) -> Self:
+        database: Self | None = _databases.get(id(connection))
+        if database is None:
+            cursor = sqlite3.Cursor(connection)
+            path = _live_fetchall(_live_execute(cursor, "PRAGMA database_list"))[0][2]
+            database = _databases[id(connection)] = cls(path)
+        if Process.replaying and not database.in_memory_for_replay:
+            database.inherited = connection
+        return database
 
+    @staticmethod
+    def state(connection: Any) -> str:
+        try:
+            return "open" if connection.in_transaction else "idle"
+        except sqlite3.ProgrammingError:  # It is closed.
+            return "idle"
 
-def _name(path: Any) -> str:
-    return os.path.basename(os.fsdecode(path).removeprefix("file:").partition("?")[0]) or ":memory:"
+    def autocommits(self, connection: Any) -> bool:
+        mode = getattr(connection, "autocommit", None)
+        is_on = mode is True or (mode is not False and connection.isolation_level is None)
+        return is_on and not connection.in_transaction
 
-
-def database_of(connection: Any) -> Database:
-    if (database := _databases.get(id(connection))) is None:
-        cursor = sqlite3.Cursor(connection)
-        path = _live_fetchall(_live_execute(cursor, "PRAGMA database_list"))[0][2]
-        database = _databases[id(connection)] = Database(_name(path))
-    if Process.replaying and not database.in_memory_for_replay:
-        database.inherited = connection
-    return database
-
-
-def state_of(connection: Any) -> str:
-    try:
-        return "open" if connection.in_transaction else "idle"
-    except sqlite3.ProgrammingError:  # It is closed.
-        return "idle"
-
-
-def settle(connection: Any, answer: dict[str, Any]) -> None:
-    """Leaves a replay's connection as the answer left production's, and raises its error."""
-    database_of(connection).in_transaction = answer["transaction"] == "open"
-    if "error" in answer:
-        raise answer["error"]
+    def adapt(self, owner: Any, value: Any) -> object:
+        value = sqlite3.adapt(value, sqlite3.PrepareProtocol, value)
+        for kind, plain in _SCALARS.items():
+            if isinstance(value, kind):
+                return plain(value)
+        return bytes(memoryview(value)) if value is not None else None
 
 
 def _watch_connect(scope: Scope | None, connection: Any, /, database: Any, *_: Any, **__: Any) -> Watching:
-    _databases[id(connection)] = Database(_name(database))
+    _databases[id(connection)] = Database(database)
     yield from watch_opening(scope, PORT)
 
 
 def _serve_connect(live: Function, connection: Any, /, database: Any, *args: Any, **options: Any) -> None:
     serve_opening(PORT)
     live(connection, ":memory:", *args, **options)
-    _databases[id(connection)] = Database(_name(database), in_memory_for_replay=True)
+    _databases[id(connection)] = Database(database, in_memory_for_replay=True)
 
 
 def _serve_close(live: Function, connection: Any) -> None:
     with suppress(sqlite3.ProgrammingError):
-        if database_of(connection).inherited:
+        if Database.of(connection).inherited:
             return
     live(connection)
 
 
-def _ending(scope: Scope, operation: str, connection: Any) -> dict[str, Any]:
-    database = database_of(connection)
-    return {"database": scope.recorded_host(database.name), **uncommitted.ended(scope, database, operation)}
+class _End(Command):
+    def stub(self, digest: str) -> Answer:
+        return {"transaction": "open" if getattr(self.connection, "autocommit", None) is False else "idle"}
 
 
-def _watch_end(operation: str, scope: Scope, connection: Any) -> Watching:
-    if state_of(connection) == "open":
-        call = scope.record(PORT, operation, _ending(scope, operation, connection))
-        _, error = yield call
-        call.answer(({} if error is None else {"error": error}) | {"transaction": state_of(connection)})
+def _end(verb: str, scope: Scope, connection: Any) -> Command | None:
+    if Database.state(connection) != "open":
+        return None
+    database = Database.of(connection)
+    database.wrote = True  # SQLite's locks make the order of any transaction's end matter.
+    return _End(scope, database, connection).say(verb)
 
 
-def _serve_end(operation: str, live: Function, connection: Any) -> None:
-    if (scope := current()) and state_of(connection) == "open":
-        request = _ending(scope, operation, connection)
-        answer = {"transaction": "open" if getattr(connection, "autocommit", None) is False else "idle"}
-        if not is_tidying_up(scope, operation):
-            answer = scope.serve(PORT, operation, request, stub=lambda _: answer)
-        settle(connection, answer)
-
-
-def _watch_exit(scope: Scope, connection: Any, cls: Any, *_: Any) -> Watching:
-    return _watch_end("commit" if cls is None else "rollback", scope, connection)
-
-
-def _serve_exit(live: Function, connection: Any, cls: Any, *_: Any) -> bool:
-    _serve_end("commit" if cls is None else "rollback", live, connection)
-    return False
+def _exit(scope: Scope, connection: Any, cls: Any, *_: Any) -> Command | None:
+    return _end("COMMIT" if cls is None else "ROLLBACK", scope, connection)
 
 
 def _follow_mode(name: str, commits_on: object) -> None:
     """Switching to autocommit commits the open transaction."""
 
-    def watch(scope: Scope, connection: Any, value: object) -> Watching | None:
-        return _watch_end("commit", scope, connection) if value is commits_on else None
+    def describe(scope: Scope, connection: Any, value: object) -> Command | None:
+        return _end("COMMIT", scope, connection) if value is commits_on else None
 
-    def serve(live: Function, connection: Any, value: object) -> None:
-        if value is commits_on:
-            _serve_end("commit", live, connection)
+    def switch(live: Function, connection: Any, value: object) -> None:
+        serve(describe, live, connection, value)
         live(connection, value)
         if value is commits_on or value is False:
-            database_of(connection).in_transaction = None
+            Database.of(connection).settled = None
 
     mode = vars(sqlite3.Connection)[name]
-    put(sqlite3.Connection, name, property(mode.__get__, guest(mode.__set__, watch, serve), mode.__delete__))
+    put(
+        sqlite3.Connection,
+        name,
+        property(mode.__get__, guest(mode.__set__, partial(watch, describe), switch), mode.__delete__),
+    )
 
 
 def _watch_changes(scope: Scope, connection: Any) -> Watching:
@@ -138,8 +130,8 @@ def _serve_changes(live: Function, connection: Any) -> Any:
 
 
 def _in_transaction(live: Function, connection: Any) -> bool:
-    actual, known = live(connection), database_of(connection).in_transaction
-    return bool(actual if known is None else known)
+    actual, known = live(connection), Database.of(connection).settled
+    return bool(actual if known is None else known == "open")
 
 
 def install() -> None:
@@ -147,8 +139,8 @@ def install() -> None:
     intercept(cls, "__init__", _watch_connect, _serve_connect, always=True)
     intercept(cls, "close", serve=_serve_close)
     for operation in ("commit", "rollback"):
-        intercept(cls, operation, partial(_watch_end, operation), partial(_serve_end, operation))
-    intercept(cls, "__exit__", _watch_exit, _serve_exit)
+        exchanges(cls, operation, partial(_end, operation.upper()))
+    exchanges(cls, "__exit__", _exit)
     _follow_mode("isolation_level", None)
     if hasattr(cls, "autocommit"):
         _follow_mode("autocommit", True)

@@ -1,0 +1,291 @@
+"""What every SQL driver shares: a call's request, its answer, its errors and the transaction around it.
+
+A driver subclasses `Session` for what it knows of a connection, and `Execution` or `Command` for how a result is kept
+and handed back. `exchanges` puts those in the place of a method, sync or async.
+
+Every answer names the state in which it left the transaction, and holds either an error or results.
+"""
+
+import inspect
+from collections.abc import Callable
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import partial
+from typing import Any, ClassVar, Self
+from uuid import UUID
+from weakref import WeakKeyDictionary
+
+from rewound.effects.adapters.intercepting import intercept
+from rewound.effects.adapters.sql import uncommitted
+from rewound.effects.adapters.sql.batches import gather
+from rewound.effects.adapters.sql.pool_setup import remembered
+from rewound.effects.adapters.sql.text import Dialect, Statement, parse, stub_result
+from rewound.effects.gateway import Scope, current
+from rewound.effects.gateway.boundary import Instead, Watching
+from rewound.effects.patching import Function
+
+Answer = dict[str, Any]
+STATES = ("idle", "active", "open", "failed", "lost")  # In the order of libpq's transaction status.
+IMMUTABLE = frozenset(
+    {type(None), bool, int, float, str, bytes, Decimal, UUID, date, datetime, time, timedelta}
+)
+_CONTAINERS = frozenset({tuple, list, dict})
+_CELL_BYTES = 32
+_UNSENDABLE = Statement("", reads=False)
+_sessions: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+class Session:
+    """One connection, as its driver shows it. It holds no reference to the connection, which may then be freed."""
+
+    driver: ClassVar[str]
+    port: ClassVar[Dialect]
+    as_is: ClassVar[frozenset[type]] = IMMUTABLE  # Parameters that a request holds without adapting them.
+    # What describing a statement raises when the driver is about to reject it too.
+    rejections: ClassVar[tuple[type[Exception], ...]] = (TypeError, ValueError)
+    name = ""
+    wrote = False  # In the current transaction.
+    settled: str | None = None  # In a replay, the state that the last answer left.
+
+    def __init__(self, connection: Any) -> None:
+        """Takes a connection when it is first used, which may be long after it was opened."""
+
+    @classmethod
+    def of(cls, connection: Any) -> Self:
+        session: Self = _sessions.get(connection) or _sessions.setdefault(connection, cls(connection))
+        return session
+
+    def database(self, connection: Any) -> str:
+        return self.name
+
+    def state(self, connection: Any) -> str:
+        """One of `STATES`."""
+        raise NotImplementedError
+
+    def autocommits(self, connection: Any) -> bool:
+        """Whether the next statement is kept without a commit."""
+        raise NotImplementedError
+
+    def text(self, owner: Any, query: Any) -> str:
+        """The text of a query that is no plain `str`. `owner` is the cursor, if the driver has one."""
+        return str.__str__(query) if isinstance(query, str) else str(query, "utf-8", "surrogateescape")
+
+    def adapt(self, owner: Any, value: Any) -> object:
+        """A parameter as plain data that the app cannot change, the same with or without a server."""
+        raise NotImplementedError
+
+    def failure(self, error: Exception) -> Answer:
+        return {"error": error}
+
+    def settle(self, connection: Any, answer: Answer) -> None:
+        """Leaves a replay's connection as the answer left production's."""
+        self.settled = answer["transaction"]
+
+
+class Exchange:
+    """One call, on its way to the server or to the recording.
+
+    On the request's path it only holds on to things that cannot change. Only the recorded call holds the exchange, so a
+    recording that fills up frees them.
+    """
+
+    operation: str
+    reads = False
+    size: int | None = 0  # Of what the request holds. None if only a snapshot can tell.
+    swap: tuple[Any, Any] | None = None  # An argument, and what the driver gets in its place.
+
+    def __init__(self, scope: Scope, session: Session, connection: Any, owner: Any = None) -> None:
+        self.scope, self.session, self.connection, self.owner = scope, session, connection, owner
+        self.database = session.database(connection)
+        self.extra: dict[str, Any] = {}  # More to compare.
+
+    def request(self) -> dict[str, Any]:
+        return {"database": self.scope.recorded_host(self.database), **self.extra}
+
+    def keep(self, result: Any) -> int:
+        """Holds on to what `saved` needs of a call that succeeded, and gives its size."""
+        return 0
+
+    def saved(self) -> Answer:
+        """The results, off the request's path."""
+        return {}
+
+    def stub(self, digest: str) -> Answer:
+        """The answer in a shadow run."""
+        raise NotImplementedError
+
+    def unasked(self) -> Answer | None:
+        """In a replay, the answer to a call that no recording holds."""
+        return self.stub("0") if self.scope.housekeeping else None
+
+    def deliver(self, answer: Answer) -> Any:
+        """In a replay, leaves the owner as the answer left production's, and gives the method's result."""
+
+    def watch(self, args: tuple[Any, ...], options: dict[str, Any]) -> Watching:
+        scope, size = self.scope, self.size
+        request = self.request() if size is None else None
+        under: Any = scope.run.record(scope, self.session.port, self.operation, request, self.reads)
+        call = under
+        if size is not None:
+            call.request_later(self.request)
+        if self.swap:
+            (old, new), self.swap = self.swap, None
+            args = tuple(new if value is old else value for value in args)
+            under = Instead(
+                call, args, {name: new if value is old else value for name, value in options.items()}
+            )
+        result, error = yield under
+        self.state = self.session.state(self.connection)
+        if error is None:
+            scope.run.grow(self.keep(result) + (size or 0))
+            call.answer_later(self._answer)
+        else:
+            scope.run.grow(size or 0)
+            if isinstance(error, Exception):
+                call.answer(self.session.failure(error) | {"transaction": self.state})
+        self.connection = self.owner = None
+
+    def _answer(self) -> Answer:
+        return self.saved() | {"transaction": self.state}
+
+    def ask(self, serve: Function) -> Any:
+        """`serve` is the scope's `serve` or `aserve`."""
+        return serve(self.session.port, self.operation, self.request(), reads=self.reads, stub=self.stub)
+
+    def finish(self, answer: Answer) -> Any:
+        self.session.settle(self.connection, answer)
+        if "error" in answer:
+            raise answer["error"]
+        if self.swap and isinstance(self.swap[1], Exception):  # What the app's iterator raised.
+            raise self.swap[1]
+        return self.deliver(answer)
+
+
+class Execution(Exchange):
+    """A statement with its parameters or, as `executemany`, with rows of them."""
+
+    operation = "execute"
+    params: Any = None
+    binds: Any = None  # In place of `params`, where those had to be adapted at once.
+    autocommit = False
+    rejection: str | None = None
+
+    def send(self, query: Any, params: Any = None) -> None:
+        session = self.session
+        try:
+            text = query if type(query) is str else session.text(self.owner, query)
+            self.statement = parse(text, session.port)
+            self.autocommit = session.autocommits(self.connection)
+            if self.operation == "executemany":
+                self._gather(params)
+            elif params:
+                self._hold(params)
+        except session.rejections as error:
+            self.statement, self.rejection = _UNSENDABLE, type(error).__name__
+        self.reads = self.statement.reads
+        if not (self.reads or self.autocommit or self.operation == "executescript"):
+            session.wrote = True
+            uncommitted.note(self.scope, session, self.statement.text)
+
+    def _bind(self) -> Callable[[Any], Any]:
+        adapt = partial(self.session.adapt, self.owner)
+        return partial(self.statement.binds, as_is=self.session.as_is, adapt=adapt)
+
+    def _gather(self, rows: Any) -> None:
+        self.extra["rows"], given = gather(self.scope, rows, self._bind())
+        if given is not rows:
+            self.swap = rows, given
+
+    def _hold(self, params: Any) -> None:
+        kind, size, as_is = type(params), 0, self.session.as_is
+        if kind in _CONTAINERS:
+            for value in params.values() if kind is dict else params:
+                if type(value) is str or type(value) is bytes:
+                    size += len(value)
+                elif type(value) not in as_is:
+                    break
+            else:
+                self.params = params.copy() if kind is dict else tuple(params)
+                self.size = size + _CELL_BYTES * len(params)
+                return
+        self.binds, self.size = self._bind()(params), None
+
+    def request(self) -> dict[str, Any]:
+        request = self.statement.request(self.scope.recorded_host(self.database)) | self.extra
+        if self.params is not None:
+            request["params"] = self._bind()(self.params)
+        elif self.binds is not None:
+            request["params"] = self.binds
+        if self.autocommit and not self.reads:  # Without that, the same write may be lost.
+            request["autocommit"] = True
+        return request
+
+    def _answer(self) -> Answer:
+        if self.rejection:
+            self.scope.incomplete(f"a {self.session.driver} parameter that only the driver can read")
+        return super()._answer()
+
+    def stub(self, digest: str) -> Answer:
+        result = stub_result(self.statement.text, self.session.port, digest)
+        return {"results": [result], "transaction": "idle" if self.autocommit else "open"}
+
+    def unasked(self) -> Answer | None:
+        if not self.scope.housekeeping:
+            return None
+        results = remembered(self.scope, self.request()) or [{"columns": [], "values": []}]
+        return self.stub("0") | {"results": results}
+
+
+class Command(Exchange):
+    """What the driver says on its own, such as COMMIT, ROLLBACK, BEGIN, a savepoint or a FETCH."""
+
+    def say(self, text: str) -> Self:
+        self.operation = operation = text.partition(" ")[0].lower()
+        self.ends = operation in ("commit", "rollback", "prepare") and not text.startswith("ROLLBACK TO")
+        self.reads = operation in ("fetch", "move")
+        if " " in text:
+            self.extra["sql"] = text
+        if self.ends:
+            self.extra |= uncommitted.ended(self.scope, self.session, operation)
+            # The end of a transaction that only read may swap with other reads.
+            self.reads = " " not in text and not self.session.wrote
+            self.session.wrote = False
+        return self
+
+    def stub(self, digest: str) -> Answer:
+        if self.operation in ("fetch", "move"):
+            return {
+                "results": [{"columns": [], "values": []}],
+                "transaction": self.session.state(self.connection),
+            }
+        return {"transaction": "idle" if self.ends else "open"}
+
+    def unasked(self) -> Answer | None:
+        """The rollback after a refusal is no second finding."""
+        tidies_up = self.scope.run.is_refused and self.operation in ("rollback", "release")
+        return self.stub("0") if tidies_up else super().unasked()
+
+
+# Takes the scope and a method's arguments. It gives None for a call that sends nothing.
+Describe = Callable[..., Exchange | None]
+
+
+def watch(describe: Describe, scope: Scope, /, *args: Any, **options: Any) -> Watching | None:
+    exchange = describe(scope, *args, **options)
+    return None if exchange is None else exchange.watch(args, options)
+
+
+def serve(describe: Describe, live: Function, /, *args: Any, **options: Any) -> Any:
+    exchange = describe(current(), *args, **options)
+    return exchange and exchange.finish(exchange.unasked() or exchange.ask(exchange.scope.serve))
+
+
+async def aserve(describe: Describe, live: Function, /, *args: Any, **options: Any) -> Any:
+    exchange = describe(current(), *args, **options)
+    return exchange and exchange.finish(exchange.unasked() or await exchange.ask(exchange.scope.aserve))
+
+
+def exchanges(owner: Any, name: str, describe: Describe) -> None:
+    """Records and serves the method's calls."""
+    server = aserve if inspect.iscoroutinefunction(getattr(owner, name)) else serve
+    intercept(owner, name, partial(watch, describe), partial(server, describe))
