@@ -141,3 +141,14 @@ def test_sets_of_strings_and_of_models_have_productions_order(tmp_path, monkeypa
         subprocess.run([sys.executable, "-Bc", "import app; app.unordered()"], cwd=tmp_path, check=True)
     status, document = replay_cli(tmp_path, "recordings", "--app", "app", env={"PYTHONHASHSEED": "1"})
     assert (status, document["summary"]["matched"]) == (0, 2)
+
+
+def test_a_model_with_a_secrets_name_keeps_its_hash(tmp_path):
+    write_app(tmp_path, ORDERED_APP.replace("django.contrib.sites", "keys"))
+    (tmp_path / "keys").mkdir()
+    (tmp_path / "keys" / "models.py").write_text(
+        "from django.db.models import Model\nclass ApiToken(Model): pass"
+    )
+    subprocess.run([sys.executable, "-Bc", "import app; app.unordered()"], cwd=tmp_path, check=True)
+    status, document = replay_cli(tmp_path, "recordings", "--app", "app")
+    assert (status, document["summary"]["matched"]) == (0, 1)

@@ -23,7 +23,8 @@ def _watch_populate(scope: Scope, registry: Any, /, *args: Any, **kwargs: Any) -
     if scope.run.starting_up:
         yield None
         models = (model for of_app in registry.all_models.values() for model in of_app.values())
-        scope.notes.setdefault(_NOTE, {}).update({_name(model): hash(model) & _LOW_BITS for model in models})
+        # Pairs, since a number under a key such as `ApiToken` would be masked.
+        scope.notes.setdefault(_NOTE, []).extend([_name(model), hash(model) & _LOW_BITS] for model in models)
 
 
 def install_registry() -> None:
@@ -33,9 +34,10 @@ def install_registry() -> None:
 def install_models() -> None:
     """In a worker, before any model exists. A fork of the app has the right hashes already."""
     base = sys.modules["django.db.models.base"]
-    recorded = Process.replaying and Process.ambient and Process.ambient.notes.get(_NOTE)
-    if not isinstance(recorded, dict) or base.Model.__subclasses__():
+    noted = Process.replaying and Process.ambient and Process.ambient.notes.get(_NOTE)
+    if not isinstance(noted, list | dict) or base.Model.__subclasses__():
         return
+    recorded = dict(noted)
     known = {id(base.Model): hash(base.Model)}
 
     def recorded_hash(model: type) -> int:
