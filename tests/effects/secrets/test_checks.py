@@ -14,6 +14,7 @@ import argon2
 import bcrypt
 import pytest
 from cryptography.fernet import Fernet
+from django.core.signing import Signer
 from jwcrypto import jwk, jwt
 from passlib.context import CryptContext
 from pwdlib import PasswordHash
@@ -132,6 +133,16 @@ def test_signing_the_wrong_text_is_caught(tmp_path):
     recording = record(tmp_path, lambda: store(signature=github(PRODUCTION, b"amount=5")))
     assert_matches(recording, lambda: store(signature=github(LOCAL, b"amount=5")))
     assert findings(recording, lambda: store(signature=github(LOCAL, b"amount=6"))) == ["answer-missing"]
+
+
+def test_the_words_of_a_signed_address_are_no_secrets(tmp_path):
+    def link(key, address="https://shopping.example/help/returns"):
+        return lambda: Signer(key=key, fallback_keys=["old"]).sign(address)
+
+    recording = record(tmp_path, link(PRODUCTION))
+    assert link(PRODUCTION)().rpartition(":")[2] not in text_on_disk(tmp_path)
+    assert_matches(recording, link(LOCAL))
+    assert findings(recording, link(LOCAL, "https://shopping.example/help/refunds")) == ["answer-missing"]
 
 
 LOOKUPS = {

@@ -30,7 +30,7 @@ from rewound.effects.secrets.draws import Draws, number_spellings
 from rewound.effects.secrets.masking import CONFIGURED, PLACEHOLDER, Masker, is_spelled_in
 from rewound.effects.secrets.memory import PROCESS_KEY, Memory, startup_secrets
 from rewound.effects.secrets.rules import JWT, answers_with_a_secret, is_card, is_token, is_uuid, looks_random
-from rewound.effects.secrets.stand_ins import FIELD, StandIns, has_layout, is_label
+from rewound.effects.secrets.stand_ins import FIELD, StandIns, has_layout, is_label, is_path
 
 _MAX_HANDED_ON = 256
 _SHORTEST_PART, _LONGEST_KEY = 8, 160
@@ -236,7 +236,7 @@ class Redactor(Masker):
         text = match[0]
         other = self._known.get(text, "")
         if len(other) != len(text):
-            other = self._maker.field(text) if not is_label(text.strip("_-") or "a") else text
+            other = text if is_label(text.strip("_-") or "a") or is_path(text) else self._maker.field(text)
         parts = [(text, other), *zip(re.split("[_-]", text), re.split("[_-]", other), strict=False)]
         for part, its in parts if len(match.string) <= _LONGEST_KEY else ():
             if len(part) >= _SHORTEST_PART and part != its and not (part.isalpha() and part.islower()):

@@ -32,6 +32,11 @@ def is_label(field: str) -> bool:
     return len(field) < 16 and bool(_LABEL.fullmatch(field))
 
 
+def is_path(field: str) -> bool:
+    """Whether it is words between slashes, as in the `//shop` and `com/help` of a signed address."""
+    return field.islower() and "/" in field and all(is_label(word or "a") for word in field.split("/"))
+
+
 class StandIns:
     def __init__(self, key: bytes) -> None:
         self._key = key
