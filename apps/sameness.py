@@ -35,6 +35,10 @@ def words(response: httpx.Response) -> list[str]:
     text = "\n".join(
         [str(response.status_code), *headers, response.content.decode(errors="backslashreplace")]
     )
+    return split(text)
+
+
+def split(text: str) -> list[str]:
     return _WORD.findall(_DURATION.sub("0", text))
 
 
