@@ -9,6 +9,7 @@ from apps.journeys import drive
 from apps.sameness import first_change, split, words
 from apps.sites import serve
 from rewound.effects import Recording
+from rewound.effects.recording import Call
 
 Behaviour = dict[str, list[str]]  # The words of each thing that was observed, by its name.
 
@@ -54,6 +55,12 @@ def _files(site: Site) -> list[str]:
 def _writes(site: Site) -> Iterator[tuple[str, list[str]]]:
     """Each request's calls that are not reads: to databases, caches, queues, mail servers and files."""
     for recording in map(Recording.load, sorted(site.recordings.glob("*.json"))):
-        calls = [(call.name, call.request) for call in recording.calls if not call.reads]
+        calls = [(call.name, call.request) for call in recording.calls if _is_write(call)]
         text = json.dumps(calls, default=repr).replace(str(site.folder), "")
         yield f"writes of request {recording.place.number}", split(text)
+
+
+def _is_write(call: Call) -> bool:
+    """The recorder takes a SELECT for a write if it calls an unknown function. In these apps, none writes."""
+    sql = call.request.get("sql") if isinstance(call.request, dict) else None
+    return not call.reads and not str(sql).lstrip().lower().startswith("select")
