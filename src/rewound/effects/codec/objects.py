@@ -122,7 +122,9 @@ def build_error(cls: type[BaseException], args: list[Any], attributes: Attribute
     builtin: Any = next(
         base for base in cls.__mro__ if base.__module__ == "builtins" and issubclass(base, BaseException)
     )
-    error: BaseException = builtin.__new__(cls, *args)
+    # An error class written in C, such as psycopg2's, allows only its own constructor.
+    native: Any = next(base for base in cls.__mro__ if type(vars(base).get("__new__")) is BuiltinFunctionType)
+    error: BaseException = (builtin if issubclass(builtin, native) else native).__new__(cls, *args)
     builtin.__init__(error, *args)
     _set_attributes(error, attributes)
     return error
