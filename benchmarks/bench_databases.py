@@ -1,22 +1,47 @@
-"""What recording adds to a loopback PostgreSQL query, and how a replayed query compares with the real one."""
+"""What recording adds to a loopback query, and how a replayed query compares with the real one."""
 
+import asyncio
 import tempfile
 import time
+from contextlib import closing, contextmanager
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
-from unittest.mock import patch
 
+import asyncpg
 import psycopg
+import psycopg2
+import pymysql
 import redis
 from sqlalchemy import create_engine, text
 
 from benchmarks.harness import costs, faster, heading
 from rewound.effects import Recorder, Recording, ReplayRunner, ShadowHarness, recorded
-from tests.effects.servers import postgres_server
+from rewound.effects.patching import all_or_nothing, put
+from tests.effects.servers import mariadb_server, postgres_server
 from tests.support import redis_server
 
 ROUNDS, REPLAYS = 40, 25
-PLAIN_EXECUTE = psycopg.Cursor.execute  # The reference runs without the adapter.
+MYSQL = [import_module(name) for name in ("pymysql", "MySQLdb") if find_spec(name)]
+for driver in MYSQL:
+    import_module(f"{driver.__name__}.connections")
+# The reference runs without the adapters' patches on a query's path.
+PLAIN = [
+    (owner, name, getattr(owner, name))
+    for owner, name in [
+        (psycopg.Cursor, "execute"),
+        (psycopg2.extensions.cursor, "execute"),
+        (psycopg2.extensions.cursor, "fetchall"),
+        (asyncpg.protocol.Protocol, "bind_execute"),
+        *[(driver.cursors.Cursor, name) for driver in MYSQL for name in ("execute", "_query", "nextset")],
+        *[(driver.connections.Connection, "query") for driver in MYSQL],
+        (pymysql.Connection, "_execute_command"),
+    ]
+]
+MYSQL_TABLE = """CREATE TABLE orders (PRIMARY KEY (id)) SELECT seq AS id, concat('customer ', seq) AS customer,
+    CAST(seq * 1.07 AS decimal(10, 2)) AS total, seq % 2 = 0 AS paid,
+    TIMESTAMP '2024-01-01 00:00:00' + INTERVAL seq MINUTE AS created_at FROM seq_1_to_10000"""
 TABLE = """CREATE TABLE orders AS SELECT n AS id, 'customer ' || n AS customer, (n * 1.07)::numeric(10, 2) AS total,
     n % 2 = 0 AS paid, timestamptz '2024-01-01' + n * interval '1 minute' AS created_at
     FROM generate_series(1, 10000) n"""
@@ -32,9 +57,26 @@ def timed(query, times):
     return (stopwatch() - start) / times
 
 
-def measure(name, query, times, *, targets=False):
+async def timed_async(query, times):
+    start = stopwatch()
+    for _ in range(times):
+        await query()
+    return (stopwatch() - start) / times
+
+
+@contextmanager
+def plain():
+    with all_or_nothing() as patches:
+        for row in PLAIN:
+            put(*row)
+    yield
+    for patch in reversed(patches):
+        patch.swap()
+
+
+def measure(name, query, times, *, targets=False, loop=None):
     def body():
-        return timed(query, times)
+        return loop.run_until_complete(timed_async(query, times)) if loop else timed(query, times)
 
     entry = recorded(body)
     live = on_path = with_writing = replayed = float("inf")
@@ -43,7 +85,7 @@ def measure(name, query, times, *, targets=False):
             entry()  # Ends the start-up recording.
             for _ in range(ROUNDS):
                 recorder.flush()
-                with patch.object(psycopg.Cursor, "execute", PLAIN_EXECUTE):
+                with plain():
                     live = min(live, body())
                 start = stopwatch()
                 on_path = min(on_path, entry())
@@ -62,6 +104,25 @@ def measure(name, query, times, *, targets=False):
     faster(f"{name}: replayed", replayed, live, at_least=1 if targets else None)
 
 
+def measure_cursor(name, connection):
+    def fetch(query, last):
+        cursor = connection.cursor()
+        cursor.execute(query, [last])
+        return cursor.fetchall()
+
+    measure(f"{name}, 1 row", partial(fetch, ONE, 7), 500, targets=True)
+    measure(f"{name}, 10,000 rows", partial(fetch, ALL, 10000), 2, targets=True)
+
+
+def measure_asyncpg(url):
+    with closing(asyncio.new_event_loop()) as loop:
+        connection = loop.run_until_complete(asyncpg.connect(url))
+        for rows, query, last, times in ("1 row", ONE, 7, 500), ("10,000 rows", ALL, 10000, 2):
+            fetch = partial(connection.fetch, query.replace("%s", "$1"), last)
+            measure(f"asyncpg, {rows}", fetch, times, targets=True, loop=loop)
+        loop.run_until_complete(connection.close())
+
+
 def main():
     heading("Databases: each query against the real one, on loopback")
     with postgres_server() as url, psycopg.connect(url, autocommit=True) as connection:
@@ -78,6 +139,16 @@ def main():
 
         measure("SQLAlchemy, checkout and 1 row", through_the_pool, 200, targets=True)
         engine.dispose()
+        with closing(psycopg2.connect(url)) as older:
+            older.autocommit = True
+            measure_cursor("psycopg2", older)
+        measure_asyncpg(url)
+    with mariadb_server() as options:
+        for driver in MYSQL:
+            with driver.connect(**options, autocommit=True) as connection:
+                connection.cursor().execute("DROP TABLE IF EXISTS orders")
+                connection.cursor().execute(MYSQL_TABLE)
+                measure_cursor("PyMySQL" if driver is pymysql else "mysqlclient", connection)
     with tempfile.TemporaryDirectory() as folder, redis_server(folder) as port:
         client = redis.Redis("127.0.0.1", port)
         client.set("greeting", "hello")

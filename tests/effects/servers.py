@@ -1,4 +1,4 @@
-"""A throw-away PostgreSQL cluster and a mail server, on loopback."""
+"""A throw-away PostgreSQL cluster, MariaDB server and a mail server, on loopback."""
 
 import os
 import shutil
@@ -51,6 +51,31 @@ def _wait_until_ready(url):
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.05)
+
+
+@contextmanager
+def mariadb_server():
+    """Yields the options with which to connect to a new server, which asks for a password."""
+    server, port = require("mariadbd", Path("/usr/sbin")), free_port()
+    with tempfile.TemporaryDirectory(prefix="rewound-mariadb-") as folder:
+        # Without the machine's option files, which name its own data folder and socket.
+        common = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M"]
+        common += ["--innodb-flush-log-at-trx-commit=0", *["--user=root"] * (os.geteuid() == 0)]
+        install = [require("mariadb-install-db"), *common, "--skip-test-db", "--skip-name-resolve"]
+        subprocess.run(install, check=True, capture_output=True)
+        Path(folder, "init.sql").write_text(
+            f"CREATE DATABASE shop;\nGRANT ALL ON shop.* TO shop@'127.0.0.1' IDENTIFIED BY '{DATABASE_PASSWORD}';\n"
+        )
+        own = f"--bind-address=127.0.0.1 --port={port} --socket={folder}/socket --init-file={folder}/init.sql"
+        command = [server, *common, *own.split(), "--skip-name-resolve", "--character-set-server=utf8mb4"]
+        with serving(command, port, stderr=subprocess.DEVNULL):
+            yield {
+                "host": "127.0.0.1",
+                "port": port,
+                "user": "shop",
+                "password": DATABASE_PASSWORD,
+                "database": "shop",
+            }
 
 
 class Mailbox:

@@ -33,6 +33,9 @@ from tests.effects.support import assert_matches, findings, record, text_on_disk
 class TransactionSuite:
     """Needs `connect(autocommit=False)`, `witnessed()`, the placeholder `mark`, and a table `notes`."""
 
+    shows_transactions = True  # Otherwise every commit and rollback is a call.
+    unsendable = object()
+
     def script(self, connect, *steps, **options):
         def body():
             connection = connect(**options)
@@ -41,7 +44,7 @@ class TransactionSuite:
                     getattr(connection, step)()
                 else:
                     query, *params = [step] if isinstance(step, str) else step
-                    connection.execute(query.replace("?", self.mark), params)
+                    connection.cursor().execute(query.replace("?", self.mark), params)
             connection.close()
 
         return body
@@ -62,6 +65,8 @@ class TransactionSuite:
     def test_a_change_is_caught(self, connect, witnessed, tmp_path, changed, found):
         recording = record(tmp_path, self.script(connect, self.WRITE, "commit"))
         before = witnessed()
+        if changed[0] == "commit" and not self.shows_transactions:
+            found = "reordered"
         assert findings(recording, self.script(connect, *changed))[0] == found
         assert witnessed() == before
 
@@ -73,8 +78,8 @@ class TransactionSuite:
     def test_a_write_moved_to_a_connection_that_never_commits_is_caught(self, connect, tmp_path):
         def body(moved=False):
             first, second = connect(), connect()
-            first.execute("BEGIN" if self.mark == "?" else self.READ)
-            (second if moved else first).execute(self.WRITE[0].replace("?", self.mark), ["a"])
+            first.cursor().execute("BEGIN" if self.mark == "?" else self.READ)
+            (second if moved else first).cursor().execute(self.WRITE[0].replace("?", self.mark), ["a"])
             second.close()
             first.commit()
             first.close()
@@ -86,11 +91,15 @@ class TransactionSuite:
     def test_ending_no_transaction_and_reformatting_are_no_difference(self, connect, tmp_path):
         recording = record(tmp_path, self.script(connect, self.WRITE, "commit"))
         tidy = ("INSERT INTO notes (body)\n    VALUES (?) -- one row", "a")
-        assert_matches(recording, self.script(connect, "rollback", tidy, "commit", "commit"))
+        idle = self.shows_transactions
+        assert_matches(recording, self.script(connect, *["rollback"] * idle, tidy, *["commit"] * (1 + idle)))
 
     def test_leaving_autocommit_loses_the_row_and_is_caught(self, connect, tmp_path):
         recording = record(tmp_path, self.script(connect, self.WRITE, autocommit=True))
-        assert_matches(recording, self.script(connect, self.WRITE, "commit", autocommit=True))
+        assert_matches(
+            recording,
+            self.script(connect, self.WRITE, *["commit"] * self.shows_transactions, autocommit=True),
+        )
         assert findings(recording, self.script(connect, self.WRITE)) == ["answer-missing"]
 
     def test_executemany_takes_a_generator_and_keeps_its_secrets(self, connect, witnessed, tmp_path):
@@ -100,11 +109,12 @@ class TransactionSuite:
                 for row[0] in names:
                     yield row
 
-            with connect() as connection:
+            with closing(connect()) as connection:
                 cursor = connection.cursor()
                 cursor.executemany(
                     f"INSERT INTO notes (body, password) VALUES ({self.mark}, {self.mark})", rows()
                 )
+                connection.commit()
                 return cursor.rowcount
 
         before = witnessed()
@@ -142,9 +152,9 @@ class TransactionSuite:
     def test_rows_count_towards_max_bytes_while_the_app_runs(self, connect, tmp_path):
         def body():
             with closing(connect()) as connection:
-                rows = connection.execute(
-                    f"SELECT '{'x' * 10_000}' FROM (VALUES (1){', (1)' * 199}) t"
-                ).fetchall()
+                cursor = connection.cursor()
+                cursor.execute(f"SELECT '{'x' * 10_000}' FROM (VALUES (1){', (1)' * 199}) t")
+                rows = cursor.fetchall()
             seen.extend([len(rows), current()])
 
         seen = []
@@ -157,8 +167,34 @@ class TransactionSuite:
         assert "hunter2" not in text_on_disk(tmp_path)
 
     def test_a_statement_that_the_driver_rejects_fails_alike(self, connect, tmp_path):
-        body = self.script(connect, (self.WRITE[0], object()))
+        body = self.script(connect, (self.WRITE[0], self.unsendable))
         assert_matches(record(tmp_path, body, raises=Exception), body)
+
+
+class DbApiUser:
+    """A subject for the adapter contract. `connection()` is a context manager."""
+
+    def __init__(self, connection, witnessed):
+        self.connection, self.witnessed = connection, witnessed
+
+    def run(self, query, *params):
+        with self.connection() as connection, connection.cursor() as cursor:
+            cursor.execute(query, params)
+            result = list(cursor.fetchall()) if cursor.description else cursor.rowcount
+            connection.commit()
+            return result
+
+    def write(self, value, secret=None):
+        return self.run("INSERT INTO notes (body, password) VALUES (%s, %s)", value, secret)
+
+    def read(self):
+        return self.run("SELECT count(*) FROM notes")
+
+    def fail(self):
+        return self.write(None)
+
+    def write_secret(self, secret):
+        return self.write("ada", secret)
 
 
 class SqlAlchemyUser:
@@ -189,10 +225,10 @@ Base = declarative_base()
 class Account(Base):
     __tablename__ = "accounts"
     id = Column(Integer, primary_key=True)
-    reference = Column(String, default=lambda: str(uuid.uuid4()), unique=True)
-    password = Column(String)
+    reference = Column(String(40), default=lambda: str(uuid.uuid4()), unique=True)
+    password = Column(String(40))
     settings = Column(JSON, default={"theme": "dark"})
-    created_at = Column(DateTime, default=lambda: datetime.now(UTC))
+    created_at = Column(DateTime, default=lambda: datetime.now(UTC).replace(tzinfo=None))
     seen_at = Column(DateTime, server_default=func.now())
     entries = relationship("Entry")
 
@@ -233,7 +269,9 @@ class SqlAlchemySuite:
 
             @event.listens_for(engines[-1], "connect")
             def check(connection, record):
-                assert connection.execute("SELECT 6 * 7").fetchone()[0] == 42
+                cursor = connection.cursor()
+                cursor.execute("SELECT 6 * 7")
+                assert cursor.fetchone()[0] == 42
                 connection.rollback()
 
             return engines[-1]

@@ -6,7 +6,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper  # type: ignore[imp
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
 from rewound.effects.adapters.intercepting import housekeeping, intercept
-from rewound.effects.adapters.sql.pool_setup import Listener, answers_of, carry
+from rewound.effects.adapters.sql.pool_setup import Listener, answers_of, carry, sets_up
 from rewound.effects.gateway import Scope, unrecorded
 from rewound.effects.gateway.boundary import Watching
 from rewound.effects.gateway.spies import within
@@ -24,6 +24,13 @@ def _serve_connect(live: Function, database: Any) -> None:
     serve_opening(database.vendor)
     with unrecorded():
         live(database)
+
+
+def install_mysql() -> None:
+    """Django asks MySQL about itself once for each thread, whenever it first needs to know."""
+    from django.db.backends.mysql.base import DatabaseWrapper  # type: ignore[import-untyped]
+
+    sets_up(vars(DatabaseWrapper)["mysql_server_data"], "func", lambda database: database)
 
 
 def install() -> None:

@@ -20,7 +20,7 @@ from rewound.effects.adapters.sql import uncommitted
 from rewound.effects.adapters.sql.batches import gather
 from rewound.effects.adapters.sql.pool_setup import remembered
 from rewound.effects.adapters.sql.text import Dialect, Statement, parse, stub_result
-from rewound.effects.gateway import Scope, current
+from rewound.effects.gateway import Process, Scope, current
 from rewound.effects.gateway.boundary import Instead, Watching
 from rewound.effects.patching import Function
 
@@ -44,15 +44,22 @@ class Session:
     # What describing a statement raises when the driver is about to reject it too.
     rejections: ClassVar[tuple[type[Exception], ...]] = (TypeError, ValueError)
     name = ""
+    is_offline = False
     wrote = False  # In the current transaction.
     settled: str | None = None  # In a replay, the state that the last answer left.
 
     def __init__(self, connection: Any) -> None:
         """Takes a connection when it is first used, which may be long after it was opened."""
 
+    def go_offline(self, connection: Any) -> None:
+        """Takes a connection when a replay first uses it. One that was open before must leave its server alone."""
+
     @classmethod
     def of(cls, connection: Any) -> Self:
         session: Self = _sessions.get(connection) or _sessions.setdefault(connection, cls(connection))
+        if Process.replaying and not session.is_offline:
+            session.is_offline = True
+            session.go_offline(connection)
         return session
 
     def database(self, connection: Any) -> str:

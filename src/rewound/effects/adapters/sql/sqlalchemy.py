@@ -27,9 +27,21 @@ def _first_answers(dialect: Any) -> Answers:
         escapes = dialect.server_version_info and dialect._backslash_escapes
         values = {
             "select pg_catalog.version()": f"PostgreSQL {version}",
+            "select version()": f"PostgreSQL {version}",  # Early in SQLAlchemy 1.4.
             "select current_schema()": dialect.default_schema_name or "public",
             "show transaction isolation level": (level or "read committed").lower(),
             "show standard_conforming_strings": "off" if escapes else "on",
+        }
+    elif dialect.name in ("mysql", "mariadb"):
+        version = ".".join(map(str, dialect.server_version_info or (8, 4, 0)))
+        level = (level or "repeatable read").upper().replace(" ", "-")
+        values = {
+            "SELECT VERSION()": version + "-MariaDB" * dialect.is_mariadb,
+            "SELECT DATABASE()": dialect.default_schema_name,
+            "SELECT @@transaction_isolation": level,
+            "SELECT @@tx_isolation": level,
+            "SELECT @@sql_mode": getattr(dialect, "_sql_mode", ""),
+            "SELECT @@lower_case_table_names": getattr(dialect, "_casing", 0),
         }
     return {question(sql): [{"columns": ["value"], "values": [[value]]}] for sql, value in values.items()}
 

@@ -9,12 +9,13 @@ from typing import Any, Literal
 from rewound.effects.codec import Secret
 from rewound.effects.secret_names import cached_for_these_names, is_secret_name
 
-Dialect = Literal["postgresql", "sqlite"]
+Dialect = Literal["mysql", "postgresql", "sqlite"]
 _MAX_CACHED_LENGTH = 1 << 16
 
 _STRING = r"'(?:[^']|'')*+'"
 _NAME = r'"(?:[^"]|"")*+"'
 _GRAMMAR: dict[Dialect, tuple[str, str, str]] = {
+    "mysql": (r"""'(?:[^'\\]|''|\\.)*+'|"(?:[^"\\]|""|\\.)*+\"""", r"`[^`]*+`", r"%\([^)]++\)s|%s"),
     "postgresql": (
         rf"\b[eE]'(?:[^'\\]|''|\\.)*+'|{_STRING}|\$(?P<tag>(?:[^\W\d]\w*+)?)\$.*?(?:\$(?P=tag)\$|\Z)",
         _NAME,
@@ -22,9 +23,12 @@ _GRAMMAR: dict[Dialect, tuple[str, str, str]] = {
     ),
     "sqlite": (_STRING, rf"{_NAME}|`[^`]*+`|\[[^\]]*+\]", r"\?\d*+|[:@$]\w++"),
 }
+# To MySQL, `1--1` is a sum and `/*! ... */` is code.
+_COMMENTS = {"mysql": r"(?:--(?=\s)|#)[^\n]*+|/\*(?![+!]|M!).*?(?:\*/|\Z)"}
+_COMMENT = r"--[^\n]*+|/\*(?!\+).*?(?:\*/|\Z)"
 _TOKENS = {
     dialect: re.compile(
-        rf"(?P<gap>(?:\s++|--[^\n]*+|/\*(?!\+).*?(?:\*/|\Z))++)|(?P<string>{string})|(?P<name>{name})"
+        rf"(?P<gap>(?:\s++|{_COMMENTS.get(dialect, _COMMENT)})++)|(?P<string>{string})|(?P<name>{name})"
         rf"|(?P<cast>::\w++)|(?P<bind>{bind})|(?P<word>[^\W\d][\w$]*+)|(?P<other>%%|\d++|.)",
         re.DOTALL,
     )
@@ -43,9 +47,9 @@ _PURE = frozenset(
     )
 )
 # Words that stand between a column and the value that it is given or compared with.
-_LINKS = frozenset({"in", "is", "not", "like", "ilike", "by", "x"})
+_LINKS = frozenset({"in", "is", "not", "like", "ilike", "by", "x", "_binary"})
 # Django names a savepoint after its thread, and after how many that thread has made.
-_DJANGO_SAVEPOINT = re.compile(r'(?<=SAVEPOINT )"s\d+_x\d+"$')
+_DJANGO_SAVEPOINT = re.compile(r'(?<=SAVEPOINT )["`]s\d+_x\d+["`]$')
 Token = tuple[str, str]
 
 
@@ -102,8 +106,8 @@ def _parse(text: str, dialect: Dialect) -> Statement:
             if index in secret:
                 binds |= {int(name) - 1 if name.isdigit() else position, name}
             position += 1
-        elif kind == "string" and index in secret and token.endswith("'") and token != "''":
-            literals.append(token.partition("'")[2][:-1].replace("''", "'"))
+        elif kind == "string" and index in secret and (quote := token[-1]) in "'\"" and token != quote * 2:
+            literals.append(token.partition(quote)[2][:-1].replace(quote * 2, quote))
             pieces[places[index]] = "'?'"
     return Statement("".join(pieces).strip(), _only_reads(tokens), frozenset(binds), tuple(literals))
 
@@ -203,7 +207,7 @@ def stub_result(text: str, dialect: Dialect, digest: str) -> dict[str, Any]:
         elif clause in ("select", "returning") and token == ",":
             names.append("?column?")
         elif clause in ("select", "returning") and kind != "other":
-            names[-1] = token.strip('"')
+            names[-1] = token.strip('"`')
     key = int(digest[:7], 16)
     if clause == "returning":
         return {"columns": names, "values": [[key], *([None] for _ in names[1:])], "rowcount": 1}

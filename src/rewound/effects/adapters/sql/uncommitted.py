@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from rewound.effects.gateway import Run, Scope
 
 _WRITE = re.compile(
-    r"(?i)(?:insert|replace|merge|delete) [\w ]*?(?:into|from) [\w.\"]+|update [\w.\"]+|with\b"
+    r"(?i)(?:insert|replace|merge|delete) [\w ]*?(?:into|from) [\w.\"`]+|update [\w.\"`]+|with\b"
 )
 _END = re.compile(r"(?i)(?:commit|end|rollback)\b(?! to)")
 # By run, since invocations may share a connection; then by a connection's session; then by task and write.
@@ -25,6 +25,10 @@ def note(scope: Scope, session: object, text: str) -> None:
         _writes.setdefault(scope.run, {}).setdefault(session, set()).add((scope.task, write[0]))
     elif _END.match(text):
         ended(scope, session, "rollback")
+
+
+def has_writes(scope: Scope, session: object) -> bool:
+    return not scope.housekeeping and session in _writes.get(scope.run, ())
 
 
 def ended(scope: Scope, session: object, operation: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from psycopg.types.json import Json, Jsonb
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.adapters.sql.cursor_names import cursor_label
 from rewound.effects.adapters.sql.postgresql import PORT
-from rewound.effects.adapters.sql.psycopg.offline import quoted
+from rewound.effects.adapters.sql.psycopg.offline import offline, quoted
 from rewound.effects.adapters.sql.psycopg.results import Held, Result
 from rewound.effects.adapters.sql.session import STATES, Answer, Command, Session, serve, watch
 from rewound.effects.gateway import Scope
@@ -26,6 +26,9 @@ _UNESCAPED = re.compile(rb"[ -\[\]-~]*")
 class PsycopgSession(Session):
     driver, port = "psycopg", PORT
     rejections = (TypeError, ValueError, psycopg.Error)
+
+    def go_offline(self, connection: Any) -> None:
+        offline(connection)
 
     def database(self, connection: Any) -> str:
         pgconn = connection.pgconn

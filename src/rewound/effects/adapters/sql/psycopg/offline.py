@@ -14,13 +14,13 @@ from psycopg.transaction import BaseTransaction
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
 from rewound.effects.adapters.intercepting import intercept, live_only
+from rewound.effects.adapters.sql.offline import inherited
 from rewound.effects.adapters.sql.postgresql import PORT, describe_server, server
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import Watching, guest
 from rewound.effects.patching import Function, redirect
 
 _OPTIONS = ("row_factory", "cursor_factory", "prepare_threshold")
-_inherited: list[object] = []  # Freeing a real connection would say goodbye to its server.
 
 
 def note_server(scope: Scope, pgconn: Any) -> None:
@@ -78,7 +78,7 @@ def offline(connection: Any) -> Offline:
     else:
         fake = Offline(b"", b"", b"", b"")
         fake.finish()
-    _inherited.append(real)
+    inherited.append(real)
     connection.pgconn = fake
     connection._prepared = type(connection._prepared)()
     return fake

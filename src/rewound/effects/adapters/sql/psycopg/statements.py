@@ -7,7 +7,6 @@ import psycopg
 from rewound.effects.adapters.intercepting import housekeeping, intercept, uncovered
 from rewound.effects.adapters.sql.cursor_names import declaration
 from rewound.effects.adapters.sql.psycopg.commands import PsycopgSession
-from rewound.effects.adapters.sql.psycopg.offline import offline
 from rewound.effects.adapters.sql.psycopg.results import Held, Result, RowLoader
 from rewound.effects.adapters.sql.session import Answer, Execution, exchanges
 from rewound.effects.gateway import Scope
@@ -16,8 +15,6 @@ from rewound.effects.gateway import Scope
 class PsycopgExecution(Execution):
     def __init__(self, scope: Scope, cursor: Any, /, query: Any, params: Any = None, **_: Any) -> None:
         connection = cursor._conn
-        if scope.replaying:
-            offline(connection)
         super().__init__(scope, PsycopgSession.of(connection), connection, cursor)
         self.send(query, params)
         if not self.autocommit:  # A statement sees other rows by the kind of transaction around it.

@@ -1,0 +1,68 @@
+"""Lets a recording hold asyncpg's own types, and rebuilds its records."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
+from typing import Any
+
+import asyncpg
+from asyncpg.pgproto.pgproto import UUID
+from asyncpg.protocol.protocol import _create_record
+
+from rewound.effects import codec
+
+
+class _Places(dict[str, int]):
+    """A record's names. Two columns may have the same one."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__({name: place for place, name in enumerate(names)})
+        self._names = names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+
+def records(names: Sequence[str], rows: Iterable[tuple[Any, ...]]) -> list[Any]:
+    places = _Places(names)
+    mapping = places if len(places) < len(names) else dict(places)
+    return [_create_record(mapping, row) for row in rows]
+
+
+def copied(value: Any) -> Any:
+    """As `deepcopy`, which asyncpg's records and shapes do not allow."""
+    if type(value) is list or type(value) is tuple:
+        return type(value)(map(copied, value))
+    if isinstance(value, asyncpg.Record):
+        return records(list(value.keys()), [tuple(map(copied, value))])[0]
+    return (
+        bytes(value)
+        if type(value) is memoryview
+        else value
+        if isinstance(value, UUID | tuple)
+        else deepcopy(value)
+    )
+
+
+def install() -> None:
+    codec.register(UUID, "asyncpg_uuid", str, UUID)
+    codec.register(
+        asyncpg.Record,
+        "asyncpg_record",
+        lambda record: [{name: value} for name, value in record.items()],
+        lambda cells: records(
+            [name for (name,) in cells], [tuple(v for cell in cells for v in cell.values())]
+        )[0],
+    )
+    codec.register(
+        asyncpg.Range,
+        "asyncpg_range",
+        lambda it: {
+            "lower": it.lower,
+            "upper": it.upper,
+            "lower_inc": it.lower_inc,
+            "upper_inc": it.upper_inc,
+            "empty": it.isempty,
+        },
+        lambda fields: asyncpg.Range(**fields),
+    )
+    codec.register(asyncpg.BitString, "asyncpg_bits", asyncpg.BitString.as_string, asyncpg.BitString)

@@ -1,0 +1,44 @@
+"""Rows that a driver has already turned into Python's values."""
+
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from operator import itemgetter, length_hint
+from typing import Any
+
+from rewound.effects.adapters.sql.session import IMMUTABLE
+from rewound.effects.codec import Secret
+from rewound.effects.patching import Function
+from rewound.effects.secret_names import is_secret_name
+
+_CELL_BYTES = 48
+
+
+class Decoded:
+    """Holds the rows, and a copy of each column whose values the app could change. `places` are those that may."""
+
+    def __init__(
+        self, rows: Sequence[Sequence[Any]], places: Iterable[int], copy: Function = deepcopy
+    ) -> None:
+        self._rows = rows
+        self._copies: dict[int, list[Any]] = {}
+        self.size = 0
+        if not rows:
+            return
+        self.size = _CELL_BYTES * len(rows) * len(rows[0])
+        if len(rows) == 1 and IMMUTABLE.issuperset(map(type, rows[0])):
+            self.size += sum(map(length_hint, rows[0]))
+            return
+        for place in places:
+            column = list(map(itemgetter(place), rows))
+            kinds = set(map(type, column))
+            if not kinds <= IMMUTABLE:
+                self._copies[place] = copy(column)
+                self.size += len(repr(column))
+            elif str in kinds or bytes in kinds:
+                self.size += sum(map(length_hint, column))
+
+    def saved(self, names: Sequence[str]) -> dict[str, Any]:
+        columns = [list(column) for column in zip(*self._rows, strict=True)] or [[] for _ in names]
+        values = [self._copies.get(place, column) for place, column in enumerate(columns)]
+        marked = [Secret(v) if is_secret_name(name) else v for name, v in zip(names, values, strict=True)]
+        return {"columns": list(names), "values": marked}

@@ -1,0 +1,106 @@
+"""PyMySQL. In a replay a connection has no socket."""
+
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from pymysql import charset, connections, cursors, err
+from pymysql.constants.SERVER_STATUS import SERVER_STATUS_AUTOCOMMIT
+
+from rewound.effects.adapters.intercepting import housekeeping, uncovered
+from rewound.effects.adapters.sql.mysql import statements
+from rewound.effects.adapters.sql.mysql.statements import PORT, MysqlSession, server
+from rewound.effects.adapters.sql.offline import inherited, nothing, opens, replace_offline
+from rewound.effects.patching import Function
+
+
+class _Session(MysqlSession):
+    driver, unbuffered = "PyMySQL", cursors.SSCursor
+
+    def database(self, connection: Any) -> str:
+        name = connection.db or ""
+        return name if isinstance(name, str) else str(name, connection.encoding)
+
+    def literal(self, connection: Any, value: Any) -> str:
+        return str(connection.escape(value))
+
+    def disconnect(self, connection: Any) -> None:
+        inherited.append((connection._sock, vars(connection).get("_rfile")))
+        connection._sock = connection._rfile = None
+
+    def has_more(self, cursor: Any) -> bool:
+        result = cursor._result
+        return bool(result and result is cursor.connection._result and result.has_next)
+
+    def held(self, cursor: Any) -> tuple[Any, Any]:
+        return cursor._result.rows, partial(_more, cursor._result)
+
+    def show(self, cursor: Any, saved: dict[str, Any], rows: tuple[Any, ...], description: Any) -> None:
+        cursor.connection._affected_rows = saved["rowcount"]
+        cursor.connection._result = SimpleNamespace(
+            affected_rows=saved["rowcount"],
+            insert_id=saved["lastrowid"],
+            warning_count=saved["warnings"],
+            has_next=saved.get("more"),
+            unbuffered_active=False,
+            description=description,
+            fields=[SimpleNamespace(name=key, table_name="") for key in saved["keys"]],
+            rows=rows if description else None,
+        )
+        cursor._clear_result()
+        cursor._do_get_result()
+
+
+def _more(result: Any) -> dict[str, Any]:
+    """Whether another result follows, and a dict row's keys where two columns have one name."""
+    more: dict[str, Any] = {"more": True} if result.has_next else {}
+    fields = result.fields if result.description else []
+    names = [field.name for field in fields]
+    if len(set(names)) < len(names):
+        more["keys"] = [
+            f"{field.table_name}.{field.name}" if field.name in names[:place] else field.name
+            for place, field in enumerate(fields)
+        ]
+    return more
+
+
+def _connect(live: Function, connection: Any, sock: Any = None) -> None:
+    _Session.of(connection).disconnect(connection)
+    connection._sock, connection._closed = SimpleNamespace(close=nothing), False
+    connection.server_version, connection.server_thread_id = server()["version"], (0,)
+    connection.protocol_version, connection.server_status = 10, 0
+    _send_autocommit_mode(connection)
+
+
+def _send_autocommit_mode(connection: Any) -> None:
+    connection.server_status &= ~SERVER_STATUS_AUTOCOMMIT
+    connection.server_status |= SERVER_STATUS_AUTOCOMMIT * (connection.autocommit_mode is not False)
+
+
+def _ping(live: Function, connection: Any, reconnect: bool = False) -> None:
+    if not connection.open:
+        _connect(live, connection)  # It did not fail in production, so it connected again.
+
+
+def _close(connection: Any) -> None:
+    if connection._closed:
+        raise err.Error("Already closed")
+    connection._closed = True
+    _Session.of(connection).disconnect(connection)
+
+
+def _set_character_set(connection: Any, name: str, collation: str | None = None) -> None:
+    connection.charset, connection.encoding = name, charset.charset_by_name(name).encoding
+
+
+def install() -> None:
+    cls = connections.Connection
+    statements.install(_Session, cls, cursors.Cursor)
+    opens(cls, "__init__", PORT)
+    opens(cls, "connect", PORT, offline=_connect)
+    opens(cls, "ping", PORT, "ping", _ping)
+    housekeeping(cls, "close")
+    replace_offline(
+        cls, close=_close, _send_autocommit_mode=_send_autocommit_mode, set_character_set=_set_character_set
+    )
+    uncovered(cls, "_execute_command", "a command of PyMySQL's that is no statement")

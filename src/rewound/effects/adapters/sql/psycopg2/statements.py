@@ -1,0 +1,221 @@
+"""psycopg2: each statement is a call, and so are the end of a transaction and each fetch of a named cursor."""
+
+from contextlib import suppress
+from functools import cache, partial
+from types import SimpleNamespace
+from typing import Any
+
+import msgspec
+import psycopg2
+from psycopg2 import _json, extensions, sql
+
+from rewound.effects.adapters.intercepting import in_harness, intercept, uncovered
+from rewound.effects.adapters.sql.cursor_names import cursor_label, declaration
+from rewound.effects.adapters.sql.postgresql import PORT, describe_server
+from rewound.effects.adapters.sql.psycopg2 import cursors
+from rewound.effects.adapters.sql.psycopg2.connections import offline, reset, set_isolation_level
+from rewound.effects.adapters.sql.psycopg2.results import Held
+from rewound.effects.adapters.sql.session import (
+    STATES,
+    Answer,
+    Command,
+    Exchange,
+    Execution,
+    Session,
+    exchanges,
+    serve,
+    watch,
+)
+from rewound.effects.gateway import Scope
+from rewound.effects.patching import Function, put
+
+_DIAGNOSTICS = [name for name in vars(extensions.Diagnostics) if not name.startswith("_")]
+# In a replay, by an error's address. An error takes no weak reference, so each is kept with its `diag`.
+_diagnostics: dict[int, tuple[Exception, SimpleNamespace]] = {}
+
+
+class _Session(Session):
+    driver, port = "psycopg2", PORT
+    rejections = (TypeError, ValueError, psycopg2.Error)
+
+    def database(self, connection: Any) -> str:
+        return "" if connection.closed else str(connection.info.dbname)
+
+    def state(self, connection: Any) -> str:
+        status: int = connection.info.transaction_status
+        return "lost" if connection.closed else STATES[status]
+
+    def autocommits(self, connection: Any) -> bool:
+        return bool(connection.autocommit and not connection.info.transaction_status)
+
+    def text(self, owner: Any, query: Any) -> str:
+        return (
+            str(query.as_string(owner)) if isinstance(query, sql.Composable) else super().text(owner, query)
+        )
+
+    def adapt(self, owner: Any, value: Any) -> object:
+        if type(value) is list or type(value) is tuple:
+            return type(value)(
+                item if type(item) in self.as_is else self.adapt(owner, item) for item in value
+            )
+        adapter = extensions.adapt(value)
+        if isinstance(adapter, _json.Json):
+            return {"json": msgspec.json.decode(adapter.dumps(adapter.adapted))}
+        if isinstance(adapter, extensions.Binary):
+            return None if adapter.adapted is None else bytes(adapter.adapted)
+        if isinstance(adapter, extensions.QuotedString):
+            return self.text(owner, adapter.adapted)
+        return self.text(owner, owner.mogrify("%s", [value]))
+
+    def failure(self, error: Exception) -> Answer:
+        if not isinstance(error, psycopg2.Error) or error.pgerror is None:
+            return {"error": error}
+        fields = {name: value for name in _DIAGNOSTICS if (value := getattr(error.diag, name)) is not None}
+        return {"error": error, "pgerror": error.pgerror, "diagnostics": fields}
+
+    def settle(self, connection: Any, answer: Answer) -> None:
+        state = offline(connection)
+        state.transaction_status = STATES.index(answer["transaction"])
+        if answer["transaction"] == "lost":
+            state.closed = state.closed or 2
+        elif answer["transaction"] == "idle":
+            state.status = extensions.STATUS_READY
+        elif state.entered or not state.autocommit:
+            state.status = extensions.STATUS_BEGIN
+        if (fields := answer.get("diagnostics")) is not None:
+            error = answer["error"]
+            error.__setstate__({"pgerror": answer["pgerror"], "pgcode": fields.get("sqlstate")})
+            _diagnostics[id(error)] = error, SimpleNamespace(**dict.fromkeys(_DIAGNOSTICS) | fields)
+
+
+class _OnCursor(Exchange):
+    """A call that leaves a result in its cursor."""
+
+    def keep(self, result: Any) -> int:
+        if PORT not in self.scope.run.notes:
+            info = self.connection.info
+            self.scope.notes[PORT] = describe_server(info.dbname, info.server_version, info.parameter_status)
+        self.held = Held(self.owner)
+        return self.held.size
+
+    def saved(self) -> Answer:
+        return {"results": [self.held.saved()]}
+
+    def finish(self, answer: Answer) -> Any:
+        cursors.show(self.owner, answer.get("results", [{}])[0])
+        return super().finish(answer)
+
+
+class _Execution(_OnCursor, Execution):
+    def __init__(self, scope: Scope, cursor: Any, /, query: Any, vars: Any = None) -> None:
+        connection = cursor.connection
+        super().__init__(scope, _Session.of(connection), connection, cursor)
+        if connection.async_:
+            scope.incomplete("psycopg2's asynchronous connections")
+        if scope.replaying and self.operation == "execute":
+            with suppress(Exception):  # The recording holds the error.
+                cursors.result_of(cursor).query = cursor.mogrify(query, vars)
+        if cursor.name is not None:
+            _follow_iteration()
+            head = declaration(scope, cursor.name, cursor.scrollable, cursor.withhold)
+            query = head + self.session.text(cursor, query)
+        self.send(query, vars)
+        # A statement sees other rows by the kind of transaction around it.
+        if (mode := (connection.isolation_level, connection.readonly, connection.deferrable)) != (None,) * 3:
+            self.extra["begin"] = dict(zip(("isolation_level", "readonly", "deferrable"), mode, strict=True))
+
+
+class _Batch(_Execution):
+    operation = "executemany"
+
+    def __init__(self, scope: Scope, cursor: Any, /, query: Any, vars_list: Any) -> None:
+        super().__init__(scope, cursor, query, vars_list)
+
+
+class _Procedure(_Execution):
+    def __init__(self, scope: Scope, cursor: Any, procname: str, parameters: Any = None, /) -> None:
+        given = parameters or ()
+        marks = (
+            [f"{name} := %({name})s" for name in given] if isinstance(given, dict) else ["%s"] * len(given)
+        )
+        super().__init__(scope, cursor, f"SELECT * FROM {procname}({','.join(marks)})", parameters)
+        self.returned = parameters if scope.replaying else None
+
+    def deliver(self, answer: Answer) -> Any:
+        return self.returned
+
+
+class _Fetch(_OnCursor, Command):
+    pass
+
+
+def _end(verb: str, scope: Scope, connection: Any, *_: Any) -> Command | None:
+    if connection.closed or connection.status == extensions.STATUS_BEGIN:
+        return Command(scope, _Session.of(connection), connection).say(verb)
+    return None
+
+
+def _rolls_back(method: str, local: Function) -> None:
+    """The method ends an open transaction first."""
+    describe = partial(_end, "ROLLBACK")
+
+    def replay(live: Function, connection: Any, /, *args: Any) -> Any:
+        serve(describe, live, connection)
+        return local(connection, *args)
+
+    intercept(extensions.connection, method, partial(watch, describe), replay)
+
+
+def _fetches(method: str, command: Function, local: Function) -> None:
+    """On a named cursor the method first sends `command(cursor, *args)`, unless that is None."""
+
+    def describe(scope: Scope, cursor: Any, /, *args: Any, **options: Any) -> Command | None:
+        if cursor.name is None or (text := command(cursor, *args, **options)) is None:
+            return None
+        fetch = _Fetch(scope, _Session.of(cursor.connection), cursor.connection, cursor)
+        return fetch.say(f"{text} FROM {cursor_label(scope, cursor.name)}")
+
+    def replay(live: Function, cursor: Any, /, *args: Any, **options: Any) -> Any:
+        if cursor.name is not None:
+            serve(describe, live, cursor, *args, **options)
+        return local(cursor, *args, **options)
+
+    intercept(extensions.cursor, method, partial(watch, describe), replay)
+
+
+@cache
+def _follow_iteration() -> None:
+    """Every row of every cursor pays for this patch, so a live process gets it with its first named cursor."""
+    _fetches(
+        "__next__",
+        lambda cursor: f"FETCH FORWARD {cursor.itersize}" if cursor.rownumber >= cursor.rowcount else None,
+        cursors.next_row,
+    )
+
+
+def _diag(live: Function, error: Exception) -> Any:
+    return _diagnostics[id(error)][1] if id(error) in _diagnostics else live(error)
+
+
+def install() -> None:
+    cursor = extensions.cursor
+    exchanges(cursor, "execute", _Execution)
+    exchanges(cursor, "executemany", _Batch)
+    exchanges(cursor, "callproc", _Procedure)
+    _fetches("fetchone", lambda cursor: "FETCH FORWARD 1", cursors.fetchone)
+    _fetches(
+        "fetchmany",
+        lambda cursor, size=None: f"FETCH FORWARD {cursor.arraysize if size is None else size}",
+        cursors.fetchmany,
+    )
+    _fetches("fetchall", lambda cursor: "FETCH FORWARD ALL", cursors.fetchall)
+    _fetches("scroll", lambda cursor, value, mode="relative": f"MOVE {mode.upper()} {value}", cursors.scroll)
+    in_harness(_follow_iteration)
+    for method in ("commit", "rollback"):
+        exchanges(extensions.connection, method, partial(_end, method.upper()))
+    _rolls_back("reset", reset)
+    _rolls_back("set_isolation_level", set_isolation_level)
+    for method in ("copy_from", "copy_to", "copy_expert"):
+        uncovered(cursor, method, "psycopg2's COPY")
+    diag = property(partial(_diag, vars(psycopg2.Error)["diag"].__get__))
+    in_harness(partial(put, psycopg2.Error, "diag", diag))

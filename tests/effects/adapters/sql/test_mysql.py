@@ -1,0 +1,150 @@
+"""PyMySQL and mysqlclient, bare and under SQLAlchemy and Django, against a real MariaDB server."""
+
+from contextlib import closing
+from decimal import Decimal
+from importlib import import_module
+
+import pymysql
+import pytest
+from sqlalchemy import create_engine
+from sqlalchemy.engine import URL
+
+from tests.effects.adapters.contract import AdapterContract
+from tests.effects.adapters.sql.databases import DbApiUser, SqlAlchemySuite, TransactionSuite
+from tests.effects.adapters.sql.django_site import assert_django_replays
+from tests.effects.servers import DATABASE_PASSWORD, mariadb_server
+from tests.effects.support import assert_matches, findings, record, text_on_disk
+from tests.support import free_port
+
+INSERT = "INSERT INTO notes (body) VALUES (%s)"
+TABLES = [
+    "CREATE TABLE notes (id serial, body text NOT NULL, password text)",
+    "CREATE PROCEDURE twice(n int) BEGIN SELECT n; SELECT 2 * n; END",
+]
+
+
+@pytest.fixture(scope="module")
+def server():
+    with mariadb_server() as options, pymysql.connect(**options, autocommit=True) as witness:
+        for statement in TABLES:
+            witness.cursor().execute(statement)
+        yield options, witness.cursor()
+
+
+@pytest.fixture
+def witnessed(server):
+    return lambda: server[1].execute("SELECT count(*) FROM notes") and server[1].fetchone()[0]
+
+
+@pytest.fixture(params=["pymysql", "MySQLdb"])
+def driver(request):
+    module = pytest.importorskip(request.param)  # mysqlclient builds only where MySQL's headers are.
+    import_module(f"{request.param}.cursors")
+    return module
+
+
+@pytest.fixture
+def connect(driver, server):
+    return lambda **options: driver.connect(**server[0] | options)
+
+
+@pytest.fixture
+def engine(driver, server):
+    options = dict(server[0])
+    url = URL.create(f"mysql+{driver.__name__.lower()}", options.pop("user"), **options)
+    engine = create_engine(url, pool_pre_ping=True)
+    yield engine
+    engine.dispose()
+
+
+class TestConnection(AdapterContract):
+    @pytest.fixture
+    def subject(self, connect, witnessed):
+        return DbApiUser(connect, witnessed)
+
+
+class TestTransactions(TransactionSuite):
+    mark = "%s"
+    shows_transactions = False
+    unsendable = float("inf")
+
+
+class TestSqlAlchemy(SqlAlchemySuite):
+    def test_a_shadow_run_needs_no_server(self, engine):
+        pytest.importorskip("sqlalchemy", "2", reason="SQLAlchemy 1.4 asks a new connection other questions")
+        super().test_a_shadow_run_needs_no_server(engine)
+
+
+def test_django_replays_on_cold_and_warm_connections(driver, server, tmp_path):
+    database = {name.upper(): value for name, value in server[0].items()}
+    database |= {"ENGINE": "django.db.backends.mysql", "NAME": database.pop("DATABASE")}
+    setup = "import pymysql; pymysql.install_as_MySQLdb()" if driver is pymysql else ""
+    assert_django_replays(tmp_path, database, setup)
+
+
+@pytest.mark.parametrize("kind", ["Cursor", "DictCursor"])
+def test_every_column_type_and_way_of_fetching_replays(driver, connect, tmp_path, kind):
+    def body():
+        with connect() as connection, connection.cursor(getattr(driver.cursors, kind)) as cursor:
+            count = cursor.execute(
+                """SELECT seq, seq, 1.10, 1e-3, NULL, 'é😀', x'00ff', DATE '2024-02-29', TIME '-12:30:01.5',
+                TIMESTAMP '2024-02-29 12:00:00.12', JSON_OBJECT('a', 1) FROM seq_1_to_6 WHERE seq IN %s""",
+                [(1, 2, 3, 4, 5)],
+            )
+            seen = [count, cursor.description, cursor.fetchone(), cursor.fetchmany(2), cursor.fetchall()]
+            cursor.scroll(1, "absolute")
+            seen += [list(cursor), cursor.execute(INSERT, ["a"]), cursor.lastrowid, connection.insert_id()]
+            cursor.callproc("twice", [4])
+            seen += [
+                cursor.fetchall(),
+                cursor.nextset(),
+                cursor.fetchall(),
+                cursor.nextset(),
+                cursor.nextset(),
+            ]
+            connection.ping()
+            return repr(seen), connection.get_server_info()
+
+    assert_matches(record(tmp_path, body), body)
+
+
+def test_a_warm_connection_is_left_alone_and_its_errors_keep_their_codes(driver, connect, tmp_path):
+    def body(value=Decimal("1.10")):
+        with warm.cursor() as cursor, pytest.raises(driver.IntegrityError) as caught:
+            cursor.execute(INSERT, [value])
+            cursor.execute(INSERT, [None])
+        warm.rollback()
+        return caught.value.args[0]
+
+    with closing(connect()) as warm:
+        recording = record(tmp_path, lambda: body())
+        assert assert_matches(recording, lambda: body()).outcome == 1048
+        assert findings(recording, lambda: body(Decimal("1.11")))[0] == "answer-missing"
+        assert body() == 1048
+
+
+def test_switching_autocommit_on_is_a_commit(connect, tmp_path):
+    def body(on):
+        with connect(sql_mode="TRADITIONAL") as connection:
+            connection.cursor().execute(INSERT, ["a"])
+            connection.autocommit(on)
+
+    recording = record(tmp_path, lambda: body(True))
+    assert_matches(recording, lambda: body(True))
+    assert findings(recording, lambda: body(False)) == ["unserved"]
+
+
+def test_a_server_that_was_down_is_down_in_the_replay(driver, connect, tmp_path):
+    port = free_port()
+    recording = record(tmp_path, lambda: connect(port=port), raises=driver.OperationalError)
+    assert_matches(recording, lambda: connect(port=port))
+    assert DATABASE_PASSWORD not in text_on_disk(tmp_path)
+
+
+def test_an_unbuffered_cursor_is_named_and_still_works(driver, connect, tmp_path):
+    def body():
+        with connect() as connection, connection.cursor(driver.cursors.SSCursor) as cursor:
+            cursor.execute("SELECT 1")
+            assert list(cursor) == [(1,)]
+
+    assert "SSCursor" in record(tmp_path, body).incomplete[0]
