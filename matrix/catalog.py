@@ -14,7 +14,16 @@ class Environment(NamedTuple):
 
 
 _PYTEST = ("pytest", "pytest-timeout", "hypothesis", "aiosmtpd")
-_OLDEST = tuple(sorted({f"{row.distribution}=={row.oldest}" for row in ADAPTERS if row.oldest}))
+# mysqlclient has no wheels for Linux, and builds only where MySQL's or MariaDB's headers are.
+_MYSQLCLIENT = ("mysqlclient",) if shutil.which("mariadb_config") or shutil.which("mysql_config") else ()
+_OLDEST = sorted(
+    {
+        f"{row.distribution.replace('psycopg2', 'psycopg2-binary')}=={row.oldest}"
+        for row in ADAPTERS
+        if row.oldest and (row.distribution != "mysqlclient" or _MYSQLCLIENT)
+    }
+)
+_OTHER_CLIENTS = sorted({row.distribution for row in ADAPTERS if row.module is None})
 _ADAPTER_TESTS_NEED = (
     "aiofiles",
     "backports.zstd",
@@ -40,17 +49,10 @@ _CORE = (
 )
 
 
-def _other_clients() -> tuple[str, ...]:
-    names = {row.distribution for row in ADAPTERS if row.module is None}
-    if not (shutil.which("mariadb_config") or shutil.which("mysql_config")):
-        names.remove("mysqlclient")  # It has no wheels for Linux.
-    return tuple(sorted(name.replace("psycopg2", "psycopg2-binary") for name in names))
-
-
 # The slowest come first.
 ENVIRONMENTS = {
-    "3.14": Environment("3.14", ".[test]", (), _CORE),
-    "3.13": Environment("3.13", ".[test]", (), _CORE),
+    "3.14": Environment("3.14", ".[test]", _MYSQLCLIENT, _CORE),
+    "3.13": Environment("3.13", ".[test]", _MYSQLCLIENT, _CORE),
     # pytest's importlib mode trips over the import hook of urllib3 1.26.0.
     "oldest": Environment(
         "3.11",
@@ -61,7 +63,7 @@ ENVIRONMENTS = {
     "other-clients": Environment(
         "3.11",
         "./slim",
-        (*_PYTEST, "psycopg", *_other_clients()),
+        (*_PYTEST, "psycopg", *_OTHER_CLIENTS),
         ("tests/effects/adapters/test_other_clients.py",),
     ),
 }

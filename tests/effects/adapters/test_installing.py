@@ -85,22 +85,22 @@ def test_when_its_uses_cannot_be_told_apart_every_recording_is_incomplete(redis_
 
 @pytest.mark.parametrize("has_door", [True, False])
 def test_a_client_with_no_adapter_and_other_doors_spoils_no_other_recording(tmp_path, has_door):
-    method = "query" if has_door else "ask"
-    write_app(tmp_path, f'VERSION_STRING = "9.9"\nclass Connection:\n    def {method}(self): ...', "pymysql")
+    method = "_select_server" if has_door else "ask"
+    write_app(tmp_path, f'__version__ = "9.9"\nclass MongoClient:\n    def {method}(self): ...', "pymongo")
     write_app(
         tmp_path,
         f"""
-        import pymysql
+        import pymongo
         from rewound.effects import Recorder, recorded
 
         with Recorder("recordings"):
-            recorded(lambda: pymysql.Connection().{method}())(), recorded(lambda: None)()
+            recorded(lambda: pymongo.MongoClient().{method}())(), recorded(lambda: None)()
         """,
     )
     done = subprocess.run(
         [sys.executable, "app.py"], cwd=tmp_path, capture_output=True, text=True, check=True
     )
-    what = "PyMySQL 9.9 (it has no adapter)"
+    what = "pymongo 9.9 (it has no adapter)"
     incomplete = [recording.incomplete for recording in recordings_in(tmp_path / "recordings")]
     assert incomplete == [[f"a use of {what}"] * has_door, []]
     assert (f"Recordings do not show where they use {what}" in done.stderr) != has_door

@@ -115,6 +115,51 @@ ADAPTERS = (
         _names("psycopg_pool", "ConnectionPool.getconn AsyncConnectionPool.getconn"),
     ),
     Adapter(
+        "psycopg2",
+        "sql.psycopg2",
+        "psycopg2",
+        "2.9.5",
+        _names("psycopg2", "connect extensions.connection.commit")
+        + _names(
+            "psycopg2.extensions",
+            _methods("cursor", "execute executemany callproc copy_from copy_to copy_expert"),
+        ),
+    ),
+    Adapter(
+        "psycopg2.pool",
+        "sql.psycopg2.pools",
+        "psycopg2",
+        "2.9.5",
+        _names("psycopg2.pool", "AbstractConnectionPool._getconn"),
+    ),
+    Adapter(
+        "asyncpg",
+        "sql.asyncpg",
+        "asyncpg",
+        "0.30",
+        _names(
+            "asyncpg", "connect Connection._check_open connresource.ConnectionResource._check_conn_validity"
+        ),
+        _names("asyncpg", "Pool._queue connect_utils._ConnectionParameters"),
+    ),
+    Adapter(
+        "pymysql",
+        "sql.mysql.pymysql",
+        "PyMySQL",
+        "1.1",
+        _names("pymysql", _methods("Connection", "connect query commit")),
+        _names("pymysql.cursors", _methods("Cursor", "_get_db _clear_result _do_get_result")),
+    ),
+    # Not "MySQLdb", a name that PyMySQL can take.
+    Adapter(
+        "MySQLdb.connections",
+        "sql.mysql.mysqlclient",
+        "mysqlclient",
+        "2.2",
+        _names("MySQLdb.connections", _methods("Connection", "__init__ query commit")),
+        _names("MySQLdb.cursors", "Cursor._get_db Cursor._fetch_type"),
+    ),
+    Adapter(
         "sqlalchemy",
         "sql.sqlalchemy",
         "SQLAlchemy",
@@ -129,6 +174,7 @@ ADAPTERS = (
         "4.2",
         _names("django.db.backends.base.base", "BaseDatabaseWrapper.cursor"),
     ),
+    Adapter("django.db.backends.mysql.base", "sql.django:install_mysql", "Django", "4.2"),
     Adapter("django.apps.registry", "django.model_order:install_registry", "Django", "4.2"),
     Adapter("django.db.models.base", "django.model_order:install_models", "Django", "4.2"),
     *(
@@ -213,34 +259,6 @@ ADAPTERS = (
         )
     ),
     # Clients with no adapter. A release may lack some of its doors.
-    Adapter(
-        "psycopg2",
-        None,
-        "psycopg2",
-        doors=_names("psycopg2", "connect extensions.connection.commit")
-        + _names(
-            "psycopg2.extensions",
-            _methods("cursor", "execute executemany callproc copy_from copy_to copy_expert"),
-        ),
-    ),
-    Adapter(
-        "asyncpg",
-        None,
-        "asyncpg",
-        doors=_names(
-            "asyncpg", "connect Connection._check_open connresource.ConnectionResource._check_conn_validity"
-        ),
-    ),
-    Adapter(
-        "pymysql", None, "PyMySQL", doors=_names("pymysql", _methods("Connection", "connect query commit"))
-    ),
-    # Not "MySQLdb", a name that PyMySQL can take.
-    Adapter(
-        "MySQLdb.connections",
-        None,
-        "mysqlclient",
-        doors=_names("MySQLdb.connections", _methods("Connection", "__init__ query commit")),
-    ),
     Adapter(
         "pymongo",
         None,
