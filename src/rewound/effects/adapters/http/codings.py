@@ -1,15 +1,15 @@
 """Compression and chunked framing. A recording holds neither, so that redaction and people can read its bodies."""
 
-import sys
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 MAX_EXPANDED_BYTES = 256 << 20
 _GZIP_BITS = 31
-_BROTLI_STEP = 64  # Its decoder takes no limit, so it gets little at a time.
+_STEP = 64  # A decoder that takes no limit gets little at a time.
 _MAGIC = {"gzip": b"\x1f\x8b", "x-gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f\xfd", "deflate": b"", "br": b""}
 
 
@@ -45,8 +45,8 @@ def _expanded(pieces: list[bytes], coding: str, start: bytes) -> Iterator[bytes]
     def steps(piece: bytes) -> Iterator[bytes]:
         nonlocal decoder
         if coding == "br":
-            for at in range(0, len(piece), _BROTLI_STEP):
-                yield decoder.process(piece[at : at + _BROTLI_STEP])
+            for at in range(0, len(piece), _STEP):
+                yield decoder.process(piece[at : at + _STEP])
             return
         while piece:
             if decoder.eof:  # gzip and zstd may hold several members in a row.
@@ -68,7 +68,7 @@ def _decoder(coding: str, start: bytes) -> Any:
     if coding == "br":
         return _brotli().Decompressor()
     if coding == "zstd":
-        return _zstd().ZstdDecompressor()
+        return zstd.ZstdDecompressor() if (zstd := _zstd()) else _ZstandardDecoder()
     if coding == "deflate":  # Servers send it with zlib's header and without.
         wrapped = start[:1] and start[0] & 0x0F == 8 and int.from_bytes(start[:2]) % 31 == 0
         return zlib.decompressobj(zlib.MAX_WBITS if wrapped else -zlib.MAX_WBITS)
@@ -79,9 +79,13 @@ def _compressor(coding: str) -> tuple[Callable[[bytes], bytes], Callable[[], byt
     if coding == "br":
         brotli = _brotli().Compressor(quality=0)
         return lambda piece: brotli.process(piece) + brotli.flush(), brotli.finish
-    if coding == "zstd":
-        zstd = _zstd().ZstdCompressor(1)
+    if coding == "zstd" and (module := _zstd()):
+        zstd = module.ZstdCompressor(1)
         return lambda piece: zstd.compress(piece, zstd.FLUSH_BLOCK), zstd.flush
+    if coding == "zstd":
+        module = import_module("zstandard")
+        zstd = module.ZstdCompressor(1).compressobj()
+        return lambda piece: zstd.compress(piece) + zstd.flush(module.COMPRESSOBJ_FLUSH_BLOCK), zstd.flush
     stored = zlib.compressobj(0, wbits=zlib.MAX_WBITS if coding == "deflate" else _GZIP_BITS)
     return lambda piece: stored.compress(piece) + stored.flush(zlib.Z_SYNC_FLUSH), stored.flush
 
@@ -92,7 +96,28 @@ def _brotli() -> Any:
 
 
 def _zstd() -> Any:
-    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    """Python's own module or its backport. With neither, a client that asks for zstd has `zstandard`."""
+    for name in ("compression.zstd", "backports.zstd"):
+        with suppress(ImportError):
+            return import_module(name)
+    return None
+
+
+class _ZstandardDecoder:
+    """Gives the `zstandard` package's decoder the interface of Python's own."""
+
+    eof, unused_data = False, b""
+
+    def __init__(self) -> None:
+        self._frame = import_module("zstandard").ZstdDecompressor().decompressobj()
+
+    def decompress(self, data: bytes, room: int) -> bytes:
+        plain, at = bytearray(), 0
+        while at < len(data) and len(plain) < room and not self.eof:
+            plain += self._frame.decompress(data[at : (at := at + _STEP)])
+            if self._frame.eof:
+                self.eof, self.unused_data = True, self._frame.unused_data + data[at:]
+        return bytes(plain)
 
 
 class Chunks(NamedTuple):
