@@ -60,3 +60,16 @@ def test_pymongo_is_named(assert_named, refusing):
     with pymongo.MongoClient(**options) as client:
         uses = client.shop.orders.find_one, lambda: client.shop.orders.insert_one({}), lambda: run(insert)
         assert_named("pymongo", *(fails(pymongo.errors.PyMongoError, use) for use in uses))
+
+
+def test_pycurl_is_named(assert_named, refusing):
+    pycurl = pytest.importorskip("pycurl")
+
+    def curl():
+        handle = pycurl.Curl()
+        handle.setopt(pycurl.URL, f"http://127.0.0.1:{refusing}/")
+        handle.setopt(pycurl.PROXY, "")
+        return handle
+
+    uses = [fails(pycurl.error, lambda way=way: getattr(curl(), way)()) for way in ("perform", "perform_rb")]
+    assert_named("pycurl", *uses, lambda: pycurl.CurlMulti().add_handle(curl()))

@@ -260,6 +260,12 @@ ADAPTERS = (
     ),
     # Clients with no adapter. A release may lack some of its doors.
     Adapter(
+        "pycurl",
+        None,
+        "pycurl",
+        doors=_names("pycurl", "Curl.perform Curl.perform_rb Curl.perform_rs CurlMulti.add_handle"),
+    ),
+    Adapter(
         "pymongo",
         None,
         "pymongo",
