@@ -73,8 +73,15 @@ async def observe(app: Any, scope: Message, receive: Receive, send: Send, served
 
     async def watched_send(message: Message) -> None:
         safely(run, notes.sent, message)
-        with unrecorded():
-            await send(message)
+        try:
+            with unrecorded():
+                await send(message)
+        except Exception as error:
+            if not run.replaying:  # A replay's server takes anything.
+                safely(
+                    run, run.incomplete, f"the server raised {type(error).__name__} at {message.get('type')}"
+                )
+            raise
 
     try:
         await app(scope, watched_receive, watched_send)

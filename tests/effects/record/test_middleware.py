@@ -184,3 +184,15 @@ def test_a_failed_start_up_is_reported_without_its_secrets(tmp_path):
     app.recorder.stop()
     message = replay(*recordings_in(tmp_path), broken).refusal.message
     assert "postgresql://app:" in message and "Zq7w" not in message
+
+
+def test_a_response_that_the_server_rejects_is_named_and_the_app_hears_of_it(tmp_path):
+    from rewound.effects.asgi import RecordMiddleware
+
+    async def reject(message):
+        raise RuntimeError("no such header")
+
+    app = RecordMiddleware(JSONResponse({}), tmp_path)
+    with recording_stops(), pytest.raises(RuntimeError, match="no such header"):
+        asyncio.run(app({"type": "http", "method": "GET", "path": "/", "headers": []}, None, reject))
+    assert recordings_in(tmp_path)[0].incomplete == ["the server raised RuntimeError at http.response.start"]
