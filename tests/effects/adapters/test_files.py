@@ -438,3 +438,47 @@ def test_an_app_replays_where_it_was_recorded_and_in_a_fresh_checkout(tmp_path, 
         assert replay_cli(folder, recordings, "--app", "app", env={"MEDIA": media})[0] == 0
     assert replay_cli(site, recordings, "--app", "app", env={"MEDIA": "up", "BUG": "1"})[0] == 1
     assert on_disk() == before and os.listdir(fresh) == ["app.py"]
+
+
+def test_a_data_file_whose_name_holds_a_secret_is_found_under_its_stand_in(tmp_path):
+    token = "Zq8Xr2Lm7Vb4Nc9Kd3Wf6Hs1"
+    with Recorder(tmp_path / "recordings"):
+        recorded(lambda token: Path("up", token).write_text("ada"))(token)
+        recorded(read := lambda token: Path("up", token).read_text())(token)
+    Path("up/other").touch()  # Or the folder would count as that of a fresh checkout.
+    os.remove(f"up/{token}")
+    recording = max(recordings_in(tmp_path / "recordings"), key=lambda recording: recording.place.number)
+    assert token not in text_on_disk(tmp_path / "recordings")
+    assert assert_matches(recording, read).outcome == "ada"
+
+
+COUNTING_APP = """
+    from pathlib import Path
+    from rewound.effects import Recorder, recorded
+
+    if __name__ == "__main__":
+        recorder = Recorder("recordings").start()
+    count, source, built = Path("up/count"), Path("source"), Path("up/built")
+    first = count.read_text() if count.exists() else ""
+    built.write_text(source.read_text())
+    greeting = built.read_text()
+
+    @recorded
+    def visit():
+        count.write_text(first + "x")
+        return greeting
+
+    if __name__ == "__main__":
+        visit()
+        recorder.stop()
+"""
+
+
+def test_a_start_up_finds_data_files_as_they_were_and_other_files_as_they_are(site):
+    write_app(site, COUNTING_APP)
+    (site / "source").write_text("hello")
+    for _ in range(3):
+        subprocess.run([sys.executable, "-B", "app.py"], check=True, cwd=site)
+    assert replay_cli(site, "recordings", "--app", "app")[1]["summary"]["matched"] == 3
+    (site / "source").write_text("howdy")
+    assert replay_cli(site, "recordings", "--app", "app")[1]["summary"]["diverged"] == 3

@@ -106,7 +106,7 @@ class Recorder:
         with _startup_lock:
             startup, self._starting = self._startup if self._starting else None, False
             if startup and Process.ambient is startup.root:
-                Process.ambient = None
+                Process.ambient, startup.folder = None, self.folder
                 startup.end()
         if startup and not startup.empty:
             writer().submit(startup, self._destination)

@@ -1,6 +1,7 @@
 """From a recording to the body that replays it. The app is always named by the user, never by the recording."""
 
 import inspect
+import os
 import sys
 from collections.abc import Callable, Collection
 from functools import partial
@@ -122,6 +123,7 @@ def start_up(
     """Loads and starts the app, answering its calls from the start-up recording at `path`."""
     recording = Recording.load(path) if path else _NO_STARTUP
     ledger = open_ledger(RecordedResponder(recording), rules, starting_up=True)
+    ledger.folder = ledger.folder and os.path.dirname(ledger.folder)  # Start-ups have a folder inside it.
     try:
         app = load()
         for kind in (SERVED_BY.keys() & set(kinds)) - (_WEB if app is None else set()):

@@ -20,7 +20,7 @@ from rewound.effects.adapters.files.notes import is_pipe, status
 from rewound.effects.adapters.files.overlay import Overlay, is_admitted
 from rewound.effects.adapters.files.tracker import PORT, Change, opened, still_open
 from rewound.effects.adapters.files.uses import RMTREE, USES, Describe, Look, describe_open, flags_of
-from rewound.effects.adapters.files.witness import Witness
+from rewound.effects.adapters.files.witness import StartupWitness, Witness
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.adapters.runtime.taps import replace_function
 from rewound.effects.gateway import Interrupted, Process, Run, Scope, current
@@ -41,7 +41,7 @@ def _adopt(run: Run, kind: type) -> Any:
 
 
 def _witness(run: Run) -> Witness:
-    witness: Witness = run.files or _adopt(run, Witness)
+    witness: Witness = run.files or _adopt(run, StartupWitness if run.starting_up else Witness)
     return witness
 
 
@@ -75,7 +75,7 @@ def finish(run: Run) -> Callable[[Call], bool]:
 def _watch_use(scope: Scope, use: Look | Change | None) -> Watching | None:
     if type(use) is Change:
         return _watch_change(scope, use)
-    if type(use) is Look and not scope.run.starting_up:
+    if type(use) is Look:
         witness = _witness(scope.run)
         if not witness.is_ignored(use.path):
             _live(witness.look, use.path, reading=use.reading)

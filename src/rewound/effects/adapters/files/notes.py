@@ -5,7 +5,9 @@ import stat
 
 from msgspec import Struct
 
-KEY, STARTUP_KEY = "files", "files at start-up"
+from rewound.effects.adapters.files.written import Mark
+
+KEY, STARTUP_KEY, BEFORE_STARTUP_KEY = "files", "files at start-up", "files before start-up"
 # How often the invocation had changed a path, and how often it had looked at it since.
 Moment = tuple[int, int]
 
@@ -30,7 +32,7 @@ class Notes(Struct, omit_defaults=True):
     facts: list[tuple[str, list[Fact]]] = []
     listings: list[tuple[str, list[str]]] = []  # In order. A folder's name in one ends with a slash.
     failures: list[tuple[str, str, int, int]] = []  # A path, an operation, which attempt at it, and errno.
-    marks: list[int] = []
+    written: list[Mark] = []  # By name, so that a secret in one gets the stand-in that the replay will use.
 
 
 def status(path: str) -> os.stat_result | None:

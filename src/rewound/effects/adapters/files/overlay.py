@@ -11,7 +11,15 @@ from typing import Any
 import msgspec
 
 from rewound.effects.adapters.files import paths
-from rewound.effects.adapters.files.notes import KEY, STARTUP_KEY, Notes, is_special, listing, status
+from rewound.effects.adapters.files.notes import (
+    BEFORE_STARTUP_KEY,
+    KEY,
+    STARTUP_KEY,
+    Notes,
+    is_special,
+    listing,
+    status,
+)
 from rewound.effects.adapters.files.shadow import Shadow
 from rewound.effects.adapters.files.tracker import PORT, Change, Content, Tracker
 from rewound.effects.adapters.files.written import BELOW, INSIDE
@@ -23,12 +31,13 @@ from rewound.effects.recording import Call
 class Overlay(Tracker):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
+        key = BEFORE_STARTUP_KEY if run.starting_up else KEY
         try:
-            self._notes = notes = msgspec.convert(run.notes.get(KEY, {"root": self.root}), Notes)
+            self._notes = notes = msgspec.convert(run.notes.get(key, {"root": self.root}), Notes)
         except msgspec.ValidationError as error:
             run.refuse(EffectReason.RECORDING_MALFORMED, f"its files are malformed ({error}); record again")
         self._guarded, self.temporary = self.temporary, notes.temporary
-        self.marks.update(notes.marks)
+        self.marks.update(notes.written)
         self._facts = {name: deque(facts) for name, facts in notes.facts}
         self._failures = {failure[:3]: failure[3] for failure in notes.failures}
         self._listings: dict[str, deque[list[str]]] = {}

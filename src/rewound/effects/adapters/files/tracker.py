@@ -17,7 +17,7 @@ from weakref import ref
 
 from rewound.effects.adapters.files import paths
 from rewound.effects.adapters.files.notes import Moment, status
-from rewound.effects.adapters.files.written import BELOW, ITSELF, Written, mark, written_for
+from rewound.effects.adapters.files.written import BELOW, ITSELF, Mark, Written, written_for
 from rewound.effects.gateway import Run, Scope
 
 PORT = "file"
@@ -59,7 +59,7 @@ class Tracker(ABC):
         self.root = paths.absolute(os.curdir) or os.sep
         self.media = paths.media_folder(self.root)
         self.temporary = paths.temporary_folder()
-        self.marks: set[int] = set()
+        self.marks: set[Mark] = set()
         self.random_names: list[str] = []
         self.changes: Counter[str] = Counter()
         self._looks: Counter[tuple[str, int]] = Counter()
@@ -85,16 +85,16 @@ class Tracker(ABC):
         written.refresh()
         return written
 
-    def is_marked(self, kind: bytes, path: str) -> bool:
-        found = mark(kind, self.name(path))
-        if found in self.written.marks:
+    def is_marked(self, kind: str, path: str) -> bool:
+        found = kind, self.name(path)
+        if found in self.written:
             self.marks.add(found)
         return found in self.marks
 
     def is_data(self, path: str) -> bool:
         """Whether the app has been seen to write the path, or keeps its uploads there."""
         if any(paths.is_under(path, tree) for tree in self._trees):
-            self.marks.add(mark(ITSELF, self.name(path)))
+            self.marks.add((ITSELF, self.name(path)))
         return paths.is_under(path, self.media) or self.is_marked(ITSELF, path)
 
     def is_ignored(self, path: str) -> bool:
@@ -158,7 +158,7 @@ class Tracker(ABC):
             self.effect(scope, operation, path, _mode(details) if operation == "mkdir" else details)
 
     def wrote(self, path: str) -> None:
-        self.marks.add(mark(ITSELF, self.name(path)))
+        self.marks.add((ITSELF, self.name(path)))
 
     def _arrived(self, scope: Scope, path: str) -> None:
         """Scratch that is moved into place counts as written there. If it is still open, it does when it closes."""

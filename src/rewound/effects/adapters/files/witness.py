@@ -15,6 +15,7 @@ import msgspec
 from rewound.effects.adapters import unported
 from rewound.effects.adapters.files import paths
 from rewound.effects.adapters.files.notes import (
+    BEFORE_STARTUP_KEY,
     KEY,
     STARTUP_KEY,
     Fact,
@@ -25,10 +26,11 @@ from rewound.effects.adapters.files.notes import (
     status,
 )
 from rewound.effects.adapters.files.tracker import PORT, Change, Content, Tracker, read
-from rewound.effects.adapters.files.written import BELOW, INSIDE, ITSELF, mark
+from rewound.effects.adapters.files.written import BELOW, INSIDE, ITSELF
 from rewound.effects.gateway import Run, Scope
 
 _FACT_BYTES, _NAME_BYTES = 400, 100
+_STARTUP_PATHS, _STARTUP_BYTES = 5000, 4 << 20
 _Version = tuple[int, ...]
 
 
@@ -60,7 +62,7 @@ class Witness(Tracker):
         call.close(None)
 
     def look(self, path: str, *, reading: bool = False, counts: bool = True) -> None:
-        if self.run.starting_up or self.is_ignored(path) or self.is_open(path):
+        if self.is_ignored(path) or self.is_open(path):
             return
         moment, found = self.moment(path, counts=counts), status(path)
         if is_special(found):
@@ -96,7 +98,7 @@ class Witness(Tracker):
 
     def listed(self, folder: str, *, with_status: bool) -> None:
         self.look(folder)
-        if self.run.starting_up or self.is_ignored(folder) or (names := listing(folder)) is None:
+        if self.is_ignored(folder) or (names := listing(folder)) is None:
             return
         if self.run.grow(_NAME_BYTES * len(names)):
             self._listings.append((self.name(folder), names))
@@ -123,7 +125,7 @@ class Witness(Tracker):
             if self.run.starting_up and not self.is_scratch(path) and self.run.grow(_NAME_BYTES):
                 self.run.notes.setdefault(STARTUP_KEY, []).append(self.name(path))
         if change.operation == "mkdir":
-            self.marks.add(mark(BELOW, self.name(change.path)))
+            self.marks.add((BELOW, self.name(change.path)))
         return True
 
     def after(self, scope: Scope, change: Change, result: Any, error: BaseException | None) -> None:
@@ -134,9 +136,9 @@ class Witness(Tracker):
             self._failures.append((*attempt, number))
 
     def wrote(self, path: str) -> None:
-        marks = {mark(BELOW, self.name(parent)) for parent in paths.parents(path)}
+        marks = {(BELOW, self.name(parent)) for parent in paths.parents(path)}
         if not self.is_private(path):
-            marks |= {mark(ITSELF, self.name(path)), mark(INSIDE, self.name(os.path.dirname(path)))}
+            marks |= {(ITSELF, self.name(path)), (INSIDE, self.name(os.path.dirname(path)))}
         self.marks |= marks
         if not (self.run.starting_up or self.is_scratch(path)):
             self.written.add(marks)
@@ -147,8 +149,10 @@ class Witness(Tracker):
 
     def finish(self) -> None:
         super().finish()
-        if self.run.starting_up or not (self._facts or self.changes):
-            return
+        if self._facts or self.changes:
+            self._write_notes(KEY)
+
+    def _write_notes(self, key: str) -> None:
         for path in list(self._facts):  # Each finds the marks that the replay needs.
             self.holds_data(path)
             self._is_beside_data(path)
@@ -162,7 +166,45 @@ class Witness(Tracker):
             self._failures,
             sorted(self.marks),
         )
-        self.run.notes[KEY] = msgspec.to_builtins(notes, builtin_types=[bytes])
+        self.run.notes[key] = msgspec.to_builtins(notes, builtin_types=[bytes])
+
+
+class StartupWitness(Witness):
+    """Notes only how the start-up first found each path: missing, or a data file that it read.
+
+    Which files are data comes out at the end, since the app is imported before the recordings' folder is named.
+    """
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._found: dict[str, os.stat_result | None] = {}
+
+    def look(self, path: str, *, reading: bool = False, counts: bool = True) -> None:
+        if len(self._found) < _STARTUP_PATHS and not (path in self.changes or self.is_ignored(path)):
+            found = status(path)
+            if found is None or (reading and stat.S_ISREG(found.st_mode)):
+                self._found.setdefault(path, found)
+
+    def listed(self, folder: str, *, with_status: bool) -> None:
+        pass
+
+    def finish(self) -> None:
+        Tracker.finish(self)
+        room = _STARTUP_BYTES
+        for path, found in list(self._found.items()):
+            if self.is_marked(BELOW, path):  # A folder stays live: C code may keep a database in it.
+                continue
+            if found is None:
+                self._facts[path] = [Fact((0, 0))]
+            elif self.is_data(path) and found.st_size <= room and _version(status(path)) == _version(found):
+                room -= found.st_size
+                with suppress(OSError):
+                    content = read(path, 0, found.st_size)
+                    self._facts[path] = [
+                        Fact((0, 0), found.st_mode, len(content), found.st_mtime_ns, False, content)
+                    ]
+        if self._facts:
+            self._write_notes(BEFORE_STARTUP_KEY)
 
 
 def _keeps_and_reads(flags: int) -> bool:
