@@ -168,6 +168,13 @@ def test_the_first_format_still_opens_shows_and_replays():
 
 
 @pytest.mark.parametrize(
+    ("name", "number"), [("recording-v2.json", 7), ("recording-v2-packed.json", [*range(2000)])]
+)
+def test_the_second_format_still_opens_and_replays(name, number):
+    assert assert_matches(Recording.load(FIXTURE.with_name(name)), job).outcome == number
+
+
+@pytest.mark.parametrize(
     ("change", "reason"),
     [
         (lambda text: text.replace('"version": 1', '"version": 99'), "recording-format-version"),

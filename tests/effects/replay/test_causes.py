@@ -90,3 +90,23 @@ def test_like_differences_of_two_entry_points_are_shown_apart(tmp_path):
     write_app(tmp_path, app.replace("125", "12500"))
     text = run_cli("replay", "recordings", "--app", "app", cwd=tmp_path).stdout
     assert "~ 2 recordings" in text and "(app:refund)" in text
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("return f'{token} {crc32(token.encode())}'", "is a stand-in for a secret"),
+        ("return ' ' * 500 + f'{token} {crc32(token.encode())}'", "a replay has its stand-in"),
+    ],
+)
+def test_a_value_that_is_worked_out_from_a_stand_in_is_named(tmp_path, body, cause):
+    write_app(
+        tmp_path,
+        f"from zlib import crc32\nfrom rewound.effects import recorded\n@recorded\ndef f(token): {body}",
+    )
+    script = (
+        "import app, rewound.effects as e\nwith e.Recorder('recordings'): app.f('Zq81mNb72KdPw03LxYt54RsA')"
+    )
+    subprocess.run([sys.executable, "-Bc", script], cwd=tmp_path, check=True)
+    (found,) = replay_cli(tmp_path, "recordings", "--app", "app")[1]["recordings"]
+    assert cause in found["causes"][0]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from rewound.effects.codec import Tree, canonical
+from rewound.effects.codec import Tree
 from rewound.effects.guard.confine import GuardUnavailableError
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import STARTUP_FOLDER, Header, Recording, startup_path
@@ -257,15 +257,14 @@ def _unstable(before: Replayed, after: Replayed) -> Replayed:
     if before.verdict is not Verdict.DIVERGED:
         message += f" ({before.message})"
     try:
-        recording = Recording.load(before.file)
-        given = canonical(recording.invocation.input).decode()
-        if stand_ins := [value for value in recording.stand_ins if value in given]:
-            message += (
-                f". Its input has stand-ins for secrets ({', '.join(stand_ins[:5])}), which no longer verify: "
-                "make the check of a credential a @port"
-            )
+        stand_ins = Recording.load(before.file).stand_ins
     except ReplayRefusedError:
         return after
+    if stand_ins:
+        message += (
+            f". It has stand-ins for secrets ({', '.join(stand_ins[:5])}): if the app checks one or works something "
+            "out from it in a way of its own, make that a @port"
+        )
     return replace(
         before,
         verdict=Verdict.UNSTABLE,

@@ -77,7 +77,7 @@ class Examiner:
         )
         if comparison and comparison.matches:
             return Examined(brief, comparison, len(result.calls))
-        why = tuple(causes.causes(recording, result, comparison))
+        why = tuple(causes.causes(recording, result, comparison, exception))
         return Examined(brief, comparison, len(result.calls), exception, why, _has_skipped(result))
 
     def _run(self, recording: Recording, job: Job, lender: Lender | None) -> ShadowRunResult:

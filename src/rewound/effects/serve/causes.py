@@ -15,10 +15,12 @@ from rewound.effects.codec.diff import clip, show
 from rewound.effects.gateway.call_sites import app_file
 from rewound.effects.patching import Function, wrap
 from rewound.effects.recording import Recording
+from rewound.effects.secrets.blame import stand_in_involved
 from rewound.effects.secrets.masking import Masker
 from rewound.effects.serve.compare import Comparison
 from rewound.effects.serve.result import ShadowRunResult
 
+_SHORT_CHARACTERS = 400
 _WORDS = re.compile(r"[\w.-]+")
 # The exceptions that the app has raised, logged or been handling in this run, as far as they were seen.
 exceptions: list[BaseException] = []
@@ -82,17 +84,43 @@ def raised(recording: Recording) -> str | None:
     return None if error is None else describe_exception(error, Masker(recording.stand_ins))
 
 
-def causes(recording: Recording, result: ShadowRunResult, comparison: Comparison | None) -> Iterator[str]:
+def causes(
+    recording: Recording, result: ShadowRunResult, comparison: Comparison | None, exception: str | None
+) -> Iterator[str]:
     changes = [(each.recorded, each.replayed) for each in comparison.differences] if comparison else []
     refusal = result.refusals[0] if result.refusals else None
     if refusal:
         changes = [(change.recorded, change.replayed) for change in refusal.changes]
     if changes and _is_reordering(changes):
         yield "Only the order of the same values differs. If it is a set's order, sort the set."
+    elif stand_in := stand_in_involved(recording, exception, *_shown_sides(changes)):
+        yield f"{stand_in} is a stand-in for a secret. If the app checks it in a way of its own, make that a @port."
+    elif comparison and _may_derive_from_a_stand_in(recording, comparison):
+        yield (
+            "This invocation handles a secret, and a replay has its stand-in. What is worked out from that, such as a "
+            "QR code or a password's score, differs on unchanged code too; --baseline shows whether this does."
+        )
     if refusal and refusal.call and not refusal.changes and result.unserved:
         call = result.unserved[0]
         place = f", at {call.site}" if call.site else ""
         yield f"The code took another path before this. Production's next call was {call.name}{place}."
+
+
+def _shown_sides(changes: list[tuple[Tree, Tree]]) -> list[Tree]:
+    """Both sides of the short changes. A whole page has a stand-in somewhere, whatever changed in it."""
+    sides = (side for change in changes for side in change if side is not UNSET)
+    return [side for side in sides if len(show(side)) <= _SHORT_CHARACTERS]
+
+
+def _may_derive_from_a_stand_in(recording: Recording, comparison: Comparison) -> bool:
+    """Only the outcome differs, and it or the request's body holds a stand-in."""
+    if any(difference.kind != "outcome" for difference in comparison.differences):
+        return False
+    given = recording.invocation.input
+    recorded = [each.recorded for each in comparison.differences if each.recorded is not UNSET]
+    return bool(
+        stand_in_involved(recording, given.get("body") if isinstance(given, dict) else None, *recorded)
+    )
 
 
 def _is_reordering(changes: list[tuple[Tree, Tree]]) -> bool:
