@@ -38,19 +38,21 @@ def table(title: str, groups: dict[str, list[Finding]]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.bench_bugs", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(APPS)}; the default is all")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"of {', '.join(CHOSEN)}; the default is all"
+    )
     parser.add_argument("--generated", type=int, default=5, metavar="N", help="mutations for each app")
     parser.add_argument("--seed", type=int, default=1, help="draws the mutations")
     parser.add_argument(
         "--only", default="", metavar="TEXT", help="plant only bugs with this in their kind or place"
     )
     options = parser.parse_args()
-    if unknown := [name for name in options.names if name not in APPS]:
-        parser.error(f"there is no app called {unknown[0]}; choose from {', '.join(APPS)}")
+    if unknown := [name for name in options.names if name not in CHOSEN]:
+        parser.error(f"there is no app called {unknown[0]}; choose from {', '.join(CHOSEN)}")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
     by_app = {}
-    for name in options.names or APPS:
+    for name in options.names or CHOSEN:
         with tempfile.TemporaryDirectory(prefix="rewound-bugs-") as scratch:
             by_app[name] = findings_in(name, Path(scratch), options)
     findings = [finding for each in by_app.values() for finding in each]
