@@ -30,6 +30,8 @@ class Application:
     services: Sequence[Callable[["Site"], AbstractContextManager[Any]]] = ()
     # Writes configuration that cannot be read from site.json. It runs in every copy.
     configure: Callable[["Site"], None] = lambda site: None
+    # Whether a Celery worker runs beside the server. The site's plain_worker.py then has the Celery app as `app`.
+    worker: bool = False
 
 
 @dataclass(frozen=True)

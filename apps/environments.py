@@ -19,8 +19,8 @@ def home() -> Path:
 
 
 def environment(app: Application) -> Path:
-    """Installs the app's pins and this checkout's rewound, unless they are there already."""
-    folder, pins = home() / app.name / "venv", app.folder / "requirements.txt"
+    """Installs the app's pins and this checkout's rewound, unless they are there. Variants share them."""
+    folder, pins = home() / app.folder.name / "venv", app.folder / "requirements.txt"
     stamp, wanted = folder / "installed", digest([pins, SLIM / "pyproject.toml"], CHECKOUT, sys.version)
     if not is_current(stamp, wanted):
         uv = _uv()

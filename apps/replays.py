@@ -36,14 +36,22 @@ class Replay:
 
 
 def replay(site: Site, *options: str) -> Replay:
-    """Leaves the report in the site's replay.json, and what the app printed in replay.log."""
+    """Leaves the report in the site's replay.json, and what the app printed in replay.log.
+
+    A worker's tasks have a replay of their own, in task-replay.json, whose recordings are added to the result.
+    """
+    first, *others = (_replay(site, name, [*words, *options]) for name, words in _commands(site).items())
+    for other in others:
+        first.document["recordings"] += other.document["recordings"]
+    return Replay(first.document, sum(each.seconds for each in (first, *others)))
+
+
+def _replay(site: Site, name: str, command: list[str]) -> Replay:
     began = time.perf_counter()
-    done = subprocess.run(
-        [*_command(site), "--json", *options], capture_output=True, text=True, **site.options
-    )
+    done = subprocess.run([*command, "--json"], capture_output=True, text=True, **site.options)
     seconds = time.perf_counter() - began
-    (site.folder / "replay.json").write_text(done.stdout)
-    (site.folder / "replay.log").write_text(done.stderr)
+    (site.folder / f"{name}.json").write_text(done.stdout)
+    (site.folder / f"{name}.log").write_text(done.stderr)
     try:
         document = json.loads(done.stdout)
     except ValueError:
@@ -67,9 +75,14 @@ def explain(mismatch: dict[str, Any]) -> str:
 def shell_command(site: Site) -> str:
     """The same replay for a shell, with its report as text."""
     variables = [f"{name}={value}" for name, value in site.options["env"].items() if name != "PATH"]
-    words = shlex.join([*variables, *_command(site)])
-    return f'(cd {shlex.quote(str(site.folder))} && env -i PATH="$PATH" {words})'
+    lines = (f'env -i PATH="$PATH" {shlex.join([*variables, *words])}' for words in _commands(site).values())
+    return f"(cd {shlex.quote(str(site.folder))} && {'; '.join(lines)})"
 
 
-def _command(site: Site) -> list[str]:
-    return [site.program("rewound"), "replay", "recordings", "--app", "recorded:application"]
+def _commands(site: Site) -> dict[str, list[str]]:
+    """Each replay that the site needs, by the name of its report."""
+    start = [site.program("rewound"), "replay"]
+    commands = {"replay": [*start, "recordings", "--app", "recorded:application"]}
+    if site.app.worker:
+        commands["task-replay"] = [*start, "task-recordings", "--app", "recorded_worker"]
+    return commands

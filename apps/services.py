@@ -46,6 +46,25 @@ def postgres(site: Site) -> Iterator[None]:
 
 
 @contextmanager
+def mariadb(site: Site) -> Iterator[None]:
+    """Runs the server in the site's mariadb/, and creates it if need be. Its user and its database are `site`."""
+    data, port, log = site.folder / "mariadb", site.ports["mariadb"], site.folder / "mariadb.log"
+    # It reads none of the machine's settings, and keeps its files small, since every run copies them.
+    flags = ["--no-defaults", f"--datadir={data}", "--skip-name-resolve", "--innodb-log-file-size=4M"]
+    flags += ["--character-set-server=utf8mb4", *["--user=root"] * (os.geteuid() == 0)]
+    if not data.exists():
+        run([_find("mariadb-install-db"), *flags, "--skip-test-db"], **site.options)
+    (setup := site.folder / "mariadb.sql").write_text(
+        "CREATE DATABASE IF NOT EXISTS site;\n"
+        f"GRANT ALL ON site.* TO site@'{LOOPBACK}' IDENTIFIED BY '{site.app.secrets['database']}';\n"
+    )
+    flags += [f"--bind-address={LOOPBACK}", f"--port={port}", "--socket=socket", f"--init-file={setup}"]
+    command = [_find("mariadbd", Path("/usr/sbin")), *flags, "--innodb-flush-log-at-trx-commit=0"]
+    with running(command, log, lambda: "ready for connections" in log.read_text(), **site.options):
+        yield
+
+
+@contextmanager
 def redis(site: Site) -> Iterator[None]:
     """Runs an empty Redis."""
     port = site.ports["redis"]

@@ -11,8 +11,9 @@ from apps.application import Application, Site
 from apps.environments import digest, environment, home, is_current
 from apps.mail import Mailbox, mail_sink
 from apps.processes import LOOPBACK, accepts, free_ports, running
+from apps.workers import worker
 
-PORTS = ("web", "mail", "postgres", "redis", "api")
+PORTS = ("web", "mail", "postgres", "mariadb", "redis", "api")
 RECORDED = """\
 from rewound.effects.{protocol} import RecordMiddleware
 
@@ -64,7 +65,7 @@ def serve(site: Site, *, sample: float | None = None) -> Iterator[Mailbox]:
     options = site.options
     (temporary := site.folder / "tmp").mkdir(exist_ok=True)  # What the server leaves goes with the site.
     options["env"] |= {"PYTHONHASHSEED": HASH_SEED, "TMPDIR": str(temporary)}
-    with _services(site) as mailbox, running(command, log, ready, **options):
+    with _services(site) as mailbox, worker(site, sample), running(command, log, ready, **options):
         yield mailbox
 
 
