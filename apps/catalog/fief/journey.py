@@ -78,9 +78,8 @@ def use_tokens(visit: Visit) -> None:
         visit.browser("client"),
         tuple(visit.notes["client"][k] for k in ("client_id", "client_secret")),
     )
-    grant = {"grant_type": "authorization_code", "code": visit.notes["code"], "redirect_uri": CALLBACK}
-    tokens = client.post("/api/token", 200, data=grant, auth=auth).json()
-    client.post("/api/token", 400, data=grant, auth=auth)
+    code = {"grant_type": "authorization_code", "code": visit.notes["code"], "redirect_uri": CALLBACK}
+    tokens = client.post("/api/token", 200, data=code, auth=auth).json()
     grant = {"grant_type": "refresh_token", "refresh_token": tokens["refresh_token"]}
     renewed = client.post("/api/token", 200, data=grant, auth=auth).json()
     first, headers = ({"Authorization": f"Bearer {each['access_token']}"} for each in (tokens, renewed))
@@ -89,6 +88,9 @@ def use_tokens(visit: Visit) -> None:
     change = {"password": visit.secrets["user_changed"]}
     client.request("PATCH", "/api/password", 403, headers=headers, json=change)  # It takes a fresh login.
     client.request("PATCH", "/api/password", 200, headers=first, json=change)
+    client.post(
+        "/api/token", 400, data=code, auth=auth
+    )  # Last, since the app spends a code after responding.
 
 
 def reset_password(visit: Visit) -> None:
