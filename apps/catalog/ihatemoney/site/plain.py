@@ -16,7 +16,7 @@ CurrencyConverter.api_url = f"http://127.0.0.1:{site['ports']['api']}/rates"
 
 class Settings:
     SECRET_KEY = site["secrets"]["signing"]
-    SQLALCHEMY_DATABASE_URI = f"sqlite:///{Path('budget.db').resolve()}"
+    SQLALCHEMY_DATABASE_URI = site.get("database_url", f"sqlite:///{Path('budget.db').resolve()}")
     SESSION_COOKIE_SECURE = False
     MAIL_SERVER, MAIL_PORT = "127.0.0.1", site["ports"]["mail"]
     MAIL_DEFAULT_SENDER = "budget@example.test"

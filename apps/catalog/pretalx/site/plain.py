@@ -1,0 +1,8 @@
+"""The site, without the recorder."""
+
+import os
+
+from django.core.wsgi import get_wsgi_application
+
+os.environ["DJANGO_SETTINGS_MODULE"] = "site_settings"
+application = get_wsgi_application()
