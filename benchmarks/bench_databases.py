@@ -18,6 +18,7 @@ from sqlalchemy import create_engine, text
 
 from benchmarks.harness import costs, faster, heading
 from rewound.effects import Recorder, Recording, ReplayRunner, ShadowHarness, recorded
+from rewound.effects.gateway import replaying
 from rewound.effects.patching import all_or_nothing, put
 from tests.effects.servers import mariadb_server, postgres_server
 from tests.support import redis_server
@@ -76,7 +77,9 @@ def plain():
 
 def measure(name, query, times, *, targets=False, loop=None):
     def body():
-        return loop.run_until_complete(timed_async(query, times)) if loop else timed(query, times)
+        if loop is None:
+            return timed(query, times)
+        return (asyncio.run if replaying() else loop.run_until_complete)(timed_async(query, times))
 
     entry = recorded(body)
     live = on_path = with_writing = replayed = float("inf")

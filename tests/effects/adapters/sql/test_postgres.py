@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import sys
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -10,6 +11,7 @@ from decimal import Decimal
 import psycopg
 import pytest
 from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import class_row, dict_row, namedtuple_row
 from psycopg.types import TypeInfo
 from psycopg.types.json import Jsonb
@@ -22,6 +24,8 @@ from sqlalchemy.ext.asyncio import create_async_engine
 from rewound.effects.gateway import Scope, unrecorded
 from tests.effects.adapters.contract import AdapterContract
 from tests.effects.adapters.sql.databases import SqlAlchemySuite, SqlAlchemyUser, TransactionSuite
+from tests.effects.adapters.sql.django_site import assert_django_replays
+from tests.effects.faults import survive_every_fault
 from tests.effects.servers import DATABASE_PASSWORD, postgres_server
 from tests.effects.support import assert_matches, findings, record, replay, text_on_disk
 from tests.support import free_port
@@ -453,9 +457,71 @@ def test_sqlalchemy_streams_results(engine, tmp_path):
     assert assert_matches(record(tmp_path, body), body).outcome == [1, 2, 3, 4, 5] * 2
 
 
-def copy(connection):
-    with connection.cursor().copy("COPY (SELECT 1) TO STDOUT") as rows:
-        return list(rows.rows())
+@pytest.mark.skipif(not RECENT, reason="psycopg 3.1.0 leaves an abandoned stream running")
+def test_a_stream_replays_to_its_end_its_error_or_where_it_was_left(warm, tmp_path):
+    def body():
+        cursor, seen = warm.cursor(row_factory=dict_row), []
+        seen += cursor.stream("SELECT n, now(), 'x' AS password FROM generate_series(1, %s::int) n", [3])
+        seen += cursor.stream("SELECT 1 WHERE false")
+        with closing(cursor.stream("SELECT generate_series(1, 3)")) as rows:
+            seen += [next(rows)]
+        warm.rollback()
+        with pytest.raises(psycopg.errors.DivisionByZero):
+            seen += cursor.stream("SELECT 1 / (3 - n) FROM generate_series(1, 3) n")
+        seen += [warm.info.transaction_status.name]
+        warm.rollback()
+        return seen
+
+    assert len(assert_matches(record(tmp_path, body), body).outcome) == 7
+
+
+@pytest.mark.parametrize("options", ["", "(FORMAT BINARY)"])
+def test_copy_replays_both_ways_and_a_changed_row_is_caught(url, witnessed, tmp_path, options):
+    def body(word):
+        with psycopg.connect(url) as connection, connection.cursor() as cursor:
+            with cursor.copy(f"COPY notes (body, password) FROM STDIN {options}") as copy:
+                copy.write_row((word, "planted-2Rc8"))
+            written = cursor.rowcount
+            with cursor.copy(f"COPY (SELECT generate_series(1, 2), 'é') TO STDOUT {options}") as copy:
+                copy.set_types(["int4", "text"])
+                rows = list(copy.rows())
+            with cursor.copy(f"COPY (VALUES (1), (2)) TO STDOUT {options}") as copy:
+                untyped = list(copy.rows())
+            return written, rows, cursor.rowcount, untyped
+
+    before = witnessed()
+    recording = record(tmp_path, lambda: body("a"))
+    assert assert_matches(recording, lambda: body("a")).outcome[:3] == (1, [(1, "é"), (2, "é")], 2)
+    assert findings(recording, lambda: body("b"))[0] == "answer-missing"
+    assert witnessed() == before + 1
+    assert "planted" not in text_on_disk(tmp_path)
+
+
+def test_an_async_stream_and_a_copy_that_fails_replay(url, tmp_path):
+    async def body():
+        async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
+            cursor = connection.cursor()
+            with pytest.raises(psycopg.errors.NotNullViolation):
+                async with cursor.copy("COPY notes (body) FROM STDIN") as copy:
+                    await copy.write("\\N\n")
+            return [row async for row in cursor.stream("SELECT 1")]
+
+    assert assert_matches(record(tmp_path, body), body).outcome == [(1,)]
+
+
+def test_a_fault_while_recording_a_stream_or_a_copy_loses_no_row(warm, witnessed, tmp_path):
+    def body():
+        with warm.cursor().copy("COPY notes (body) FROM STDIN") as copy:
+            copy.write_row(["a"])
+        with warm.cursor().copy("COPY (SELECT 1) TO STDOUT") as copy:
+            rows = list(copy.rows())
+        rows += warm.cursor().stream("SELECT 'a'")
+        warm.commit()
+        return rows
+
+    counts = [witnessed()]
+    survive_every_fault(tmp_path, body, after_each=lambda: counts.append(witnessed()))
+    assert counts == list(range(counts[0], counts[0] + len(counts)))
 
 
 def named_cursor(connection):
@@ -477,10 +543,8 @@ def pipeline(connection):
 @pytest.mark.parametrize(
     ("use", "name"),
     [
-        (copy, "COPY"),
         (named_cursor, "server-side cursor"),
         (pipeline, "pipeline"),
-        (lambda connection: list(connection.cursor().stream("SELECT '1'")), "stream"),
         pytest.param(
             notifications, "LISTEN", marks=pytest.mark.skipif(not RECENT, reason="it has no timeout")
         ),
@@ -512,3 +576,9 @@ def test_a_full_recording_keeps_no_result_alive(warm, tmp_path):
     counts = []
     assert record(tmp_path, body, max_bytes=1_000_000).incomplete
     assert counts == [counts[-1]] * 4
+
+
+@pytest.mark.skipif(not RECENT, reason="Django needs psycopg 3.1.8")
+def test_django_replays_on_cold_and_warm_connections(url, tmp_path):
+    database = {name.upper().removeprefix("DB"): value for name, value in conninfo_to_dict(url).items()}
+    assert_django_replays(tmp_path, database | {"ENGINE": "django.db.backends.postgresql"})

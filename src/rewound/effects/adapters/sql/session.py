@@ -194,12 +194,12 @@ class Execution(Exchange):
             session.wrote = True
             uncommitted.note(self.scope, session, self.statement.text)
 
-    def _bind(self) -> Callable[[Any], Any]:
-        adapt = partial(self.session.adapt, self.owner)
+    def bind(self, owner: Any) -> Callable[[Any], Any]:
+        adapt = partial(self.session.adapt, owner)
         return partial(self.statement.binds, as_is=self.session.as_is, adapt=adapt)
 
     def _gather(self, rows: Any) -> None:
-        self.extra["rows"], given = gather(self.scope, rows, self._bind())
+        self.extra["rows"], given = gather(self.scope, rows, self.bind(self.owner))
         if given is not rows:
             self.swap = rows, given
 
@@ -215,12 +215,12 @@ class Execution(Exchange):
                 self.params = params.copy() if kind is dict else tuple(params)
                 self.size = size + _CELL_BYTES * len(params)
                 return
-        self.binds, self.size = self._bind()(params), None
+        self.binds, self.size = self.bind(self.owner)(params), None
 
     def request(self) -> dict[str, Any]:
         request = self.statement.request(self.scope.recorded_host(self.database)) | self.extra
         if self.params is not None:
-            request["params"] = self._bind()(self.params)
+            request["params"] = self.bind(self.owner)(self.params)
         elif self.binds is not None:
             request["params"] = self.binds
         if self.autocommit and not self.reads:  # Without that, the same write may be lost.

@@ -61,7 +61,7 @@ def _measure() -> Callable[[Any], int]:
     return lambda result: size(result.pgresult_ptr)
 
 
-_size_of = _measure()
+memory_of = _measure()
 
 
 class Held:
@@ -74,17 +74,22 @@ class Held:
         self._encoding = pgconn.parameter_status(b"client_encoding")
         self._zone = pgconn.parameter_status(b"TimeZone")
         self._date_style = pgconn.parameter_status(b"DateStyle")
-        self.size = sum(map(_size_of, results))
+        self.size = sum(map(memory_of, results))
 
     def saved(self) -> list[dict[str, Any]]:
-        if self._results and self._date_style and not self._date_style.startswith(b"ISO"):
+        return [self.joined([result]) for result in self._results]
+
+    def joined(self, parts: list[Any]) -> dict[str, Any]:
+        """One result, whose rows may have arrived in several parts."""
+        if self._date_style and not self._date_style.startswith(b"ISO"):
             self._scope.incomplete("a PostgreSQL DateStyle other than ISO")
-        return [_save(result, pg2pyenc(self._encoding or b"UTF8"), self._zone) for result in self._results]
+        return _save(parts, pg2pyenc(self._encoding or b"UTF8"), self._zone)
 
 
-def _save(result: Any, encoding: str, zone: bytes | None) -> dict[str, Any]:
+def _save(parts: list[Any], encoding: str, zone: bytes | None) -> dict[str, Any]:
+    result = parts[0]
     saved: dict[str, Any] = {"status": (result.command_status or b"").decode()}
-    if result.status != _TUPLES_OK:
+    if result.status != _TUPLES_OK and not result.ntuples:
         saved["rowcount"] = result.command_tuples
         if not result.nfields:
             return saved
@@ -104,23 +109,25 @@ def _save(result: Any, encoding: str, zone: bytes | None) -> dict[str, Any]:
         saved["rowcount"] = result.ntuples
     saved["values"] = [
         secret_column(column, oid, binary) if is_secret_name(name) else column
-        for name, oid, column in zip(names, types, _columns(result, types, encoding, binary), strict=True)
+        for name, oid, column in zip(names, types, _columns(parts, types, encoding, binary), strict=True)
     ]
     return saved
 
 
-def _columns(result: Any, types: list[int], encoding: str, binary: bool) -> list[list[Any]]:
+def _columns(parts: list[Any], types: list[int], encoding: str, binary: bool) -> list[list[Any]]:
     reader = adapt.Transformer(_builtin_adapters())
-    reader.set_pgresult(result, set_loaders=False)
+    reader.set_pgresult(parts[0], set_loaders=False)
     if encoding == "utf-8" and not binary:
         reader.set_loader_types([_KEPT_AS.get(oid, TEXT) for oid in types], Format.TEXT)
     else:
         reader.set_loader_types([BYTEA] * len(types), Format.BINARY)
     columns: list[list[Any]] = [[] for _ in types]
-    for start in range(0, result.ntuples, _ROWS_AT_ONCE):
-        rows = reader.load_rows(start, min(start + _ROWS_AT_ONCE, result.ntuples), tuple)
-        for column, cells in zip(columns, zip(*rows, strict=True), strict=True):
-            column += cells
+    for result in parts:
+        reader.set_pgresult(result, set_loaders=False)
+        for start in range(0, result.ntuples, _ROWS_AT_ONCE):
+            rows = reader.load_rows(start, min(start + _ROWS_AT_ONCE, result.ntuples), tuple)
+            for column, cells in zip(columns, zip(*rows, strict=True), strict=True):
+                column += cells
     if encoding == "utf-8" or binary:
         return columns
     return [
@@ -141,6 +148,8 @@ def _builtin_adapters() -> adapt.AdaptersMap:
 
 class Result:
     """What a cursor needs of a `PGresult`."""
+
+    binary_tuples = False
 
     def __init__(self, saved: dict[str, Any]) -> None:
         self.saved = saved

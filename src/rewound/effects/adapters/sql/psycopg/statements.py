@@ -81,8 +81,6 @@ def install() -> None:
     for cursor in (psycopg.Cursor, psycopg.AsyncCursor):
         exchanges(cursor, "execute", PsycopgExecution)
         exchanges(cursor, "executemany", _Batch)
-        uncovered(cursor, "copy", "psycopg's COPY")
-        uncovered(cursor, "stream", "psycopg's Cursor.stream")
     for named in (psycopg.ServerCursor, psycopg.AsyncServerCursor):
         exchanges(named, "execute", _Declaration)
         housekeeping(named, "close")

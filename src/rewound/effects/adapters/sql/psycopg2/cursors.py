@@ -1,5 +1,6 @@
 """psycopg2's cursors in a replay: they fetch from a recorded result."""
 
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -9,13 +10,16 @@ from psycopg2 import _psycopg, extensions
 
 from rewound.effects.adapters.intercepting import in_harness
 from rewound.effects.adapters.sql.offline import keep_offline, nothing, replace_offline
-from rewound.effects.adapters.sql.postgresql import BYTEA, as_sent, types_of
+from rewound.effects.adapters.sql.postgresql import BOOL, BYTEA, INTEGERS, TEXT_TYPES, as_sent, types_of
 from rewound.effects.adapters.sql.psycopg2.results import DETAILS
 from rewound.effects.patching import put
 
 # The typecasters that would give a recorded cell of this type back as it is.
-_NEEDLESS = {int: (extensions.INTEGER, extensions.LONGINTEGER), bool: (extensions.BOOLEAN,)}
-_TEXT = (extensions.UNICODE, psycopg2.STRING)
+_NEEDLESS = {
+    *((id(caster), oid) for caster in (extensions.INTEGER, extensions.LONGINTEGER) for oid in INTEGERS),
+    *((id(caster), oid) for caster in (extensions.UNICODE, psycopg2.STRING) for oid in TEXT_TYPES),
+    (id(extensions.BOOLEAN), BOOL),
+}
 _results: WeakKeyDictionary[Any, "Recorded"] = WeakKeyDictionary()
 
 
@@ -24,7 +28,7 @@ class Recorded:
 
     is_closed = False
     rownumber = lastrowid = 0
-    query: bytes | None = None
+    sent: tuple[Any, Any] | None = None
 
     def __init__(self, saved: dict[str, Any]) -> None:
         self._saved, self._types = saved, types_of(saved)
@@ -44,7 +48,7 @@ class Recorded:
 
     def take(self, cursor: Any, count: int | None) -> list[Any]:
         """`count` rows, or all that are left, as the cursor's typecasters and its row factory make them."""
-        if cursor.closed:
+        if self.is_closed or cursor.connection.closed:
             raise psycopg2.InterfaceError("cursor already closed")
         if "columns" not in self._saved:
             raise psycopg2.ProgrammingError("no results to fetch")
@@ -64,17 +68,16 @@ def _cast(cursor: Any, oid: int, cells: list[Any]) -> list[Any]:
         or cursor.connection.string_types.get(oid)
         or _psycopg.string_types.get(oid, psycopg2.STRING)
     )
-    kinds = set(map(type, cells)) - {type(None)}
-    if all(
-        any(caster is known for known in (_TEXT if kind is str else _NEEDLESS.get(kind, ())))
-        for kind in kinds
-    ):
+    if (id(caster), oid) in _NEEDLESS:
         return cells
     if oid == BYTEA:
         cells = [cell if cell is None else "\\x" + cell.hex() for cell in cells]
-    elif kinds != {str}:
-        cells = [cell if cell is None else as_sent(cell) for cell in cells]
-    return [cursor.cast(oid, None) if cell is None else caster(cell, cursor) for cell in cells]
+    return [
+        caster(cell if type(cell) is str else as_sent(cell), cursor)
+        if cell is not None
+        else cursor.cast(oid, None)
+        for cell in cells
+    ]
 
 
 def _made(cursor: Any, cells: tuple[Any, ...]) -> Any:
@@ -88,11 +91,15 @@ def result_of(cursor: Any) -> Recorded:
     return _results.get(cursor) or _results.setdefault(cursor, Recorded({}))
 
 
-def show(cursor: Any, saved: dict[str, Any]) -> None:
+def show(cursor: Any, saved: dict[str, Any], sent: tuple[Any, Any] | None) -> None:
     before = _results.get(cursor)
     now = _results[cursor] = Recorded(saved)
-    if before:
-        now.is_closed, now.query = before.is_closed, before.query
+    now.is_closed, now.sent = bool(before and before.is_closed), sent
+
+
+def _query(cursor: Any) -> Any:
+    with suppress(Exception):  # Nothing was sent.
+        return cursor.mogrify(*result_of(cursor).sent or ())
 
 
 def fetchone(cursor: Any) -> Any:
@@ -128,8 +135,9 @@ def _is_closed(cursor: Any) -> bool:
 
 def install() -> None:
     cls = extensions.cursor
-    keep_offline(cls, "description rowcount rownumber lastrowid statusmessage query", result_of)
+    keep_offline(cls, "description rowcount rownumber lastrowid statusmessage", result_of)
     in_harness(partial(put, cls, "closed", property(_is_closed)))
+    in_harness(partial(put, cls, "query", property(_query)))
     replace_offline(
         cls,
         close=lambda cursor: setattr(result_of(cursor), "is_closed", True),

@@ -1,6 +1,5 @@
 """psycopg2: each statement is a call, and so are the end of a transaction and each fetch of a named cursor."""
 
-from contextlib import suppress
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
@@ -91,6 +90,8 @@ class _Session(Session):
 class _OnCursor(Exchange):
     """A call that leaves a result in its cursor."""
 
+    sent: tuple[Any, Any] | None = None  # In a replay, a statement and its parameters.
+
     def keep(self, result: Any) -> int:
         if PORT not in self.scope.run.notes:
             info = self.connection.info
@@ -102,7 +103,7 @@ class _OnCursor(Exchange):
         return {"results": [self.held.saved()]}
 
     def finish(self, answer: Answer) -> Any:
-        cursors.show(self.owner, answer.get("results", [{}])[0])
+        cursors.show(self.owner, answer.get("results", [{}])[0], self.sent)
         return super().finish(answer)
 
 
@@ -113,8 +114,7 @@ class _Execution(_OnCursor, Execution):
         if connection.async_:
             scope.incomplete("psycopg2's asynchronous connections")
         if scope.replaying and self.operation == "execute":
-            with suppress(Exception):  # The recording holds the error.
-                cursors.result_of(cursor).query = cursor.mogrify(query, vars)
+            self.sent = query, vars
         if cursor.name is not None:
             _follow_iteration()
             head = declaration(scope, cursor.name, cursor.scrollable, cursor.withhold)
