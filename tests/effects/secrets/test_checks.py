@@ -252,6 +252,20 @@ def test_jwcrypto_and_fernet_replay_under_other_keys(tmp_path):
     assert findings(recording, renew(*local, role="admin")) == ["answer-missing"]
 
 
+def test_half_a_hash_in_a_claim_replays_where_it_is_spelled_as_the_whole_hash_begins(tmp_path):
+    key = jwk.JWK.generate(kty="EC", crv="P-256")
+
+    def identify(access_token):
+        half = hashlib.sha256(access_token.encode()).digest()[:16]
+        token = jwt.JWT({"alg": "ES256"}, {"at_hash": base64.urlsafe_b64encode(half).decode().rstrip("=")})
+        token.make_signed_token(key)
+        return {"id_token": token.serialize()}
+
+    tokens = (f"{KEY}{number}" for number in range(100))
+    for token in (each for each in tokens if hashlib.sha256(each.encode()).digest()[16] < 16):
+        assert_matches(record(tmp_path, identify, token), identify)
+
+
 def hashing():
     hasher = hashlib.sha256(b"a", usedforsecurity=False)
     hasher.update(memoryview(b"b"))

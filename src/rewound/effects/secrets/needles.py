@@ -92,7 +92,8 @@ class Needles:
                     end = start + (size := _shared(secret, text[start : start + len(secret)]))
                     ends_here = end >= at + ANCHOR and not text[end : end + 1].isalnum()
                     if ends_here and not _WORD.fullmatch(secret[public:size].strip("_-")):
-                        yield Hit(start, end, other[:size])
+                        # The beginning may be a secret in its own right, as half a hash is.
+                        yield Hit(start, end, self.whole.get(text[start:end], other[:size]))
 
 
 def _shared(first: str, second: str) -> int:
