@@ -2,14 +2,16 @@
 
 import hashlib
 import random
+import secrets
 import sqlite3
+import threading
 
 import pytest
 from pydantic import SecretStr
 from pydantic_settings import BaseSettings
 
-from rewound.effects import Recorder, port
-from tests.effects.support import assert_matches, findings, record, replay, text_on_disk
+from rewound.effects import Recorder, port, recorded
+from tests.effects.support import assert_matches, findings, record, recordings_in, replay, text_on_disk
 
 PAY, MAIL = "Yc6nR3wKp85TdLq2VxHb9MfZ", "Mb8xT4qWn62KdRv9ZcLy3HsP"
 
@@ -78,6 +80,41 @@ def test_a_peppered_hash_replays_with_another_pepper(tmp_path, monkeypatch):
     monkeypatch.delenv("PEPPER")
     assert assert_matches(recording, checking("local")).outcome is True
     assert findings(recording, checking("local", "ann"))
+
+
+@pytest.mark.parametrize("name", ["token", "last_part"])
+def test_a_hash_of_a_setting_that_comes_back_in_a_link_is_checked_as_it_was(tmp_path, monkeypatch, name):
+    def checking(key, number=7):
+        return lambda link: hashlib.sha256(f"{number}{key}".encode()).hexdigest() == link[name]
+
+    monkeypatch.setenv("SECRET_KEY", PAY)
+    token = hashlib.sha256(f"7{PAY}".encode()).hexdigest()
+    recording = record(tmp_path, checking(PAY), {name: token})
+    assert token not in text_on_disk(tmp_path)
+    monkeypatch.setenv("SECRET_KEY", MAIL)
+    assert assert_matches(recording, checking(MAIL)).outcome is True
+    assert findings(recording, checking(MAIL, 8)) and findings(recording, checking(""))
+
+
+@port("signer", shadow="stub")
+def sign(code):
+    return {"token": f"{code}:{PAY}"}
+
+
+def test_a_drawn_code_replays_when_the_invocation_that_receives_it_is_written_first(tmp_path):
+    mailed = threading.Event()
+
+    def issue():
+        token = sign(str(100_000 + secrets.randbelow(900_000)))["token"]
+        threading.Thread(target=mailed.wait, daemon=True).start()
+        return send(f"keep {token}") and token
+
+    with Recorder(tmp_path):
+        recorded(lambda token: None)(recorded(issue)())
+        while not recordings_in(tmp_path):
+            mailed.wait(0.01)
+        mailed.set()
+    assert_matches(min(recordings_in(tmp_path), key=lambda each: each.place.number), issue)
 
 
 def charge(state):

@@ -72,7 +72,7 @@ class Fitter(Masker):
             key, message = self._spread_bytes(key), self._spread_bytes(message)
         if name == COMPARISON:
             return b"" if self._held(key, message) else None
-        texts = (message, self._carried(message))
+        texts = (message, self._carried(message), self._with_names(message))
         for of in (fingerprint(name, used, text) for text in texts for used in {key: 0, b"": 0}):
             if entries := self._digests.get(of):
                 # An app that is changing its key tries each of them in turn.
@@ -83,6 +83,12 @@ class Fitter(Masker):
                     self._keys[of] = keys
                     return bytes.fromhex(entry.value)
         return None
+
+    def _with_names(self, message: bytes) -> bytes:
+        """The message with placeholders for this process's settings."""
+        for secret, label in self._names.items():
+            message = message.replace(secret.encode(errors="replace"), placeholder(label).encode())
+        return message
 
     def _held(self, first: bytes, second: bytes) -> bool:
         """Whether one side is a stand-in that was compared, and the other equals it or is this process's key."""

@@ -34,6 +34,7 @@ from rewound.effects.secrets.stand_ins import FIELD, StandIns, has_layout, is_la
 
 _MAX_HANDED_ON = 256
 _SHORTEST_PART, _LONGEST_KEY = 8, 160
+_HEX = re.compile(r"[0-9a-f]+")
 _RUN = re.compile(r"[A-Za-z0-9]{16,}")
 
 
@@ -123,19 +124,22 @@ class Redactor(Masker):
         inherited = startup_secrets.get(recording.startup or "", {})
         draws = any(reading.source in (SECRET_BYTES, SECRET_DRAW) for reading in recording.readings)
         messages = [text.decode("latin-1") for note in noted for text in (note.key, note.message)]
-        shown = canonical([recording.invocation, recording.calls, recording.outcome, messages])
+        shown = canonical(
+            [recording.invocation, recording.calls, recording.outcome, recording.notes, messages]
+        )
         self._names = {secret: label for secret, label in self._names.items() if is_spelled_in(secret, shown)}
         self._pair_all({s: other for s, other in inherited.items() if canonical(s)[1:-1] in shown})
-        self._pair_all(
-            {s: other for s, other in self._memory.recall(shown).items() if not self._is_a_setting(s)}
-        )
+        drawn = Draws(recording.readings, shown, self._maker)
+        for secret, other in self._memory.recall(shown).items():
+            # A later invocation may have been written first, and have taken a code drawn here for a label.
+            if not (self._is_a_setting(secret) or any(code in other for code in drawn.pairs)):
+                self._pair(secret, other)
         self._shown = shown if draws or noted else b""
         self._waiting = [note for note in noted if note.name != COMPARISON]
         for reading in recording.readings:  # A code from `random` is on the tape, and so it can be compared.
             if reading.source.startswith("bits-") and 13 < (bits := int(reading.source[5:])) < 32:
                 for below in (1 << bits - 1, 1 << bits):
                     self._plain.update(number_spellings(int(str(reading.value), 16), below))
-        drawn = Draws(recording.readings, shown, self._maker)
         for secret, other in drawn.pairs.items():
             self._needles.add(secret, other, beginnings=is_token(secret))
         self._pair_all(drawn.pairs)
@@ -303,12 +307,15 @@ class Redactor(Masker):
 
     def _keep(self, note: Noted, message: bytes) -> None:
         texts, shown = spellings(note.value), self._shows(note)
+        other, known = self._maker.data(note.value), self._known.get(texts[0], "")
         if PLACEHOLDER.search(message.decode("latin-1")) and not self._carried(message):
-            for at in shown:
-                if texts[at] not in self._known:
-                    self._configure(texts[at], str(next(self._numbers)))
-            return
-        other = self._maker.data(note.value)
+            if len(known) == len(texts[0]) and _HEX.fullmatch(known):
+                other = bytes.fromhex(known)  # It has arrived, and a replay must come to its stand-in.
+            elif known or texts[0].encode() not in self._given:
+                for at in shown:
+                    if texts[at] not in self._known:
+                        self._configure(texts[at], str(next(self._numbers)))
+                return
         plain = note.message.decode("latin-1")
         if not (note.key or shown) and is_token(plain) and canonical(plain)[1:-1] in self._given:
             other = note.value  # The app may hold the hashes of its keys, and this one gives nothing away.
@@ -325,7 +332,7 @@ class Redactor(Masker):
                 key = b""
             message, needs = self._spread_bytes(note.message), label[0] if label else ""
             if PLACEHOLDER.search(message.decode("latin-1")):  # A replay has another pepper.
-                message, needs = self._carried(message), CONFIGURED
+                message, needs = self._carried(message) or message, CONFIGURED
             yield Digest(note.name, fingerprint(note.name, key, message), needs, other.hex(), note.site)
 
     def _comparisons(self, recording: Recording, noted: Sequence[Noted]) -> Iterator[Digest]:
