@@ -1,6 +1,7 @@
 import asyncio
 import fcntl
 import glob
+import hashlib
 import io
 import logging.handlers
 import os
@@ -440,13 +441,14 @@ def test_an_app_replays_where_it_was_recorded_and_in_a_fresh_checkout(tmp_path, 
     assert on_disk() == before and os.listdir(fresh) == ["app.py"]
 
 
-def test_a_data_file_whose_name_holds_a_secret_is_found_under_its_stand_in(tmp_path):
+@pytest.mark.parametrize("name", [str, lambda token: hashlib.sha256(token.encode()).hexdigest()])
+def test_a_data_file_whose_name_holds_a_secret_is_found_under_its_stand_in(tmp_path, name):
     token = "Zq8Xr2Lm7Vb4Nc9Kd3Wf6Hs1"
     with Recorder(tmp_path / "recordings"):
-        recorded(lambda token: Path("up", token).write_text("ada"))(token)
-        recorded(read := lambda token: Path("up", token).read_text())(token)
+        recorded(lambda token: Path("up", name(token)).write_text("ada"))(token)
+        recorded(read := lambda token: Path("up", name(token)).read_text())(token)
     Path("up/other").touch()  # Or the folder would count as that of a fresh checkout.
-    os.remove(f"up/{token}")
+    os.remove(f"up/{name(token)}")
     recording = max(recordings_in(tmp_path / "recordings"), key=lambda recording: recording.place.number)
     assert token not in text_on_disk(tmp_path / "recordings")
     assert assert_matches(recording, read).outcome == "ada"
@@ -482,3 +484,28 @@ def test_a_start_up_finds_data_files_as_they_were_and_other_files_as_they_are(si
     assert replay_cli(site, "recordings", "--app", "app")[1]["summary"]["matched"] == 3
     (site / "source").write_text("howdy")
     assert replay_cli(site, "recordings", "--app", "app")[1]["summary"]["diverged"] == 3
+
+
+STAMPING_APP = """
+    from pathlib import Path
+    from rewound.effects import Recorder, recorded
+
+    if __name__ == "__main__":
+        recorder = Recorder("recordings").start()
+    stamp = Path("up/stamp")
+    stamp.write_text("first")
+
+    @recorded
+    def visit(text):
+        return stamp.write_text(text) if text else stamp.read_text()
+
+    if __name__ == "__main__":
+        visit(""), visit("later")
+        recorder.stop()
+"""
+
+
+def test_what_the_start_up_wrote_is_read_although_an_invocation_has_since_replaced_it(site):
+    write_app(site, STAMPING_APP)
+    subprocess.run([sys.executable, "-B", "app.py"], check=True, cwd=site)
+    assert replay_cli(site, "recordings", "--app", "app")[1]["summary"]["matched"] == 2

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import count
 
 from rewound.effects.adapters.files import paths
-from rewound.effects.adapters.files.notes import Fact
+from rewound.effects.adapters.files.notes import Fact, status
 
 _numbers = count()
 
@@ -47,7 +47,10 @@ class Shadow:
         if not fact.mode:
             return
         self._make_folder(path if stat.S_ISDIR(fact.mode) else os.path.dirname(path))
-        if stat.S_ISREG(fact.mode) and not (fact.own and os.path.exists(copy)):
+        found = status(copy)
+        # What the start-up wrote is a better stand-in for unrecorded content than what this machine has by now.
+        is_there = found and (fact.own or (fact.content is None and found.st_size == fact.size))
+        if stat.S_ISREG(fact.mode) and not is_there:
             _remove(copy)
             with open(copy, "wb") as file:
                 file.truncate(fact.size) if fact.content is None else file.write(fact.content)
