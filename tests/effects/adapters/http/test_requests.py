@@ -248,7 +248,7 @@ def test_a_multipart_form_is_compared_by_its_parts_across_a_redirect(post, serve
         return body
 
     recording = record(tmp_path, upload(b"\xff\x00", title="Q3", password="planted-7Hq2xLp9"))
-    assert [call.request["form"]["password"] for call in recording.calls] == ["<configured-secret>"] * 2
+    assert [call.request["form"]["password"] for call in recording.calls] == ["<configured-secret:1>"] * 2
     assert_matches(recording, upload(b"\xff\x00", password="another-3Fw8zRt1", title="Q3"))
     assert findings(recording, upload(b"\xff\x01", title="Q3", password="x")) == ["answer-missing"]
 
