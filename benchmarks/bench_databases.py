@@ -37,6 +37,7 @@ PLAIN = [
         (asyncpg.protocol.Protocol, "bind_execute"),
         *[(driver.cursors.Cursor, name) for driver in MYSQL for name in ("execute", "_query", "nextset")],
         *[(driver.connections.Connection, "query") for driver in MYSQL],
+        *[(driver.cursors.Cursor, "_fetch_row") for driver in MYSQL if driver is not pymysql],
         (pymysql.Connection, "_execute_command"),
     ]
 ]

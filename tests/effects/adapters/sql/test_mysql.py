@@ -6,7 +6,7 @@ from importlib import import_module
 
 import pymysql
 import pytest
-from sqlalchemy import create_engine
+from sqlalchemy import create_engine, text
 from sqlalchemy.engine import URL
 
 from tests.effects.adapters.contract import AdapterContract
@@ -70,6 +70,14 @@ class TestTransactions(TransactionSuite):
 
 
 class TestSqlAlchemy(SqlAlchemySuite):
+    def test_results_can_be_streamed(self, engine, tmp_path):
+        def body():
+            with engine.connect() as connection:
+                query = text("SELECT seq FROM seq_1_to_3").execution_options(stream_results=True)
+                return list(connection.execute(query).scalars())
+
+        assert assert_matches(record(tmp_path, body), body).outcome == [1, 2, 3]
+
     def test_a_shadow_run_needs_no_server(self, engine):
         pytest.importorskip("sqlalchemy", "2", reason="SQLAlchemy 1.4 asks a new connection other questions")
         super().test_a_shadow_run_needs_no_server(engine)
@@ -141,10 +149,29 @@ def test_a_server_that_was_down_is_down_in_the_replay(driver, connect, tmp_path)
     assert DATABASE_PASSWORD not in text_on_disk(tmp_path)
 
 
-def test_an_unbuffered_cursor_is_named_and_still_works(driver, connect, tmp_path):
-    def body():
-        with connect() as connection, connection.cursor(driver.cursors.SSCursor) as cursor:
-            cursor.execute("SELECT 1")
-            assert list(cursor) == [(1,)]
+@pytest.mark.parametrize("kind", ["SSCursor", "SSDictCursor"])
+def test_an_unbuffered_cursor_replays_as_far_as_it_was_read(driver, connect, tmp_path, kind):
+    def body(last=2):
+        with connect() as connection, connection.cursor(getattr(driver.cursors, kind)) as cursor:
+            cursor.execute("SELECT seq, seq FROM seq_1_to_5")
+            seen = [
+                cursor.rowcount,
+                cursor.fetchone(),
+                cursor.fetchmany(2),
+                cursor.fetchall(),
+                cursor.fetchone(),
+            ]
+            cursor.execute("SELECT seq FROM seq_1_to_5")
+            return repr([*seen, cursor.fetchmany(last)])
 
-    assert "SSCursor" in record(tmp_path, body).incomplete[0]
+    recording = record(tmp_path, lambda: body())
+    assert_matches(recording, lambda: body())
+    assert findings(recording, lambda: body(3)) == ["recording-incomplete"]
+
+
+def test_a_bare_query_is_named_and_still_works(connect, witnessed, tmp_path):
+    before = witnessed()
+    with connect(autocommit=True) as connection:
+        recording = record(tmp_path, lambda: connection.query(INSERT % "'a'"))
+    assert "Connection.query" in recording.incomplete[0]
+    assert witnessed() == before + 1

@@ -37,8 +37,11 @@ class Decoded:
             elif str in kinds or bytes in kinds:
                 self.size += sum(map(length_hint, column))
 
+    def columns(self) -> list[list[Any]]:
+        columns = enumerate(zip(*self._rows, strict=True))
+        return [self._copies.get(place) or list(column) for place, column in columns]
+
     def saved(self, names: Sequence[str]) -> dict[str, Any]:
-        columns = [list(column) for column in zip(*self._rows, strict=True)] or [[] for _ in names]
-        values = [self._copies.get(place, column) for place, column in enumerate(columns)]
+        values = self.columns() or [[] for _ in names]
         marked = [Secret(v) if is_secret_name(name) else v for name, v in zip(names, values, strict=True)]
         return {"columns": list(names), "values": marked}

@@ -1,6 +1,7 @@
 """mysqlclient. In a replay the part of a connection that is written in C is never opened."""
 
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from MySQLdb import _exceptions, _mysql, connections, cursors
@@ -9,9 +10,10 @@ from MySQLdb.constants import CLIENT
 from rewound.effects.adapters.intercepting import housekeeping, intercept, uncovered
 from rewound.effects.adapters.sql.mysql import statements
 from rewound.effects.adapters.sql.mysql.statements import PORT, MysqlSession, server
+from rewound.effects.adapters.sql.mysql.unbuffered import Waiting, arriving
 from rewound.effects.adapters.sql.offline import inherited, keep_offline, nothing, opens, replace_offline
 from rewound.effects.gateway import Scope
-from rewound.effects.gateway.boundary import WATCH
+from rewound.effects.gateway.boundary import WATCH, Watching
 
 _is_open, _live_autocommit = vars(_mysql.connection)["open"].__get__, _mysql.connection.get_autocommit
 _UNCOVERED = "change_user dump_debug_info send_query read_query_result set_server_option shutdown stat"
@@ -45,21 +47,36 @@ class _Session(MysqlSession):
         return True  # Only asking the server tells.
 
     def held(self, cursor: Any) -> tuple[Any, Any]:
-        rows, more = cursor._rows, {"flags": cursor.description_flags}
-        if rows and cursor._fetch_type:
-            more["keys"] = list(rows[0])
-            rows = list(map(tuple, map(dict.values, rows)))
-        return rows, more.copy
+        rows, keys = _as_tuples(cursor, cursor._rows)
+        return rows, (keys | {"flags": cursor.description_flags}).copy
 
     def show(self, cursor: Any, saved: dict[str, Any], rows: tuple[Any, ...], description: Any) -> None:
         self.last = {name: saved[name] for name in self.last}
         cursor.rowcount, cursor.lastrowid, cursor.warning_count = self.last.values()
         cursor.description, cursor.description_flags = description, saved.get("flags")
         cursor.rownumber, cursor._result = 0, None
-        keys = saved["keys"]
-        cursor._rows = (
-            tuple(dict(zip(keys, row, strict=True)) for row in rows) if cursor._fetch_type else rows
-        )
+        if cursor._fetch_type:
+            rows = tuple(dict(zip(saved["keys"], row, strict=True)) for row in rows)
+        if not isinstance(cursor, self.unbuffered):
+            cursor._rows = rows
+        elif description:
+            take = Waiting(rows, saved).take
+            cursor._result = SimpleNamespace(fetch_row=lambda count, how: take(count), discard=nothing)
+
+
+def _as_tuples(cursor: Any, rows: Any) -> tuple[Any, dict[str, Any]]:
+    """The rows, and the keys that they had if they were dicts."""
+    if rows and cursor._fetch_type:
+        return list(map(tuple, map(dict.values, rows))), {"keys": list(rows[0])}
+    return rows, {}
+
+
+def _watch_rows(scope: Scope, cursor: Any, size: int = 1) -> Watching:
+    if kept := arriving.get(cursor):
+        fetched, error = yield None
+        rows, keys = _as_tuples(cursor, fetched or ())
+        kept.keys |= keys
+        kept.add(rows, error, are_last=not 0 < size <= len(rows))
 
 
 def _watch_name(scope: Scope | None, connection: Any, /, *args: Any, **options: Any) -> None:
@@ -85,6 +102,7 @@ def _last(name: str, connection: Any) -> Any:
 def install() -> None:
     cls = connections.Connection
     statements.install(_Session, cls, cursors.BaseCursor)
+    intercept(cursors.BaseCursor, "_fetch_row", _watch_rows)
     opens(cls, "__init__", PORT)
     intercept(cls, "__init__", _watch_name, WATCH, always=True)
     housekeeping(cls, "set_sql_mode")

@@ -7,10 +7,13 @@ from typing import Any
 from pymysql import charset, connections, cursors, err
 from pymysql.constants.SERVER_STATUS import SERVER_STATUS_AUTOCOMMIT
 
-from rewound.effects.adapters.intercepting import housekeeping, uncovered
+from rewound.effects.adapters.intercepting import housekeeping, intercept, uncovered
 from rewound.effects.adapters.sql.mysql import statements
 from rewound.effects.adapters.sql.mysql.statements import PORT, MysqlSession, server
+from rewound.effects.adapters.sql.mysql.unbuffered import Waiting, arriving
 from rewound.effects.adapters.sql.offline import inherited, nothing, opens, replace_offline
+from rewound.effects.gateway import Scope
+from rewound.effects.gateway.boundary import Watching
 from rewound.effects.patching import Function
 
 
@@ -36,6 +39,7 @@ class _Session(MysqlSession):
         return cursor._result.rows, partial(_more, cursor._result)
 
     def show(self, cursor: Any, saved: dict[str, Any], rows: tuple[Any, ...], description: Any) -> None:
+        waiting = Waiting(rows if isinstance(cursor, self.unbuffered) else (), saved)
         cursor.connection._affected_rows = saved["rowcount"]
         cursor.connection._result = SimpleNamespace(
             affected_rows=saved["rowcount"],
@@ -43,9 +47,11 @@ class _Session(MysqlSession):
             warning_count=saved["warnings"],
             has_next=saved.get("more"),
             unbuffered_active=False,
+            _read_rowdata_packet_unbuffered=lambda: next(iter(waiting.take(1)), None),
+            _finish_unbuffered_query=nothing,
             description=description,
             fields=[SimpleNamespace(name=key, table_name="") for key in saved["keys"]],
-            rows=rows if description else None,
+            rows=rows if description and not isinstance(cursor, self.unbuffered) else None,
         )
         cursor._clear_result()
         cursor._do_get_result()
@@ -62,6 +68,12 @@ def _more(result: Any) -> dict[str, Any]:
             for place, field in enumerate(fields)
         ]
     return more
+
+
+def _watch_row(scope: Scope, cursor: Any) -> Watching:
+    if rows := arriving.get(cursor):
+        row, error = yield None
+        rows.add(() if row is None else cursor._result.rows, error, are_last=row is None)
 
 
 def _connect(live: Function, connection: Any, sock: Any = None) -> None:
@@ -96,6 +108,7 @@ def _set_character_set(connection: Any, name: str, collation: str | None = None)
 def install() -> None:
     cls = connections.Connection
     statements.install(_Session, cls, cursors.Cursor)
+    intercept(cursors.SSCursor, "read_next", _watch_row)
     opens(cls, "__init__", PORT)
     opens(cls, "connect", PORT, offline=_connect)
     opens(cls, "ping", PORT, "ping", _ping)

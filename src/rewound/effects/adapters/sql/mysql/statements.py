@@ -1,11 +1,13 @@
 """What both MySQL drivers share: each statement is a call, and so are each commit, rollback and further result."""
 
+import json
 from functools import partial
 from typing import Any, ClassVar, Final
 
 from rewound.effects.adapters.intercepting import housekeeping, intercept, uncovered
 from rewound.effects.adapters.sql import uncommitted
 from rewound.effects.adapters.sql.decoded import Decoded
+from rewound.effects.adapters.sql.mysql.unbuffered import Arriving, arriving
 from rewound.effects.adapters.sql.session import (
     Answer,
     Command,
@@ -83,6 +85,7 @@ class _OnCursor(Exchange):
     """A call that leaves a result in its cursor."""
 
     session: MysqlSession
+    rows: Decoded
 
     def keep(self, result: Any) -> int:
         cursor, connection = self.owner, self.connection
@@ -92,21 +95,26 @@ class _OnCursor(Exchange):
         self.returned, self.description = result, cursor.description
         self.counts = cursor.rowcount, cursor.lastrowid, getattr(cursor, "warning_count", 0)
         rows, self.more = self.session.held(cursor)
-        self.rows = Decoded(rows or (), range(len(self.description or ())))
+        if isinstance(cursor, self.session.unbuffered):
+            self.rows = arriving[cursor] = Arriving(self.scope.run)
+        else:
+            self.rows = Decoded(rows or (), range(len(self.description or ())))
         return self.rows.size
 
     def saved(self) -> Answer:
         saved = dict(zip(("rowcount", "lastrowid", "warnings"), self.counts, strict=True)) | self.more()
         if self.description:
             saved |= self.rows.saved([column[0] for column in self.description])
-            saved["details"] = [list(column[1:]) for column in self.description]
+            saved["details"] = json.dumps(
+                [column[1:] for column in self.description]
+            )  # One text decodes fastest.
         return {"results": [saved], "returned": self.returned}
 
     def deliver(self, answer: Answer) -> Any:
         saved = answer["results"][0]
         names, rows = saved.get("columns", ()), tuple(zip(*saved.get("values", ()), strict=True))
         saved = {"rowcount": len(rows), "lastrowid": 0, "warnings": 0, "keys": names} | saved
-        details = saved.get("details") or [[None] * 6] * len(names)
+        details = json.loads(saved["details"]) if "details" in saved else [[None] * 6] * len(names)
         description = tuple((name, *more) for name, more in zip(names, details, strict=True))
         self.session.show(self.owner, saved, rows, description or None)
         return answer.get("returned", saved["rowcount"])
@@ -131,9 +139,6 @@ def _execute(
 ) -> Exchange | None:
     connection = cursor._get_db() if scope.replaying else cursor.connection
     if connection is None or (operation == "executemany" and not args):
-        return None
-    if isinstance(cursor, kind.unbuffered):
-        scope.incomplete(f"{kind.driver}'s SSCursor")
         return None
     execution = _Execution(scope, kind.of(connection), connection, cursor)
     execution.operation = operation
@@ -184,9 +189,11 @@ def _set_up(live: Function, /, *args: Any, **options: Any) -> Any:
 
 def install(kind: type[MysqlSession], connection: type, cursor: type) -> None:
     exchanges(cursor, "execute", partial(_execute, kind, "execute"))
-    exchanges(cursor, "_query", partial(_execute, kind, "execute"))  # For `callproc`.
     exchanges(cursor, "executemany", partial(_execute, kind, "executemany"))
-    exchanges(cursor, "nextset", partial(_next_result, kind))
+    for cls in (cursor, kind.unbuffered):
+        if "_query" in vars(cls):
+            exchanges(cls, "_query", partial(_execute, kind, "execute"))  # For `callproc`.
+            exchanges(cls, "nextset", partial(_next_result, kind))
     for method in ("begin", "commit", "rollback"):
         exchanges(connection, method, partial(_command, kind, method.upper()))
     _follow_autocommit(kind, connection)

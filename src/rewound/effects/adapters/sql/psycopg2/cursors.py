@@ -1,5 +1,6 @@
 """psycopg2's cursors in a replay: they fetch from a recorded result."""
 
+import json
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -40,7 +41,7 @@ class Recorded:
     def description(self) -> tuple[Any, ...] | None:
         if (names := self._saved.get("columns")) is None:
             return None
-        details = self._saved.get("details") or [()] * len(names)
+        details = json.loads(self._saved["details"]) if "details" in self._saved else [()] * len(names)
         return tuple(
             extensions.Column(name, oid, **dict(zip(DETAILS, more, strict=False)))
             for name, oid, more in zip(names, self._types, details, strict=True)

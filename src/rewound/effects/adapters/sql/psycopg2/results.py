@@ -1,6 +1,8 @@
 """psycopg2's results, to a recording. It holds each column as it was sent, so the app's typecasters run again."""
 
 import ctypes
+import json
+from operator import attrgetter
 from typing import Any
 
 from psycopg2 import _psycopg, extensions
@@ -51,7 +53,9 @@ class Held:
         return saved | {
             "columns": [column.name for column in self._columns],
             "types": [column.type_code for column in self._columns],
-            "details": [[getattr(column, name) for name in DETAILS] for column in self._columns],
+            "details": json.dumps(
+                list(map(attrgetter(*DETAILS), self._columns))
+            ),  # One text decodes fastest.
             "values": [self._column(place, column) for place, column in enumerate(self._columns)],
         }
 

@@ -26,6 +26,7 @@ from rewound.effects.adapters.sql.session import (
     watch,
 )
 from rewound.effects.gateway import Scope
+from rewound.effects.gateway.boundary import Watching
 from rewound.effects.patching import Function, put
 
 _DIAGNOSTICS = [name for name in vars(extensions.Diagnostics) if not name.startswith("_")]
@@ -170,7 +171,7 @@ def _fetches(method: str, command: Function, local: Function) -> None:
     """On a named cursor the method first sends `command(cursor, *args)`, unless that is None."""
 
     def describe(scope: Scope, cursor: Any, /, *args: Any, **options: Any) -> Command | None:
-        if cursor.name is None or (text := command(cursor, *args, **options)) is None:
+        if (text := command(cursor, *args, **options)) is None:
             return None
         fetch = _Fetch(scope, _Session.of(cursor.connection), cursor.connection, cursor)
         return fetch.say(f"{text} FROM {cursor_label(scope, cursor.name)}")
@@ -180,7 +181,10 @@ def _fetches(method: str, command: Function, local: Function) -> None:
             serve(describe, live, cursor, *args, **options)
         return local(cursor, *args, **options)
 
-    intercept(extensions.cursor, method, partial(watch, describe), replay)
+    def follow(scope: Scope, cursor: Any, /, *args: Any, **options: Any) -> Watching | None:
+        return None if cursor.name is None else watch(describe, scope, cursor, *args, **options)
+
+    intercept(extensions.cursor, method, follow, replay)
 
 
 @cache
