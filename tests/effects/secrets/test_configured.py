@@ -117,6 +117,17 @@ def test_a_drawn_code_replays_when_the_invocation_that_receives_it_is_written_fi
     assert_matches(min(recordings_in(tmp_path), key=lambda each: each.place.number), issue)
 
 
+def test_a_key_is_found_by_its_beginning_which_is_stored_with_its_hash(tmp_path):
+    @port("keys", shadow="stub", reads=True)
+    def find(beginning):
+        return {"api_key": f"{PAY[:8]}.{MAIL}"}
+
+    def body(api_key):
+        return find(api_key[:8])["api_key"].startswith(api_key[:8])
+
+    assert assert_matches(record(tmp_path, body, PAY), body).outcome is True
+
+
 def charge(state):
     database = sqlite3.connect(":memory:")
     database.execute("create table payments (authorization)")

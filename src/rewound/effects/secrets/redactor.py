@@ -238,8 +238,8 @@ class Redactor(Masker):
     def _field(self, match: re.Match[str]) -> str:
         """The parts of a key are secrets too: an app may split it, and look one up."""
         text = match[0]
-        other = self._known.get(text, "")
-        if len(other) != len(text):
+        other = self._known.get(text) or self.spread(text)  # It may be the beginning of a known key.
+        if len(other) != len(text) or (other == text and text not in self._known):
             other = text if is_label(text.strip("_-") or "a") or is_path(text) else self._maker.field(text)
         parts = [(text, other), *zip(re.split("[_-]", text), re.split("[_-]", other), strict=False)]
         for part, its in parts if len(match.string) <= _LONGEST_KEY else ():
