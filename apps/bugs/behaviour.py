@@ -12,6 +12,8 @@ from rewound.effects import Recording
 from rewound.effects.recording import Call
 
 Behaviour = dict[str, list[str]]  # The words of each thing that was observed, by its name.
+# Datasette refreshes its list of tables in one of these once a second, so in another request on each run.
+SCRATCH_DATABASES = (":memory:", "datasette_temp_")
 
 
 def observe(site: Site) -> Behaviour:
@@ -61,6 +63,7 @@ def _writes(site: Site) -> Iterator[tuple[str, list[str]]]:
 
 
 def _is_write(call: Call) -> bool:
-    """The recorder takes a SELECT for a write if it calls an unknown function. In these apps, none writes."""
-    sql = call.request.get("sql") if isinstance(call.request, dict) else None
-    return not call.reads and not str(sql).lstrip().lower().startswith("select")
+    """The recorder takes some queries for writes, to be safe. In these apps, no SELECT or PRAGMA changes data."""
+    request = call.request if isinstance(call.request, dict) else {}
+    is_query = str(request.get("sql")).lstrip().lower().startswith(("select", "pragma"))
+    return not (call.reads or is_query or str(request.get("database")).startswith(SCRATCH_DATABASES))
