@@ -266,6 +266,22 @@ def test_half_a_hash_in_a_claim_replays_where_it_is_spelled_as_the_whole_hash_be
         assert_matches(record(tmp_path, identify, token), identify)
 
 
+def test_an_id_token_that_arrives_still_holds_the_hash_of_its_access_token(tmp_path):
+    key = jwk.JWK.generate(kty="EC", crv="P-256")
+
+    def at_hash(text):
+        return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()[:16]).decode().rstrip("=")
+
+    def sign_in(access_token, id_token):
+        return json.loads(jwt.JWT(jwt=id_token, key=key).claims)["at_hash"] == at_hash(access_token)
+
+    for hashed in (KEY, "another token"):
+        token = jwt.JWT({"alg": "ES256"}, {"at_hash": at_hash(hashed)})
+        token.make_signed_token(key)
+        recording = record(tmp_path, sign_in, KEY, token.serialize())
+        assert assert_matches(recording, sign_in).outcome is (hashed == KEY)
+
+
 def hashing():
     hasher = hashlib.sha256(b"a", usedforsecurity=False)
     hasher.update(memoryview(b"b"))

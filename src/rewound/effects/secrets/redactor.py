@@ -204,6 +204,8 @@ class Redactor(Masker):
             return False
         with suppress(ValueError):
             claims = urlsafe_b64decode(payload + "==").decode()
+            if '_hash"' in claims:  # OpenID's `at_hash` is the digest of a token that has only just arrived.
+                self._settle()
             if (masked := self.mask(claims)) != claims:
                 self._pair(payload, urlsafe_b64encode(masked.encode()).decode().rstrip("="))
             if len(signature) >= _SHORTEST_PART:
