@@ -7,12 +7,13 @@ from typing import Any
 
 from sqlalchemy.engine.default import DefaultDialect
 from sqlalchemy.pool import base
+from sqlalchemy.sql import crud
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
 from rewound.effects.adapters.intercepting import housekeeping, intercept
 from rewound.effects.adapters.sql.pool_setup import Answers, answers_of, carry, question, sets_up
 from rewound.effects.gateway import Scope, unrecorded
-from rewound.effects.gateway.boundary import MUTED, Watching
+from rewound.effects.gateway.boundary import MUTED, WATCH, Watching
 from rewound.effects.patching import Function
 
 
@@ -79,7 +80,21 @@ def _serve_reset(live: Function, connection: Any, /, pool: Any, *args: Any, **op
         return live(connection, pool, *args, **options)
 
 
+def _order_returning(
+    scope: Scope | None, compiler: Any, statement: Any, /, *args: Any, **options: Any
+) -> Watching:
+    """Puts the columns that a DELETE returns in the order asked for, where SQLAlchemy leaves them in a set's.
+
+    It applies outside recordings too, since any request may be the one that fills the cache of statements.
+    """
+    yield None
+    places = {id(column): at for at, column in enumerate(statement._return_defaults_columns or ())}
+    compiler.implicit_returning.sort(key=lambda column: places.get(id(column), len(places)))
+
+
 def install() -> None:
+    if hasattr(crud, "_setup_delete_return_defaults"):
+        intercept(crud, "_setup_delete_return_defaults", _order_returning, WATCH, always=True)
     intercept(base._ConnectionFairy, "_checkout", _watch_checkout, _serve_checkout)
     intercept(base._ConnectionFairy, "_reset", _watch_reset, _serve_reset)
     sets_up(
