@@ -41,7 +41,13 @@ _ADAPTER_TESTS_NEED = (
     "zstandard",
 )
 _CORE = (
-    "tests/effects",
+    *(f"tests/effects/{part}" for part in ("codec", "guard", "record", "replay", "secrets", "serve")),
+    *(
+        f"tests/effects/adapters/test_{part}.py"
+        for part in ("files", "mail", "subprocess", "taps", "unported")
+    ),
+    "tests/effects/adapters/sql/test_sqlite.py",
+    "tests/effects/adapters/http/test_contract.py",
     "tests/limiter",
     "tests/live",
     "tests/test_cli.py",
@@ -51,8 +57,8 @@ _CORE = (
 
 # The slowest come first.
 ENVIRONMENTS = {
-    "3.14": Environment("3.14", ".[test]", _MYSQLCLIENT, _CORE),
-    "3.13": Environment("3.13", ".[test]", _MYSQLCLIENT, _CORE),
+    "3.14": Environment("3.14", ".[test]", (), _CORE),
+    "3.13": Environment("3.13", ".[test]", (), _CORE),
     # pytest's importlib mode trips over the import hook of urllib3 1.26.0.
     "oldest": Environment(
         "3.11",

@@ -147,6 +147,7 @@ recorded_wsgi, recorded_asgi = wsgi.RecordMiddleware(plain_wsgi, "out"), asgi.Re
 SERVERS = {
     "gunicorn": "gunicorn --bind 127.0.0.1:{port} --no-control-socket app:{side}_wsgi",
     "gevent": "gunicorn --bind 127.0.0.1:{port} --no-control-socket -k gevent --preload app:{side}_wsgi",
+    "gevent, patched first": "gunicorn --bind 127.0.0.1:{port} --no-control-socket -k gevent app:{side}_wsgi",
     "waitress": "waitress --listen 127.0.0.1:{port} app:{side}_wsgi",
     "uvicorn": "uvicorn --port {port} --lifespan off --http h11 app:{side}_asgi",
 }

@@ -1,5 +1,6 @@
 """Taps on the names of where the code runs: the host, the process, the thread, and temporary files."""
 
+import inspect
 import linecache
 import os
 import re
@@ -29,7 +30,7 @@ def install() -> None:
     # Not `get_ident`, which locks and thread-locals call hundreds of times in a request.
     tap_function(threading, "get_native_id", partial(_for_the_app, "thread-get_native_id"))
     for name in ("name", "ident", "native_id"):
-        live = vars(threading.Thread)[name]
+        live = inspect.getattr_static(threading.Thread, name)  # gevent's Thread inherits them.
         put(threading.Thread, name, live.getter(tap(live.fget, partial(_for_the_app, f"thread-{name}"))))
 
 
