@@ -152,3 +152,10 @@ def test_a_model_with_a_secrets_name_keeps_its_hash(tmp_path):
     subprocess.run([sys.executable, "-Bc", "import app; app.unordered()"], cwd=tmp_path, check=True)
     status, document = replay_cli(tmp_path, "recordings", "--app", "app")
     assert (status, document["summary"]["matched"]) == (0, 1)
+
+
+def test_an_earlier_change_of_outcome_does_not_hide_a_leak(shop):
+    replay = shop("add(0), order(1), order(2)")
+    leak = "basket.append('ordered'); basket.count('ordered') > 1 and post('again')"
+    changed = APP.replace("# last", leak).replace("return list(basket)", "return 0")
+    assert replay(APP, changed) == [("diverged", "outcome"), MATCHED, MISSING]

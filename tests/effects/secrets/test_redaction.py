@@ -231,3 +231,9 @@ def test_draws_that_spell_part_of_a_secret_are_not_kept(tmp_path):
 )
 def test_what_only_stands_beside_a_secret_is_compared(tmp_path, before, after):
     assert findings(record(tmp_path, lambda: before), lambda: after) == ["outcome"]
+
+
+@pytest.mark.parametrize("ids", ["%5B1%2C%20661%5D", "[1,661,7000]"])
+def test_a_cookie_that_lists_ids_is_no_secret(tmp_path, ids):
+    given = {"cookie": f"history={ids}"}
+    assert record(tmp_path, lambda given: None, given).invocation.input["args"]["given"] == given

@@ -58,7 +58,7 @@ def _install(adapter: Adapter) -> str | None:
     if adapter.module is None:
         return "it has no adapter"
     if adapter.oldest and () < _numbers(_version(adapter)) < _numbers(adapter.oldest):
-        return f"its adapter needs {adapter.oldest} or later"
+        return None if adapter.fallback else f"its adapter needs {adapter.oldest} or later"
     for name in adapter.needs:
         resolve_name(name)
     module, _, function = adapter.module.partition(":")

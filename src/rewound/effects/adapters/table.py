@@ -14,6 +14,7 @@ class Adapter(NamedTuple):
     # Methods of which every use of the library calls one. Without an adapter they mark the recording.
     doors: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # Private names that it reads. Those that it replaces are checked anyway.
+    fallback: bool = False  # An older release is left to the adapters beneath it, such as that of Redis.
 
 
 def _names(module: str, names: str) -> tuple[str, ...]:
@@ -183,13 +184,14 @@ ADAPTERS = (
     ),
     Adapter("redis", "redis", "redis", "4.5", _redis_doors("redis", "Redis")),
     Adapter("valkey", "redis:install_valkey", "valkey", "6.0", _redis_doors("valkey", "Valkey")),
-    Adapter("celery", "queues.celery", "celery", "5.3", _names("celery", "Celery.send_task")),
+    Adapter("celery", "queues.celery", "celery", "5.3", _names("celery", "Celery.send_task"), fallback=True),
     Adapter(
         "rq",
         "queues.rq",
         "rq",
         "2.0",
         _names("rq", "Queue.enqueue_job Queue.schedule_job Queue.enqueue_many"),
+        fallback=True,
     ),
     Adapter(
         "grpc",

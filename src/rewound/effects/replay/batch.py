@@ -31,6 +31,7 @@ class _Pass(NamedTuple):
     verdicts: dict[str, Replayed]
     startup: Startup
     threads: list[str]
+    matched_only_alone: int = 0
 
 
 def find_recordings(sources: Iterable[str | os.PathLike[str]]) -> list[str]:
@@ -123,6 +124,11 @@ def replay_recordings(
         notes.append(
             f"Threads that the app starts on import ({', '.join(candidate.threads[:3])}) are no part of any "
             "invocation: only work handed to them through a queue was compared."
+        )
+    if candidate.matched_only_alone:
+        notes.append(
+            f"{candidate.matched_only_alone:,} matched only alone, and not after the earlier recordings of their "
+            "process: what the code carries from one invocation to the next was not compared for those."
         )
     if baseline is None and any(replayed.verdict is Verdict.DIVERGED for replayed in verdicts.values()):
         notes.append("To rule out differences that the recorded code shows too, add --baseline DIR.")
@@ -222,6 +228,7 @@ def _run(
         verdicts,
         Startup(tuple(dict.fromkeys(Masker().mask(attempts))), tuple(refusals.values())),
         sorted(threads),
+        schedule.matched_only_alone,
     )
 
 

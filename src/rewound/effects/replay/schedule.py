@@ -52,7 +52,7 @@ class Stretch:
     first: "Stretch | None" = None
     exact: bool = True  # Every invocation before has run here, alone and as recorded.
     spoiled: bool = (
-        False  # One that ran here did not match, and may have left a state that production never had.
+        False  # One that ran here left its course, and may have left a state that production never had.
     )
     done: bool = False
     doubtful: list[Job] = field(default_factory=list)
@@ -67,6 +67,7 @@ class Schedule:
     def __init__(self, loans: Callable[[], str]) -> None:
         self.groups: list[Group] = []
         self.settled: dict[str, Examined] = {}
+        self.matched_only_alone = 0
         self._loans = loans
         self._stretches: list[Stretch] = []
         self._in_order: dict[str, Examined] = {}  # What those that are not settled yet came to there.
@@ -152,7 +153,9 @@ class Schedule:
 
     def report(self, lane: Lane, job: Job, examined: Examined) -> None:
         if isinstance(lane, Group):
-            self.settled[job.path] = _the_better(examined, self._in_order.pop(job.path, examined))
+            in_order = self._in_order.pop(job.path, examined)
+            self.settled[job.path] = _the_better(examined, in_order)
+            self.matched_only_alone += examined.matches and not in_order.matches
             return
         if cause := _state_cause(lane, examined):
             examined = replace(examined, causes=(*examined.causes, cause))
@@ -163,8 +166,11 @@ class Schedule:
             self._in_order[job.path] = examined
             lane.doubtful.append(Job(job.path, job.substitutes))
             self._retry_doubtful(lane)
-        lane.exact &= examined.matches
-        lane.spoiled |= not examined.matches and (examined.result.ran or _has_failed(examined))
+        # One that made production's calls and no others has left the state that this code really would.
+        differences = examined.comparison.differences if examined.comparison else None
+        kept_course = differences is not None and all(each.kind == "outcome" for each in differences)
+        lane.exact &= kept_course
+        lane.spoiled |= not kept_course and (examined.result.ran or _has_failed(examined))
 
     def unsettled(self, group: Group) -> Iterator[str]:
         """After the run: the paths of the recordings for which the app could not start."""

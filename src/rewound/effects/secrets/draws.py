@@ -65,6 +65,8 @@ class Draws:
         if len(data) < 2 or len(data) > 4096:
             return self._stand_ins.data(data) if len(data) > 1 else data
         other = self._stand_ins.data(data)
+        if (text := data.hex()).isdigit():  # It does not show in which case the app writes hex.
+            other = bytes.fromhex(self._stand_ins.drawn(text, [digits] * len(text)))
         for at, (text, its) in enumerate(zip(spellings(data), spellings(other), strict=True)):
             # The usual spellings are remembered even if unseen, since a later invocation may show them.
             if (at < 2 and len(text) >= 16) or (len(text) >= _SHORTEST and self._shows_as_a_word(text[:8])):

@@ -17,6 +17,7 @@ HINT = re.compile(
     r"|:[^\s/\"@:]*+@"
     r"|sk[_-]|rk_|whsec_|gh[pousr]_|github_pat|glpat|xox|akia|asia|aiza|sg\.|[2-6]\d\d\d[ +%-]?\d{4,8}[ +%-]?\d{4}"
 )
+_LIST_OF_IDS = re.compile(r"(?:\[|%5B)(?:\d{1,9}(?:,|%2C|\\054| |%20)*+)++(?:\]|%5D)")
 JWT = r"eyJ[\w-]{6,}+\.[\w-]{2,}+\.[\w-]*+"
 _VENDOR_PREFIX = (
     r"[sr]k_(?:live|test)_|whsec_|sk-(?:ant-|proj-)?|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|AIza"
@@ -81,8 +82,8 @@ def _gives_a_secret(operation: str) -> bool:
 
 
 def is_secret_cookie(name: str, value: str) -> bool:
-    """`lang=en` steers the app and opens nothing, and neither does the address that fills in a login form."""
-    if re.fullmatch(EMAIL, value) and not is_secret_name(name):
+    """`lang=en` steers the app and opens nothing, and neither does a login form's address or a list of ids."""
+    if (re.fullmatch(EMAIL, value) or _LIST_OF_IDS.fullmatch(value)) and not is_secret_name(name):
         return False
     return len(value) >= 8 or is_secret_name(name) or bool(_SESSION_COOKIE.search(name))
 
