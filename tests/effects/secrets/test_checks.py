@@ -301,7 +301,7 @@ def hashing():
     ]
 
 
-REAL_HASH = type(hashlib.sha256())
+REAL_HASH = hashlib.sha256().__class__
 
 
 def test_hashing_gives_what_it_did_whatever_goes_wrong_in_recording(tmp_path):
