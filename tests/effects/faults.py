@@ -18,6 +18,7 @@ PACKAGE = os.path.dirname(rewound.effects.__file__) + os.sep
 # The boundary itself, which makes the real call and catches the faults of everything else. By file, the
 # functions that belong to it; None stands for all.
 BOUNDARY = {
+    "codec/trees.py": {"_optional"},  # A fault in its `finally` would stay for later tests.
     "gateway/boundary.py": None,
     "gateway/spies.py": None,
     "gateway/process.py": None,

@@ -120,7 +120,7 @@ class Search:
             return self._mapping(node, role)
         if cls is list:
             return [self._pair(item, role) if role is not _PLAIN else self.tree(item) for item in node]
-        if cls is int and node >= (100 if role in _NAMES_IT else 100_000) and node.bit_length() < 256:
+        if cls is int and node >= (100 if role in _NAMES_IT else 1000) and node.bit_length() < 256:
             text = str(node)
             named = role in _NAMES_IT or is_card(text)
             other = self._swap(text, role) if named else self._spread(text)
