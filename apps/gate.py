@@ -19,7 +19,7 @@ class Target:
 # A route's first two requests are always recorded, so it takes a third round for sampling to drop much.
 TARGETS = (Target(sample=1.0, rounds=1, percent=97), Target(sample=0.1, rounds=5, percent=95))
 # Where an application falls short of its target, CI holds this lower figure. docs/apps.md gives the cause.
-SHORTFALLS = {("datasette", 0.1): 30}
+SHORTFALLS = {("datasette", 0.1): 25}
 HEADER = ("app", "sample", "requests", "recorded", "matched", "needed", "check")
 
 

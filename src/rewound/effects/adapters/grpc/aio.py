@@ -54,7 +54,8 @@ def _watch_close(scope: Scope, call: Any) -> None:
 class _Core:
     """Stands for the core's call."""
 
-    def __init__(self, rpc: Replayed, deadline: float | None) -> None:
+    def __init__(self, rpc: Replayed, deadline: float | None, channel: object) -> None:
+        self._channel = channel  # Closing a channel looks for its calls by this.
         self._rpc, self._deadline = rpc, deadline
         self._initial_metadata = rpc.metadata
         self._status: Any = None
@@ -144,7 +145,8 @@ def _serve(signature: inspect.Signature, live: Function, /, *args: Any, **kwargs
     given = signature.bind(*args, **kwargs).arguments
     call = given.pop("self")
     rpc = call._rewound = Replayed(*_asked(given), streams=isinstance(call, _call._StreamResponseMixin))
-    given["channel"] = SimpleNamespace(call=lambda method, deadline, *_: _Core(rpc, deadline))
+    channel = given["channel"]
+    given["channel"] = SimpleNamespace(call=lambda method, deadline, *_: _Core(rpc, deadline, channel))
     if "request" not in given:
         given["request_serializer"] = rpc.send
     live(call, **given)
