@@ -18,13 +18,7 @@ class Target:
 
 # A route's first two requests are always recorded, so it takes a third round for sampling to drop much.
 TARGETS = (Target(sample=1.0, rounds=1, percent=97), Target(sample=0.1, rounds=5, percent=95))
-# Where an application falls short of its target, CI holds this lower figure. docs/apps.md gives the cause.
-SHORTFALLS = {("datasette", 0.1): 25}
 HEADER = ("app", "sample", "requests", "recorded", "matched", "needed", "check")
-
-
-def needed(target: Target, result: Result) -> int:
-    return min(target.percent, SHORTFALLS.get((result.name, target.sample), 100))
 
 
 def trial(target: Target, run: Callable[[], Result]) -> Result:
@@ -46,10 +40,8 @@ def faults(target: Target, result: Result) -> list[str]:
         found.append("nothing was recorded")
     elif target.sample == 1 and result.recordings < result.requests:
         found.append(f"only {result.recordings:,} of {result.requests:,} requests were recorded")
-    if result.matched * 100 < result.recordings * needed(target, result):
-        found.append(
-            f"{result.matched:,} of {result.recordings:,} matched, which is under {needed(target, result)}%"
-        )
+    if result.matched * 100 < result.recordings * target.percent:
+        found.append(f"{result.matched:,} of {result.recordings:,} matched, which is under {target.percent}%")
     return found
 
 
@@ -73,5 +65,5 @@ def _details(target: Target, result: Result) -> Iterator[str]:
 
 def _row(target: Target, result: Result) -> tuple[str, ...]:
     matched = f"{result.matched:,} ({result.matched / result.recordings:.1%})" if result.recordings else "-"
-    counts = (f"{result.requests:,}", f"{result.recordings:,}", matched, f"{needed(target, result)}%")
+    counts = (f"{result.requests:,}", f"{result.recordings:,}", matched, f"{target.percent}%")
     return (result.name, str(target.sample), *counts, "FAILED" if faults(target, result) else "passed")

@@ -159,3 +159,102 @@ def test_an_earlier_change_of_outcome_does_not_hide_a_leak(shop):
     leak = "basket.append('ordered'); basket.count('ordered') > 1 and post('again')"
     changed = APP.replace("# last", leak).replace("return list(basket)", "return 0")
     assert replay(APP, changed) == [("diverged", "outcome"), MATCHED, MISSING]
+
+
+STOCK_APP = """
+import functools, sqlite3, time
+from rewound.effects import Recorder, recorded
+
+def sql(text, params=()):
+    with sqlite3.connect("stock.db") as connection:
+        return connection.execute(text, params).fetchall()
+
+def count():
+    return sql("SELECT count(*) FROM stock")[0][0]
+
+@recorded
+def show():
+    return count()
+
+@recorded
+def check():
+    return count() >= 0
+
+@recorded
+def add():
+    sql("INSERT INTO stock VALUES (1)")
+
+names = iter(range(1000))
+
+@recorded
+def between(low, high):
+    a, b = f"p{next(names)}", f"p{next(names)}"
+    return sql(f"SELECT count(*) FROM stock WHERE size > :{a} AND size < :{b}", {a: low, b: high})
+
+refreshed = [-1e9]
+
+@recorded
+def listing():
+    if time.monotonic() - refreshed[0] > 3600:
+        refreshed[0] = time.monotonic()
+        if sql("SELECT size FROM seen") != [(count(),)]:
+            sql("UPDATE seen SET size = ?", [count()])
+    return sql("SELECT * FROM stock"), count()
+
+def run(script):
+    sql("CREATE TABLE stock (size)"), sql("CREATE TABLE seen AS SELECT 0 AS size")
+    hours, live = [0], time.monotonic
+    time.monotonic = lambda: live() + 3601 * hours[0]
+    with Recorder("recordings", 1.0):
+        exec(script)
+"""
+CACHED_FOR_EVER = "def count():", "@functools.cache\ndef count():"
+DIVERGED = "diverged"
+
+
+@pytest.fixture
+def stock(tmp_path):
+    def record(script, unrecorded=()):
+        write_app(tmp_path, STOCK_APP)
+        subprocess.run([sys.executable, "-Bc", f"import app; app.run({script!r})"], cwd=tmp_path, check=True)
+        for recording in recordings_in(tmp_path / "recordings"):
+            if recording.place.number in unrecorded:
+                os.unlink(recording.path)
+        return replay
+
+    def replay(*edit, options=()):
+        write_app(tmp_path, STOCK_APP.replace(*edit or ("", "")))
+        document = replay_cli(tmp_path, "recordings", "--app", "app", *options)[1]
+        return [each["verdict"] for each in document["recordings"]]
+
+    return record
+
+
+@pytest.mark.parametrize("unrecorded", [(), (2,)])
+def test_a_new_cache_is_caught_when_it_goes_stale_although_it_was_right_before(stock, unrecorded):
+    replay = stock("show(), show(), show(), add(), show()", unrecorded)
+    assert replay(*CACHED_FOR_EVER)[-1] == DIVERGED
+
+
+def test_a_stale_answer_is_a_difference_even_where_the_outcome_is_the_same(stock):
+    assert stock("check(), add(), check()")(*CACHED_FOR_EVER)[-1] == DIVERGED
+
+
+def test_the_baseline_shows_that_no_unrecorded_invocation_emptied_a_new_cache(stock, tmp_path):
+    replay = stock("show(), add(), show()", unrecorded=[2])
+    write_app(tmp_path / "before", STOCK_APP)
+    assert replay(*CACHED_FOR_EVER, options=["--baseline", "before"]) == ["matched", DIVERGED]
+
+
+def test_the_names_of_a_statements_parameters_do_not_count_but_their_places_do(stock):
+    replay = stock("between(0, 5), between(1, 6), between(2, 7)", unrecorded=[2])
+    assert replay() == ["matched"] * 2
+    assert replay("{a: low, b: high}", "{b: low, a: high}") == [DIVERGED] * 2
+    assert replay("size < :{b}", "size < :{a}") == [DIVERGED] * 2
+
+
+def test_work_that_fell_due_in_an_unrecorded_invocation_is_no_new_call(stock):
+    script = "listing(), add(); hours[0] = 1; listing(), add(), listing(); hours[0] = 2; listing(), listing()"
+    replay = stock(script, unrecorded=[3, 6])
+    assert replay() == ["matched"] * 5
+    assert replay("> 3600", "> -1e9").count(DIVERGED) == 2

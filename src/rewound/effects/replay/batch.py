@@ -31,7 +31,8 @@ class _Pass(NamedTuple):
     verdicts: dict[str, Replayed]
     startup: Startup
     threads: list[str]
-    matched_only_alone: int = 0
+    matched_only_alone: frozenset[str] = frozenset()
+    excused: Mapping[str, Replayed] = {}  # Their verdicts in order, where no earlier recording was to blame.
 
 
 def find_recordings(sources: Iterable[str | os.PathLike[str]]) -> list[str]:
@@ -111,12 +112,25 @@ def replay_recordings(
         doubtful = {
             file for file in headers if verdicts[file].verdict not in (Verdict.MATCHED, Verdict.ABORTED)
         }
-        if baseline is not None and doubtful:
-            needed = _with_predecessors(doubtful, headers)
-            before = run(needed, os.path.realpath(baseline), {}, is_baseline=True, loans=loans).verdicts
+        only_alone = set(candidate.matched_only_alone)
+        if baseline is not None and (doubtful or candidate.excused):
+            needed = _with_predecessors({*doubtful, *candidate.excused}, headers)
+            in_one_piece = bool(candidate.excused)  # Or else the two would not have the same state.
+            before = run(
+                needed,
+                os.path.realpath(baseline),
+                {},
+                is_baseline=True,
+                loans=loans,
+                in_one_piece=in_one_piece,
+            )
             for file in doubtful:
-                if before[file].verdict is not Verdict.MATCHED:
-                    verdicts[file] = _unstable(before[file], verdicts[file])
+                if before.verdicts[file].verdict is not Verdict.MATCHED:
+                    verdicts[file] = _unstable(before.verdicts[file], verdicts[file])
+            for file in candidate.excused.keys() - before.matched_only_alone:
+                if before.verdicts[file].verdict is Verdict.MATCHED:
+                    verdicts[file] = candidate.excused[file]
+                    only_alone.remove(file)
     if accept and candidate.startup == Startup():
         verdicts = {file: _accept(replayed) for file, replayed in verdicts.items()}
     notes = []
@@ -125,10 +139,11 @@ def replay_recordings(
             f"Threads that the app starts on import ({', '.join(candidate.threads[:3])}) are no part of any "
             "invocation: only work handed to them through a queue was compared."
         )
-    if candidate.matched_only_alone:
+    if only_alone:
         notes.append(
-            f"{candidate.matched_only_alone:,} matched only alone, and not after the earlier recordings of their "
+            f"{len(only_alone):,} matched only alone, and not after the earlier recordings of their "
             "process: what the code carries from one invocation to the next was not compared for those."
+            + (" Add --baseline DIR to compare it." if baseline is None and candidate.excused else "")
         )
     if baseline is None and any(replayed.verdict is Verdict.DIVERGED for replayed in verdicts.values()):
         notes.append("To rule out differences that the recorded code shows too, add --baseline DIR.")
@@ -167,6 +182,7 @@ def _run(
     *,
     is_baseline: bool,
     loans: LoanIndex,
+    in_one_piece: bool = False,
     app: str,
     rules: Rules,
     import_paths: tuple[str, ...],
@@ -195,7 +211,9 @@ def _run(
             ignore=ignore,
         )
         jobs = [(Job(path, substitutes.get(files[path], {})), headers[files[path]].place) for path in paths]
-        schedule.add(Group(setup, first.environment, folder), jobs, len(headers) // size)
+        schedule.add(
+            Group(setup, first.environment, folder), jobs, len(headers) // (1 if in_one_piece else size)
+        )
     if schedule.needs_loans:
         loans.prepare()
     label, groups, unrun = "Baseline" if is_baseline else "Replaying", schedule.groups, None
@@ -203,10 +221,13 @@ def _run(
         run_pool(schedule, rules, size, lambda: progress(label, len(schedule.settled), len(headers)))
     except GuardUnavailableError as error:
         unrun = Refusal(EffectReason.GUARD_UNAVAILABLE, str(error))
-    verdicts = {
-        files[path]: judge(files[path], headers[files[path]].invocation.entry, examined)
-        for path, examined in schedule.settled.items()
-    }
+    verdicts, excused = (
+        {
+            files[path]: judge(files[path], headers[files[path]].invocation.entry, one)
+            for path, one in runs.items()
+        }
+        for runs in (schedule.settled, schedule.excused)
+    )
     if unrun is not None:
         rest = {
             file: _not_run(file, header.invocation.entry, rules, unrun) for file, header in headers.items()
@@ -228,7 +249,8 @@ def _run(
         verdicts,
         Startup(tuple(dict.fromkeys(Masker().mask(attempts))), tuple(refusals.values())),
         sorted(threads),
-        schedule.matched_only_alone,
+        frozenset(files[path] for path in schedule.matched_only_alone),
+        excused,
     )
 
 

@@ -100,11 +100,12 @@ class Examiner:
         again = self._run(recording, job, None)
         if any(refusal.call and key_of(refusal.call) in lender.loans for refusal in again.refusals[:1]):
             return again
-        if (
-            not (result.replayable and compare(recording, result, self.ignore).matches)
-            and not job.substitutes
-        ):
-            return result
+        if not job.substitutes:
+            found = compare(recording, result, self.ignore).differences if result.replayable else None
+            if found is None or any(difference.kind != "reordered" for difference in found):
+                return result
+            if found and again.replayable:  # Filling the cache took tasks, which renumbered the later ones.
+                result = again
         loans = list(lender.loans.values())
         if again.replayable and (again.redacted_ending or again.ending) == (
             result.redacted_ending or result.ending
@@ -114,11 +115,15 @@ class Examiner:
         return replace(result, refusals=(_new_call(loans[0]), *result.refusals)) if loans else result
 
     def _is_cached_for_lender(self, loan: Loan, job: Job, repeated: dict[str, ShadowRunResult]) -> bool:
-        for path, index in loan.sources:
+        for path in loan.sources:
             if path not in repeated:
                 repeated[path] = self._run(Recording.load(path), Job(path), Lender(job.loans or "", path))
             # A lender that no longer runs to its end shows nothing. Only a read gets the benefit of the doubt.
-            if index not in repeated[path].served and (repeated[path].replayable or loan.call.reads):
+            is_dropped = key_of(loan.call) in map(key_of, repeated[path].unserved)
+            if not is_dropped and loan.call.reads:  # A cache of one entry may have held the borrower's.
+                once_more = self._run(Recording.load(path), Job(path), Lender(job.loans or "", path))
+                is_dropped = key_of(loan.call) in map(key_of, once_more.unserved) and once_more.replayable
+            if is_dropped and (repeated[path].replayable or loan.call.reads):
                 return True
         return False
 

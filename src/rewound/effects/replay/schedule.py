@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from rewound.effects.guard.confine import Confinement
 from rewound.effects.recording import Environment, Place
 from rewound.effects.replay.examine import Examined, Job
+from rewound.effects.replay.skips import Skip, skips
 from rewound.effects.replay.worker import Setup, Started
 
 _JOBS_WORTH_A_WORKER = 4
@@ -51,9 +52,10 @@ class Stretch:
     end: int
     first: "Stretch | None" = None
     exact: bool = True  # Every invocation before has run here, alone and as recorded.
-    spoiled: bool = (
-        False  # One that ran here left its course, and may have left a state that production never had.
-    )
+    # One that ran here left its course, and may have left a state that production never had.
+    spoiled: bool = False
+    # The number of the invocation since which each one has run here, to its end and without overlap.
+    unbroken_since: int = 1
     done: bool = False
     doubtful: list[Job] = field(default_factory=list)
 
@@ -67,11 +69,15 @@ class Schedule:
     def __init__(self, loans: Callable[[], str]) -> None:
         self.groups: list[Group] = []
         self.settled: dict[str, Examined] = {}
-        self.matched_only_alone = 0
+        self.matched_only_alone: set[str] = set()
+        self.excused: dict[
+            str, Examined
+        ] = {}  # What those came to in order, where no earlier one was to blame.
         self._loans = loans
         self._stretches: list[Stretch] = []
         self._in_order: dict[str, Examined] = {}  # What those that are not settled yet came to there.
         self._may_borrow: set[str] = set()
+        self._after_no_fault: set[str] = set()
 
     def add(self, group: Group, jobs: list[tuple[Job, Place | None]], longest_stretch: int) -> None:
         self.groups.append(group)
@@ -86,7 +92,8 @@ class Schedule:
             first, *rest = pairwise(len(chain) * part // parts for part in range(parts + 1))
             self._stretches.append(leader := Stretch(group, chain, *first))
             self._stretches += [
-                Stretch(group, chain, *span, leader, exact=False, spoiled=True) for span in rest
+                Stretch(group, chain, at, end, leader, False, True, unbroken_since=chain[at][1].number)
+                for at, end in rest
             ]
 
     @property
@@ -125,7 +132,10 @@ class Schedule:
         job, place = lane.chain[lane.at]
         before = lane.chain[lane.at - 1][1] if lane.at else Place("", 0, place.began, place.began)
         after = lane.chain[lane.at + 1][1] if lane.at + 1 < len(lane.chain) else None
-        lane.exact &= place.number == before.number + 1 and (after is None or place.ended <= after.began)
+        if after is not None and place.ended > after.began:
+            lane.exact, lane.unbroken_since = False, after.number + 1
+        elif place.number != before.number + 1:
+            lane.exact, lane.unbroken_since = False, max(lane.unbroken_since, place.number)
         lane.at += 1
         return replace(
             job, loans=None if lane.exact else self._loans(), pause=max(0, place.began - before.began)
@@ -155,22 +165,33 @@ class Schedule:
         if isinstance(lane, Group):
             in_order = self._in_order.pop(job.path, examined)
             self.settled[job.path] = _the_better(examined, in_order)
-            self.matched_only_alone += examined.matches and not in_order.matches
+            if examined.matches and not in_order.matches:
+                self.matched_only_alone.add(job.path)
+                if job.path in self._after_no_fault:
+                    self.excused[job.path] = in_order
             return
         if cause := _state_cause(lane, examined):
             examined = replace(examined, causes=(*examined.causes, cause))
-        if _is_final(lane, examined):
+        passed_over = skips(self._loans(), job.path, examined) if examined.skipped else []
+        if _is_final(lane, examined, passed_over):
             if not (examined.matches and job.path in self.settled):
                 self.settled[job.path] = examined
         else:
             self._in_order[job.path] = examined
+            if not lane.spoiled:
+                self._after_no_fault.add(job.path)
             lane.doubtful.append(Job(job.path, job.substitutes))
             self._retry_doubtful(lane)
         # One that made production's calls and no others has left the state that this code really would.
-        differences = examined.comparison.differences if examined.comparison else None
-        kept_course = differences is not None and all(each.kind == "outcome" for each in differences)
-        lane.exact &= kept_course
-        lane.spoiled |= not kept_course and (examined.result.ran or _has_failed(examined))
+        result, ran_through = examined.result, examined.comparison is not None
+        lane.exact &= ran_through and not result.unserved
+        # Nor does it matter that a cache spared it reads, if their answers had not changed.
+        is_sound = all(call.reads for call in result.unserved) and not any(
+            skip.is_stale for skip in passed_over
+        )
+        lane.spoiled |= not (ran_through and is_sound) and (result.ran or _has_failed(examined))
+        if not ran_through:
+            lane.unbroken_since = max(lane.unbroken_since, lane.chain[lane.at - 1][1].number + 1)
 
     def unsettled(self, group: Group) -> Iterator[str]:
         """After the run: the paths of the recordings for which the app could not start."""
@@ -183,14 +204,18 @@ def _has_failed(examined: Examined) -> bool:
     return examined.result.status == "failed"
 
 
-def _is_final(stretch: Stretch, examined: Examined) -> bool:
+def _is_final(stretch: Stretch, examined: Examined, passed_over: list[Skip]) -> bool:
     """A bug that carries state from one invocation to the next matches alone, so a retry needs a reason."""
     result = examined.result
     if examined.matches or result.attempts or not (result.ran or _has_failed(examined)):
         return True
+    # Production made these calls twice, with nothing unknown in between that could have emptied a cache.
+    repeated = [skip for skip in passed_over if skip.since >= stretch.unbroken_since]
+    if any(skip.is_stale for skip in repeated):
+        return True
     if stretch.spoiled or _has_failed(examined):
         return False
-    if not stretch.exact:
+    if not (stretch.exact or (repeated and examined.comparison)):
         return not examined.skipped
     # A cache that production dropped for a reason of its own, with nothing else changed.
     differences = examined.comparison.differences if examined.comparison else ()

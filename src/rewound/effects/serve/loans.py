@@ -6,15 +6,17 @@ A loan decides no verdict by itself: `replay.examine` then shows that the call d
 import mmap
 import struct
 from bisect import bisect_left
+from collections import Counter, deque
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property, lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
 import msgspec
 
-from rewound.effects.codec import identity
+from rewound.effects.adapters.sql.text import without_names
+from rewound.effects.codec import Tree, identity
 from rewound.effects.gateway import unrecorded
 from rewound.effects.recording import Call, Recording
 from rewound.refusal import ReplayRefusedError
@@ -33,11 +35,15 @@ class Source(NamedTuple):
 
 class Loan(NamedTuple):
     call: Call
-    sources: list[Source]  # Where else it was made. The answer is the first one's.
+    sources: list[str]  # The recordings that made it. The answer is the first one's.
 
 
 def key_of(call: Call) -> Key:
-    return call.port, call.operation, identity(call.request)
+    return key_for(call.port, call.operation, call.request)
+
+
+def key_for(port: str, operation: str, request: Tree) -> Key:
+    return port, operation, identity(without_names(port, request))
 
 
 def _hash(key: Key) -> bytes:
@@ -98,25 +104,50 @@ class _Index:
         ]
 
 
-_open_index = cache(_Index)
+_open_index = lru_cache(maxsize=1)(_Index)
+
+
+def last_maker(index_path: str, key: Key, recording: Recording) -> Recording | None:
+    """The last recording of the same process that made the call before this one."""
+    for path, _ in _open_index(index_path).sources(key, recording.path or "")[:1]:
+        found, own = Recording.load(path), recording.place
+        if own and found.place and found.place.process == own.process and found.place.number < own.number:
+            return found
+    return None
 
 
 class Lender:
-    """Lends to the recording at `borrower`, and remembers what."""
+    """Lends to the recording at `borrower`, and remembers what.
+
+    A cache may take several calls to fill, whose answers must agree. So it stays with one recording for as long as
+    the code asks for that one's next call.
+    """
 
     def __init__(self, index_path: str, borrower: str) -> None:
         self._index_path, self._borrower = index_path, borrower
         self.loans: dict[Key, Loan] = {}
-        self._repeats: dict[Key, int] = {}
+        self._repeats: Counter[Key] = Counter()
+        self._following: deque[Call] = deque()  # What came after the last loan, in its recording.
+        self._path = ""
+
+    def _sources(self, key: Key) -> list[Source]:
+        with unrecorded():
+            return _open_index(self._index_path).sources(key, self._borrower)
+
+    def expects(self, key: Key) -> bool:
+        return bool(self._following) and key_of(self._following[0]) == key
 
     def lend(self, key: Key) -> Call | None:
+        if self.expects(key):
+            call = self._following.popleft()
+            self.loans.setdefault(key, Loan(call, [self._path, *(path for path, _ in self._sources(key))]))
+            return call
         if key not in self.loans:
+            if not (sources := self._sources(key)):
+                return None
             with unrecorded():
-                if not (sources := _open_index(self._index_path).sources(key, self._borrower)):
-                    return None
-                self.loans[key] = Loan(Recording.load(sources[0].path).calls[sources[0].call], sources)
-        elif (repeats := self._repeats.get(key, 0) + 1) < _MAX_REPEATS:
-            self._repeats[key] = repeats
-        else:
-            return None
-        return self.loans[key].call
+                self._path, at = sources[0]
+                self._following = deque(Recording.load(self._path).calls[at:])
+            self.loans[key] = Loan(self._following.popleft(), [path for path, _ in sources])
+        self._repeats[key] += 1
+        return self.loans[key].call if self._repeats[key] <= _MAX_REPEATS else None

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rewound.effects.codec import Tree, decode, encode, identity
+from rewound.effects.codec import Tree, decode, encode
 from rewound.effects.codec.diff import Change, changes, clip, show
 from rewound.effects.gateway import NeverAnswered, Scope, Stub
 from rewound.effects.gateway.tape import Tape
@@ -17,7 +17,7 @@ from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import ROOT_TASK, Call, Recording, digest
 from rewound.effects.secrets.fitting import Fitter, has_placeholder, localised
 from rewound.effects.serve import causes
-from rewound.effects.serve.loans import Key, Lender, key_of
+from rewound.effects.serve.loans import Key, Lender, key_for, key_of
 from rewound.refusal import ReplayRefusedError
 
 _NEAREST_AMONG = 200
@@ -108,16 +108,15 @@ class RecordedResponder(HashResponder):
     def respond(
         self, port: str, operation: str, request: Tree, scope: Scope | None, stub: Stub | None
     ) -> tuple[Call, int]:
-        text = identity(request)
+        key = key_for(port, operation, request)
         # Recorded requests are redacted already, so a request that equals one has nothing left to redact.
-        if (port, operation, text) not in self._queues:
-            request = self.masker.fit_any(self._with_placeholders(port, operation), request, text)
-            text = identity(request)
-        key = port, operation, text
+        if key not in self._queues:
+            request = self.masker.fit_any(self._with_placeholders(port, operation), request)
+            key = key_for(port, operation, request)
         index = self._next(self._queues.get(key))
+        if self._lender and (borrowed := self._borrow(self._lender, key, index)):
+            return borrowed, BORROWED
         if index is None:
-            if self._lender and (borrowed := self._lender.lend(key)):
-                return borrowed, BORROWED
             raise self._unanswered(key, request, scope.task if scope else ROOT_TASK)
         if scope is not None and self._calls[index].task != scope.task:
             index = self._prefer_own(key, index, scope)
@@ -132,6 +131,18 @@ class RecordedResponder(HashResponder):
     def unserved(self) -> list[Call]:
         """Every answer never asked for, repeats included."""
         return [call for call, served in zip(self._calls, self._served, strict=True) if not served]
+
+    def _borrow(self, lender: Lender, key: Key, own: int | None) -> Call | None:
+        """The filling of a cache must not use up an answer that the recording has for later."""
+        if lender.expects(key):
+            return lender.lend(key) if own is None or not all(self._served[:own]) else None
+        borrowed = lender.lend(key) if own is None else None
+        # If it has, the same answer again agrees better with the rest than another recording's.
+        return (
+            self._calls[self._keys.index(key)]
+            if borrowed and borrowed.reads and key in self._queues
+            else borrowed
+        )
 
     def _with_placeholders(self, port: str, operation: str) -> Iterator[Tree]:
         """The recorded requests that hold a configured secret, from the first that is yet to be made."""

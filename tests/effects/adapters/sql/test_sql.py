@@ -51,6 +51,12 @@ def test_only_a_plain_select_reads(text, reads):
     assert parse(text, "postgresql").reads == reads
 
 
+def test_a_pragma_inspects_only_if_it_sets_nothing():
+    asking = ['PRAGMA "main".table_list', "pragma table_xinfo([a b]);", "PRAGMA user_version"]
+    setting = ["PRAGMA user_version = 2", "PRAGMA user_version(2)", "PRAGMA table_info(a); DROP TABLE a"]
+    assert [text for text in asking + setting if parse(text, "sqlite").inspects] == asking
+
+
 def test_layout_is_dropped_outside_strings_only():
     text = "SELECT  'a  --b',\n $x$ /* c */ $x$, E'\\'  ' /* d */ -- e"
     assert parse(text, "postgresql").text == "SELECT 'a  --b', $x$ /* c */ $x$, E'\\'  '"

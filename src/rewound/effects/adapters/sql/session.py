@@ -189,8 +189,8 @@ class Execution(Exchange):
                 self._hold(params)
         except session.rejections as error:
             self.statement, self.rejection = _UNSENDABLE, type(error).__name__
-        self.reads = self.statement.reads
-        if not (self.reads or self.autocommit or self.operation == "executescript"):
+        self.reads = self.statement.reads or self.statement.inspects
+        if not (self.statement.reads or self.autocommit or self.operation == "executescript"):
             session.wrote = True
             uncommitted.note(self.scope, session, self.statement.text)
 
@@ -223,7 +223,7 @@ class Execution(Exchange):
             request["params"] = self.bind(self.owner)(self.params)
         elif self.binds is not None:
             request["params"] = self.binds
-        if self.autocommit and not self.reads:  # Without that, the same write may be lost.
+        if self.autocommit and not self.statement.reads:  # Without that, the same write may be lost.
             request["autocommit"] = True
         return request
 

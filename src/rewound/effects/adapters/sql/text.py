@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal
 
-from rewound.effects.codec import Secret
+from rewound.effects.codec import Secret, Tree
 from rewound.effects.secret_names import cached_for_these_names, is_secret_name
 
 Dialect = Literal["mysql", "postgresql", "sqlite"]
@@ -50,6 +51,10 @@ _PURE = frozenset(
 _LINKS = frozenset({"in", "is", "not", "like", "ilike", "by", "x", "_binary"})
 # Django names a savepoint after its thread, and after how many that thread has made.
 _DJANGO_SAVEPOINT = re.compile(r'(?<=SAVEPOINT )["`]s\d+_x\d+["`]$')
+_INSPECTION = re.compile(
+    r"(?i)pragma (?:[^.;=]+\.)?(?:(?:table|index|foreign_key|database)_(?:x?info|list) ?(?:\([^;]*\))?|\w+_version) ?;?"
+)
+_NAMED_BIND = re.compile(r"(?:%\(|[:@$])([^)]+)(.*)")
 Token = tuple[str, str]
 
 
@@ -59,6 +64,8 @@ class Statement:
     reads: bool
     secret_binds: frozenset[int | str] = frozenset()
     literals: tuple[str, ...] = ()
+    # A PRAGMA that asks about the schema. It changes nothing, but version 1 gave it the request of a write.
+    inspects: bool = False
 
     def request(self, database: str) -> dict[str, Any]:
         if self.literals:
@@ -86,6 +93,32 @@ def parse(text: str, dialect: Dialect) -> Statement:
     return (_parse if len(text) <= _MAX_CACHED_LENGTH else _parse.__wrapped__)(text, dialect)
 
 
+def without_names(port: str, request: Tree) -> Tree:
+    """A statement's request with its named parameters numbered by first use. Any other request is given back.
+
+    Query builders name parameters from a counter, which the server never sees and unrecorded invocations advance.
+    """
+    params = request.get("params") if port in _TOKENS and type(request) is dict else None
+    if type(params) is not dict or type(text := request.get("sql")) is not str:
+        return request
+    text, names = (_numbered if len(text) <= _MAX_CACHED_LENGTH else _numbered.__wrapped__)(text, port)
+    if not names or not all(name in params for name in names):
+        return request
+    # A driver ignores a parameter that the text lacks, but some fill one in even between quotes.
+    quoted = {name: params[name] for name in params if f"%({name})" in text}
+    return request | {"sql": text, "params": [[params[name] for name in names], quoted]}
+
+
+@lru_cache(maxsize=1024)
+def _numbered(text: str, dialect: Dialect) -> tuple[str, tuple[str, ...]]:
+    names: dict[str, int] = {}
+    pieces = []
+    for kind, token in _tokens(text, dialect):
+        named = _NAMED_BIND.fullmatch(token) if kind == "bind" else None
+        pieces.append(f"\0{names.setdefault(named[1], len(names))}{named[2]}\0" if named else token)
+    return "".join(pieces), tuple(names)
+
+
 def _tokens(text: str, dialect: Dialect) -> list[Token]:
     return [(match.lastgroup or "", match[0]) for match in _TOKENS[dialect].finditer(text)]
 
@@ -109,7 +142,10 @@ def _parse(text: str, dialect: Dialect) -> Statement:
         elif kind == "string" and index in secret and (quote := token[-1]) in "'\"" and token != quote * 2:
             literals.append(token.partition(quote)[2][:-1].replace(quote * 2, quote))
             pieces[places[index]] = "'?'"
-    return Statement("".join(pieces).strip(), _only_reads(tokens), frozenset(binds), tuple(literals))
+    text = "".join(pieces).strip()
+    return Statement(
+        text, _only_reads(tokens), frozenset(binds), tuple(literals), bool(_INSPECTION.fullmatch(text))
+    )
 
 
 def _only_reads(tokens: list[Token]) -> bool:
