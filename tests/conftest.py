@@ -1,13 +1,8 @@
-import os
-
 import pytest
 from hypothesis import HealthCheck, settings
 
 from rewound.cli import main
 from tests.support import Outcome, redis_server
-
-# gRPC's fork handlers restart its threads in the child, which a harness forbids. It reads this once.
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -281,3 +281,45 @@ for name in INNOCENT.keys() - {"numpy", "lazy imports", "reading", "an existing 
         [sys.executable, "-c", script], cwd=Path(__file__).parents[3], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+FORK_HANDLERS = """
+import gc, os, pathlib, sys, threading
+from rewound.effects import ShadowHarness
+
+kept, go = pathlib.Path(sys.argv[1]), threading.Event()
+
+class Garbage:
+    def __del__(self, parent=os.getpid()):
+        if os.getpid() != parent:
+            kept.unlink()
+
+def export():
+    go.wait()
+    try:
+        kept.unlink()
+    except OSError:
+        pass
+
+def restart():
+    global exporter
+    exporter = threading.Thread(target=export)
+    exporter.start()
+    [[] for _ in range(200_000)]  # Enough to set a collection off.
+
+harness = ShadowHarness()
+harness.run(int)
+os.register_at_fork(after_in_child=restart)
+gc.set_threshold(100_000)
+garbage = Garbage()
+garbage.cycle = garbage
+del garbage
+print(*harness.run(lambda: go.set() or exporter.join()).attempts, gc.isenabled())
+"""
+
+
+def test_a_fork_handler_neither_runs_the_parents_finalizers_nor_starts_an_unguarded_thread(tmp_path):
+    (kept := tmp_path / "kept").touch()
+    done = subprocess.run([sys.executable, "-c", FORK_HANDLERS, kept], capture_output=True, text=True)
+    assert kept.exists()
+    assert done.stdout.endswith(f"{kept} True\n"), done.stderr

@@ -19,7 +19,9 @@ from rewound.effects.guard.writable import Writable
 # The filter lets one sendmsg through unasked: the one that hands over its own listener. These flags mark it.
 HANDOVER_FLAGS = socket.MSG_DONTROUTE | getattr(socket, "MSG_NOSIGNAL", 0) | getattr(socket, "MSG_EOR", 0)
 _PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 1, 4, 38
-_SET_MODE_FILTER, _NEW_LISTENER = 1, 8
+_SET_MODE_FILTER = 1
+# A new listener, for every thread (TSYNC, which needs TSYNC_ESRCH beside it): a fork handler may have started one.
+_FILTER_FLAGS = 8 | 1 | 16
 _INSTRUCTION_BYTES = 8
 
 if sys.platform != "win32":
@@ -63,7 +65,7 @@ def confine(confinement: Confinement, parent: socket.socket) -> None:
     libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)
     libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     program = _Program(len(confinement.program) // _INSTRUCTION_BYTES, confinement.program)
-    numbers = map(ctypes.c_long, (confinement.seccomp_number, _SET_MODE_FILTER, _NEW_LISTENER))
+    numbers = map(ctypes.c_long, (confinement.seccomp_number, _SET_MODE_FILTER, _FILTER_FLAGS))
     listener = libc.syscall(*numbers, ctypes.byref(program))
     if listener < 0:
         parent.send(bytes([ctypes.get_errno()]))

@@ -6,7 +6,6 @@ import select
 import signal
 import socket
 import sys
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import msgspec
 
-from rewound.effects.guard import audit, channel, confine, seccomp_filter
+from rewound.effects.guard import audit, channel, confine, forking, seccomp_filter
 from rewound.effects.guard.confine import Confinement, GuardUnavailableError
 from rewound.effects.guard.writable import Writable
 from rewound.effects.reasons import EffectReason
@@ -25,6 +24,11 @@ from rewound.effects.serve.run import enter_harness
 
 if TYPE_CHECKING:
     from rewound.effects.guard.supervisor import Supervisor
+
+_STUCK = (
+    "the forked process was stuck before the body began, most likely in a library's fork handler; "
+    "use `rewound replay`, which starts a clean process"
+)
 
 
 def plan_confinement(rules: Rules, scratch: str, *, inherits_descriptors: bool) -> Confinement:
@@ -59,11 +63,10 @@ def _fork(work: Callable[[], ShadowRunResult], rules: Rules, confinement: Confin
     confine.flush_output()
     ours, theirs = socket.socketpair()
     with ours, ExitStack() as cleanup:
-        with theirs, warnings.catch_warnings():
+        with theirs:
             ours.setblocking(True)
             theirs.setblocking(True)
-            warnings.simplefilter("ignore", DeprecationWarning)  # About forking a process that has threads.
-            pid = os.fork()
+            pid = forking.fork()
             if pid == 0:
                 ours.close()
                 _child(work, confinement, theirs)
@@ -72,7 +75,7 @@ def _fork(work: Callable[[], ShadowRunResult], rules: Rules, confinement: Confin
         deadline = monotonic() + rules.timeout_seconds
         try:
             if not _readable([ours.fileno()], deadline + 10):
-                raise GuardUnavailableError("its process did not start")
+                return stopped(rules.guard, EffectReason.WORKER_TIMEOUT, _STUCK)
             traps = msgspec.json.decode(inbox.receive())
             if (listener := confine.take_listener(ours)) is not None:
                 writable = Writable(confinement.scratch, rules.allow_write)
@@ -114,13 +117,13 @@ def _await_message(
 
 
 def _child(work: Callable[[], ShadowRunResult], confinement: Confinement, parent: socket.socket) -> NoReturn:
-    gc.disable()
     try:
         from rewound.effects.guard.inherited import Inheritance
 
         os.setsid()
         confine.die_with_parent()
         signal.set_wakeup_fd(-1)
+        forking.park_native_threads()
         supervised = bool(confinement.program)
         inheritance = Inheritance(parent.fileno(), confinement.allow_write, supervised=supervised)
         gc.freeze()  # Collecting the parent's garbage would run its finalizers, which delete files.
