@@ -4,13 +4,16 @@ import asyncio
 import os
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
+from pathlib import Path
 from queue import Queue
 
 import grpc
 import pytest
 from google.protobuf.struct_pb2 import Struct
 
+from rewound.effects import ShadowHarness
 from tests.effects.adapters import grpc_service
 from tests.effects.adapters.contract import AdapterContract
 from tests.effects.adapters.grpc_service import message
@@ -137,6 +140,45 @@ def test_a_new_call_with_a_short_timeout_is_caught(channel, tmp_path):
             stub(channel, "unary_unary")(message(), timeout=0.001)
 
     assert findings(record(tmp_path, lambda: None), body) == ["answer-missing"]
+
+
+@pytest.mark.parametrize("library", [grpc, grpc.aio])
+def test_the_target_and_the_timeout_are_compared_and_a_deadline_may_drift(library, address, tmp_path):
+    def asking(timeout, target=address):
+        async def body():
+            channel = library.insecure_channel(target, DIRECT)
+            answer = stub(channel, "unary_unary")(message(), timeout=timeout())
+            if library is grpc.aio:
+                await answer
+                await channel.close()
+
+        return body
+
+    def changed(recording, body):
+        return [change.path for refusal in replay(recording, body).refusals for change in refusal.changes]
+
+    fixed, elsewhere = record(tmp_path, asking(lambda: 30)), address.replace("127.0.0.1", "localhost")
+    assert_matches(fixed, asking(lambda: 30.0))
+    assert changed(fixed, asking(lambda: 29.5)) == changed(fixed, asking(lambda: None)) == ["request.timeout"]
+    assert changed(fixed, asking(lambda: 30, elsewhere)) == ["request.target"]
+    assert_matches(fixed, asking(lambda: 30, elsewhere), map_hosts={"127.0.0.1": "localhost"})
+
+    deadline = time.time() + 300
+    left = record(tmp_path, asking(lambda: deadline - time.time()))
+    assert_matches(left, asking(lambda: deadline - time.time()))
+    assert_matches(left, asking(lambda: left.calls[0].request["timeout"] + 0.7))
+    assert changed(left, asking(lambda: deadline - 200 - time.time())) == ["request.timeout"]
+
+
+def test_a_harness_stops_the_threads_that_grpc_restarts_after_a_fork(channel):
+    def others():
+        """What each other thread waits in."""
+        tasks = [task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
+        return [name for task in tasks if "poll" in (name := (task / "wchan").read_text())]
+
+    stub(channel, "unary_unary")(message())
+    results = [ShadowHarness().run(others) for _ in range(10)]
+    assert [(result.replayable, result.outcome) for result in results] == [(True, [])] * 10
 
 
 def test_a_changed_message_is_shown_by_field(channel, tmp_path):

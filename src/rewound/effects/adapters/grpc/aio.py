@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -11,14 +12,21 @@ from typing import Any
 import grpc
 from grpc import _common
 from grpc._cython import cygrpc
-from grpc.aio import _call
+from grpc.aio import _call, _utils
 
-from rewound.effects.adapters.grpc.exchange import STREAMED, Recorded, Replayed, check_owner, status
+from rewound.effects.adapters.grpc.exchange import STREAMED, Recorded, Replayed, check_owner, head, status
 from rewound.effects.adapters.grpc.messages import as_pairs
 from rewound.effects.adapters.intercepting import housekeeping, intercept
-from rewound.effects.gateway import Scope
+from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import WATCH, Instead, Watching
 from rewound.effects.patching import Function
+
+# A call is given only its deadline, which gRPC has just worked out from this.
+_timeout: ContextVar[Any] = ContextVar("rewound_grpc_timeout", default=None)
+
+
+def _watch_timeout(scope: Scope, timeout: Any) -> None:
+    _timeout.set(timeout)
 
 
 def _ending(core: Any) -> tuple[Any, dict[str, Any] | None]:
@@ -30,13 +38,17 @@ def _ending(core: Any) -> tuple[Any, dict[str, Any] | None]:
     return core._initial_metadata, status(code, ended.details(), ended.debug_error_string(), trailing)
 
 
-def _asked(given: dict[str, Any]) -> tuple[bytes, Any, Any, Any]:
-    return given["method"], given["metadata"], given.get("request", STREAMED), given["request_serializer"]
+def _asked(scope: Any, given: dict[str, Any]) -> tuple[Scope, dict[str, Any], Any, Any]:
+    core = given["channel"]
+    asked = head(
+        scope, given["method"], given["metadata"], core, getattr(core, "target", None), _timeout.get()
+    )
+    return scope, asked, given.get("request", STREAMED), given["request_serializer"]
 
 
 def _watch(signature: inspect.Signature, scope: Scope, /, *args: Any, **kwargs: Any) -> Watching:
     given = signature.bind(*args, **kwargs).arguments
-    rpc = Recorded(scope, *_asked(given), given["response_deserializer"])
+    rpc = Recorded(*_asked(scope, given), given["response_deserializer"])
     given |= {"request_serializer": rpc.serializer, "response_deserializer": rpc.deserializer}
     call = given.pop("self")
     call._rewound = rpc
@@ -144,7 +156,9 @@ class _Core:
 def _serve(signature: inspect.Signature, live: Function, /, *args: Any, **kwargs: Any) -> None:
     given = signature.bind(*args, **kwargs).arguments
     call = given.pop("self")
-    rpc = call._rewound = Replayed(*_asked(given), streams=isinstance(call, _call._StreamResponseMixin))
+    rpc = call._rewound = Replayed(
+        *_asked(current(), given), streams=isinstance(call, _call._StreamResponseMixin)
+    )
     channel = given["channel"]
     given["channel"] = SimpleNamespace(call=lambda method, deadline, *_: _Core(rpc, deadline, channel))
     if "request" not in given:
@@ -156,6 +170,7 @@ def install() -> None:
     for cls in (_call.UnaryUnaryCall, _call.UnaryStreamCall, _call.StreamUnaryCall, _call.StreamStreamCall):
         signature = inspect.signature(cls.__init__)
         intercept(cls, "__init__", partial(_watch, signature), partial(_serve, signature))
+    intercept(_utils, "_timeout_to_deadline", _watch_timeout, WATCH)
     # In these the core starts a task of its own.
     housekeeping(_call.UnaryStreamCall, "_send_unary_request")
     housekeeping(_call.StreamStreamCall, "_prepare_rpc")

@@ -7,9 +7,10 @@ from grpc import _channel
 from grpc._cython import cygrpc
 from grpc.aio._channel import Channel as AsyncChannel
 
+from rewound.effects.adapters.grpc.routes import watch_channel
 from rewound.effects.adapters.intercepting import housekeeping, in_harness, intercept, live_only
 from rewound.effects.gateway import Scope
-from rewound.effects.gateway.boundary import MUTED, Watching
+from rewound.effects.gateway.boundary import MUTED, WATCH, Watching
 from rewound.effects.patching import Function, put
 
 
@@ -54,4 +55,6 @@ def install() -> None:
     in_harness(_replace_cores)
     intercept(_channel.Channel, "subscribe", _mute, _subscribe)
     housekeeping(AsyncChannel, "__init__")  # The first one starts the thread that polls the core.
+    for channel in (_channel.Channel, AsyncChannel):
+        intercept(channel, "__init__", watch_channel, WATCH, always=True)
     live_only(_channel.Channel, "_close")  # It may be older than the harness, and have a core.

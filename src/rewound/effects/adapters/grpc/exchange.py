@@ -8,9 +8,10 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 from rewound.effects.adapters.grpc.messages import Frozen, as_pairs, by_name, freeze, plain, to_wire
+from rewound.effects.adapters.grpc.routes import route
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.spies import Spy
 from rewound.effects.patching import Function
@@ -26,9 +27,10 @@ def _same(message: Any) -> Any:
     return message
 
 
-def _head(method: bytes, metadata: Any) -> dict[str, Any]:
+def head(scope: Scope, method: bytes, metadata: Any, core: Any, target: Any, timeout: Any) -> dict[str, Any]:
+    """An RPC's request without its message."""
     compared = {name: value for name, value in by_name(metadata).items() if name not in _VARYING}
-    return {"method": method.decode(), "metadata": compared}
+    return {"method": method.decode(), "metadata": compared} | route(scope, method, core, target, timeout)
 
 
 def _request(head: dict[str, Any], message: Frozen | None) -> dict[str, Any]:
@@ -53,9 +55,9 @@ class Recorded:
     """Give the real call this one's `serializer` and `deserializer`, and then set `ending`."""
 
     def __init__(
-        self, scope: Scope, method: bytes, metadata: Any, request: Any, serializer: Any, deserializer: Any
+        self, scope: Scope, head: dict[str, Any], request: Any, serializer: Any, deserializer: Any
     ) -> None:
-        self.run, self._method = scope.run, method.decode()
+        self.run, self._method = scope.run, head["method"]
         self._responses: list[tuple[int, Frozen]] = scope.run.buffer()
         self._sent = 0
         self.sender: Scope | None = None  # Whose the streamed requests are, if not the serializer's caller's.
@@ -64,7 +66,7 @@ class Recorded:
         self.ending: Callable[[], tuple[Any, dict[str, Any] | None]] = lambda: ((), None)
         self.serializer = serializer if self.closed else self._spied(serializer, "send")
         self.deserializer = self._spied(deserializer, "receive")
-        call = self._record(scope, "call", _head(method, metadata), _frozen_request(request, serializer))
+        call = self._record(scope, "call", head, _frozen_request(request, serializer))
         call.answer_later(self._answer)
 
     def _record(self, scope: Scope, operation: str, head: dict[str, Any], message: Frozen | None) -> Any:
@@ -102,19 +104,21 @@ class Recorded:
 class Replayed:
     """What is left of a recorded RPC. `status` is None for one that never ended."""
 
-    def __init__(self, method: bytes, metadata: Any, request: Any, serializer: Any, *, streams: bool) -> None:
+    def __init__(
+        self, scope: Scope, head: dict[str, Any], request: Any, serializer: Any, *, streams: bool
+    ) -> None:
         def stub(digest: str) -> dict[str, Any]:
             responses = [] if streams else [{"after": 0, "message": b""}]
             ended = status("OK", "", "", ())
             return {"metadata": {}, "responses": responses, "status": ended, "sent": 0, "closed": True}
 
-        self._scope = cast(Scope, current())
+        self._scope = scope
         self.run = self._scope.run
         if self.run.has_recording and self.run.version < 2:
             self._scope.incomplete("a gRPC call, which a version 1 recording does not hold,")
-        asked = _request(_head(method, metadata), _frozen_request(request, serializer))
+        asked = _request(head, _frozen_request(request, serializer))
         answer = self._scope.serve(PORT, "call", asked, stub=stub)
-        self._method, self._serializer = method.decode(), serializer or _same
+        self._method, self._serializer = head["method"], serializer or _same
         self.metadata, self.status = as_pairs(answer["metadata"]), answer["status"]
         self._responses = deque(answer["responses"])
         self._sent, self._recorded_sent, self._was_closed = 0, answer["sent"], answer["closed"]

@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 from grpc import _channel, _common
 
-from rewound.effects.adapters.grpc.exchange import STREAMED, Recorded, Replayed, check_owner, status
+from rewound.effects.adapters.grpc.exchange import STREAMED, Recorded, Replayed, check_owner, head, status
 from rewound.effects.adapters.grpc.messages import as_pairs
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.gateway import Interrupted, Scope, current
@@ -35,6 +35,10 @@ def _split(
     return options.pop("request_iterator", request), metadata, (timeout, metadata, *rest), options
 
 
+def _head(scope: Scope, stub: Any, metadata: Any, timeout: Any) -> dict[str, Any]:
+    return head(scope, stub._method, metadata, stub._channel, getattr(stub, "_target", None), timeout)
+
+
 def _drawn(requests: Any) -> Iterator[Any]:
     """gRPC asks only for `next`."""
     return iter(partial(next, requests), STREAMED)
@@ -50,7 +54,7 @@ def _ending(state: Any) -> tuple[Any, dict[str, Any] | None]:
 def _watch(streamed: bool, scope: Scope, stub: Any, /, *args: Any, **kwargs: Any) -> Watching:
     request, metadata, rest, options = _split(*args, **kwargs)
     codecs = stub._request_serializer, stub._response_deserializer
-    rpc = Recorded(scope, stub._method, metadata, STREAMED if streamed else request, *codecs)
+    rpc = Recorded(scope, _head(scope, stub, metadata, rest[0]), STREAMED if streamed else request, *codecs)
     spied = copy(stub)
     spied._request_serializer, spied._response_deserializer = rpc.serializer, rpc.deserializer
     if streamed:
@@ -131,7 +135,10 @@ def _serve(streamed: bool, name: str, live: Function, stub: Any, /, *args: Any, 
     request, metadata, (timeout, *_), _ = _split(*args, **kwargs)
     streams = name == "__call__"
     asked = STREAMED if streamed else request
-    rpc = Replayed(stub._method, metadata, asked, stub._request_serializer, streams=streams)
+    scope: Any = current()
+    rpc = Replayed(
+        scope, _head(scope, stub, metadata, timeout), asked, stub._request_serializer, streams=streams
+    )
     server = _Server(rpc, stub._response_deserializer, streams)
     if streamed:
         feeder = threading.Thread(target=server.feed, args=[request], daemon=True)
