@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 from redis import Redis
 from rq import Queue, Retry
+from rq.group import Group
 from rq.job import Job
 
 from tests.effects.adapters.contract import AdapterContract
@@ -108,14 +109,30 @@ def test_a_job_and_its_result_are_read_and_changed(queue, tmp_path):
     assert assert_matches(record(tmp_path, body), body).outcome[0][:3] == [("a",), True, {"noted": "a"}]
 
 
-def test_a_send_in_the_apps_pipeline_is_named_and_still_arrives(queue, tmp_path):
-    def body():
-        with queue.connection.pipeline() as pipeline:
-            queue.enqueue(note, "a", "planted-7Hq2xLp9", pipeline=pipeline)
-            pipeline.execute()
+def test_jobs_are_sent_and_changed_in_the_apps_pipeline(queue, tmp_path):
+    first = queue.enqueue(note)
 
-    assert "pipeline" in record(tmp_path, body).incomplete[0]
-    assert len(queue) == 1
+    def sending(text="a", executes=True):
+        def body():
+            with queue.connection.pipeline() as pipeline:
+                job = queue.enqueue(note, text, "planted-7Hq2xLp9", pipeline=pipeline, depends_on=first)
+                pipeline.set("last", job.id)
+                queue.enqueue_in(timedelta(1), note, pipeline=pipeline)
+                queue.enqueue_many([Queue.prepare_data(note, [1])], pipeline=pipeline)
+                first.set_status("stopped", pipeline=pipeline)
+                replies = executes and pipeline.execute()
+            grouped = Group.create(queue.connection).enqueue_many(queue, [Queue.prepare_data(note, [2])])
+            found = Job.fetch_many([job.id, "unknown", grouped[0].id], queue.connection)
+            return replies, [each and each.args[0] for each in found], grouped[0].group_id
+
+        return body
+
+    recording = record(tmp_path, sending())
+    assert assert_matches(recording, sending()).outcome[1] == ["a", None, 2]
+    assert findings(recording, sending("b")) == ["answer-missing"]
+    assert "unserved" in findings(recording, sending(executes=False))
+    assert len(queue) == 3
+    assert "planted" not in text_on_disk(tmp_path)
 
 
 JOBS = """

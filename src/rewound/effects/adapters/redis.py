@@ -166,10 +166,19 @@ def _command(scope: Scope, client: Any, /, *args: Any, **options: Any) -> Descri
     return Described(PORT, name, request, name in _READS, command.stub, command.answer, load)
 
 
+class Labelled(tuple[Any, Any]):
+    """A command that another adapter's library has put in a pipeline. A request holds its `label` in its place."""
+
+    label: tuple[str, ...]
+
+
 def _pipeline(scope: Scope, pipeline: Any, /, raise_on_error: bool = True) -> Described | None:
     if not (pipeline.command_stack or pipeline.watching):
         return None
-    commands = [_Command(args, options) for args, options in pipeline.command_stack]
+    commands = [
+        _Command(entry.label, {}) if type(entry) is Labelled else _Command(*entry)
+        for entry in pipeline.command_stack
+    ]
     # An async pipeline's `transaction` is a method.
     is_transaction = (
         getattr(pipeline, "is_transaction", pipeline.transaction) or pipeline.explicit_transaction

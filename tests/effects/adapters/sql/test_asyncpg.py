@@ -220,15 +220,46 @@ def test_a_server_that_was_down_is_down_in_the_replay(tmp_path):
     assert DATABASE_PASSWORD not in text_on_disk(tmp_path)
 
 
-def test_copy_and_a_record_class_are_named_and_still_work(connect, tmp_path):
+def test_a_record_class_is_named_and_still_works(connect, tmp_path):
     class Row(asyncpg.Record):
         pass
 
     async def body():
         async with connect() as connection:
-            await connection.copy_from_query("SELECT 1", output=out)
             assert type(await connection.fetchrow("SELECT 1", record_class=Row)) is Row
 
-    out = io.BytesIO()
-    assert {"asyncpg's COPY", "an asyncpg record_class"} <= set(record(tmp_path, body).incomplete)
-    assert out.getvalue() == b"1\n"
+    assert record(tmp_path, body).incomplete == ["an asyncpg record_class"]
+
+
+class CopyUser(User):
+    async def write(self, value, secret=None):
+        async with self.connect() as connection:
+            rows = iter([(value, secret)])
+            return await connection.copy_records_to_table("notes", records=rows, columns=["body", "password"])
+
+
+class TestCopy(AdapterContract):
+    @pytest.fixture
+    def subject(self, connect, witnessed):  # noqa: F811
+        return CopyUser(connect, witnessed)
+
+
+def test_copy_takes_every_kind_of_source_and_destination(matches, tmp_path):
+    async def each(*items):
+        for item in items:
+            yield item or 1 / 0
+
+    async def use(connection):
+        await connection.execute("CREATE TEMP TABLE pairs (n int, word text)")
+        sources = io.BytesIO(b"1,a\n"), memoryview(b"2,b\n"), each(b"3,", b"c\n")
+        done = [await connection.copy_to_table("pairs", source=source, format="csv") for source in sources]
+        done.append(await connection.copy_records_to_table("pairs", records=each((4, "d"), [5, None])))
+        with pytest.raises(ZeroDivisionError):
+            await connection.copy_records_to_table("pairs", records=each((6, "e"), None))
+        with pytest.raises(TypeError):
+            await connection.copy_records_to_table("pairs", records=[(7, "f"), ("g", 8), (9, "h")])
+        await connection.copy_from_table("pairs", output=(out := io.BytesIO()), format="csv")
+        await connection.copy_from_query("SELECT $1::int", 7, output=tmp_path / "seven")
+        return done, out.getvalue(), (tmp_path / "seven").read_text()
+
+    assert matches(use) == (["COPY 1"] * 3 + ["COPY 2"], b"1,a\n2,b\n3,c\n4,d\n5,\n", "7\n")

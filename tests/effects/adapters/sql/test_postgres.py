@@ -21,9 +21,10 @@ from psycopg_pool import AsyncConnectionPool, ConnectionPool, PoolTimeout
 from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from rewound.effects.gateway import Scope, unrecorded
+from rewound.effects import ShadowHarness
+from rewound.effects.gateway import unrecorded
 from tests.effects.adapters.contract import AdapterContract
-from tests.effects.adapters.sql.databases import SqlAlchemySuite, SqlAlchemyUser, TransactionSuite
+from tests.effects.adapters.sql.databases import DbApiUser, SqlAlchemySuite, SqlAlchemyUser, TransactionSuite
 from tests.effects.adapters.sql.django_site import assert_django_replays
 from tests.effects.faults import survive_every_fault
 from tests.effects.servers import DATABASE_PASSWORD, postgres_server
@@ -535,16 +536,10 @@ def notifications(connection):
     return [("1",), *connection.notifies(timeout=0)]
 
 
-def pipeline(connection):
-    with connection.pipeline():
-        return connection.execute("SELECT '1'").fetchall()
-
-
 @pytest.mark.parametrize(
     ("use", "name"),
     [
         (named_cursor, "server-side cursor"),
-        (pipeline, "pipeline"),
         pytest.param(
             notifications, "LISTEN", marks=pytest.mark.skipif(not RECENT, reason="it has no timeout")
         ),
@@ -559,13 +554,62 @@ def test_what_is_not_covered_is_named_and_still_works(warm, tmp_path, use, name)
     assert set(findings(record(tmp_path, lambda: None), lambda: use(warm))) == {"recording-incomplete"}
 
 
-def test_a_fault_while_recording_a_pipeline_never_reaches_the_app(warm, tmp_path, monkeypatch):
-    """Pipeline mode is not covered, so every one of its recordings is incomplete."""
-    monkeypatch.setattr(Scope, "incomplete", lambda scope, what: 1 / 0)
-    results = []
-    recording = record(tmp_path, lambda: results.append(pipeline(warm)))
-    assert results == [[("1",)]]
-    assert "ZeroDivisionError" in recording.incomplete[0]
+class PipelineUser(DbApiUser):
+    def run(self, query, *params):
+        with self.connection() as connection, connection.pipeline():
+            rows = connection.execute(query + " RETURNING id" * bool(params), params).fetchall()
+            connection.commit()
+            return rows
+
+
+class TestPipeline(AdapterContract):
+    @pytest.fixture
+    def subject(self, url, witnessed):
+        return PipelineUser(lambda: psycopg.connect(url), witnessed)
+
+
+@pytest.mark.parametrize("autocommit", [False, True])
+def test_a_pipelines_results_and_errors_arrive_when_they_did(url, witnessed, tmp_path, autocommit):
+    def body(syncs=True):
+        with psycopg.connect(url, autocommit=autocommit) as connection, connection.pipeline() as pipeline:
+            cursors = [connection.execute("SELECT %s::int", [n]) for n in range(300)]
+            seen = [[cursor.rowcount for cursor in cursors], [cursor.fetchone() for cursor in cursors]]
+            with connection.transaction():
+                (many := connection.cursor()).executemany(INSERT, [["a"], ["b"]], returning=True)
+                (counted := connection.cursor()).executemany(INSERT, [["c"], ["d"]])
+            with pytest.raises(psycopg.errors.NotNullViolation), connection.transaction():
+                before = connection.execute("SELECT 'before'")
+                connection.execute(INSERT, [None])
+            connection.execute(INSERT, ["e"])
+            if syncs:
+                pipeline.sync()
+        return seen, many.fetchall(), many.nextset(), counted.rowcount, before.fetchall()
+
+    before = witnessed()
+    recording = record(tmp_path, lambda: body())
+    assert assert_matches(recording, lambda: body()).outcome[2:] == (True, 2, [("before",)])
+    assert findings(recording, lambda: body(syncs=False))
+    assert witnessed() == before + 5
+
+
+def test_an_async_pipeline_replays_and_has_a_shadow(url, tmp_path):
+    async def body():
+        async with await psycopg.AsyncConnection.connect(url) as connection, connection.pipeline():
+            cursors = [await connection.execute(INSERT, [text]) for text in "ab"]
+            return [len(await cursor.fetchall()) for cursor in cursors]
+
+    assert assert_matches(record(tmp_path, body), body).outcome == ShadowHarness().run(body).outcome == [1, 1]
+
+
+def test_a_pipeline_that_outlives_its_invocations_replays(warm, tmp_path):
+    def body():
+        cursor = warm.execute("SELECT 7")
+        pipeline.sync()
+        return cursor.fetchall()
+
+    with warm.pipeline() as pipeline:
+        for recording in [record(tmp_path, body) for _ in range(2)]:
+            assert assert_matches(recording, body).outcome == [(7,)]
 
 
 def test_a_full_recording_keeps_no_result_alive(warm, tmp_path):

@@ -204,10 +204,54 @@ def test_secret_columns_are_not_kept_and_still_load(warm, tmp_path):
     assert "planted" not in text_on_disk(tmp_path)
 
 
-def test_copy_is_named_and_still_works(warm, tmp_path):
-    out = io.StringIO()
-    recording = record(tmp_path, lambda: warm.cursor().copy_expert("COPY (SELECT 1) TO STDOUT", out))
-    assert (recording.incomplete, out.getvalue()) == (["psycopg2's COPY"], "1\n")
+class CopyUser(DbApiUser):
+    read = None
+
+    def write(self, value):
+        with self.connection() as connection, connection, connection.cursor() as cursor:
+            cursor.copy_from(io.StringIO(f"{value}\n"), "notes", null="None", columns=["body"])
+            return cursor.rowcount
+
+    def write_secret(self, secret):
+        return super().write("ada", secret)
+
+
+class TestCopy(AdapterContract):
+    @pytest.fixture
+    def subject(self, connect, witnessed):  # noqa: F811
+        return CopyUser(lambda: closing(connect()), witnessed)
+
+
+def test_copy_reads_and_writes_the_apps_files_as_far_as_it_did(connect, tmp_path):
+    class Broken(io.StringIO):
+        def read(self, size):
+            return super().read(size) or 1 / 0
+
+    def body(size=8192):
+        with closing(connect(autocommit=True)) as connection, connection.cursor() as cursor:
+            text, binary, cut, unread = io.StringIO(), io.BytesIO(), io.StringIO(), io.StringIO("a\n")
+            cursor.execute("CREATE TEMP TABLE pairs (n int, word text)")
+            cursor.copy_expert(sql.SQL("COPY pairs FROM STDIN CSV"), io.BytesIO("1,é\n2,\n".encode()), size)
+            cursor.copy_to(text, "pairs", sep=";")
+            cursor.copy_expert("COPY pairs TO STDOUT BINARY", file=binary)
+            with pytest.raises(errors.DivisionByZero):
+                cursor.copy_expert("COPY (SELECT 1 / (2 - n) FROM pairs) TO STDOUT", cut)
+            with pytest.raises(errors.UndefinedTable):
+                cursor.copy_from(unread, "missing")
+            with pytest.raises(errors.QueryCanceled):
+                cursor.copy_from(Broken("3\tc\n"), "pairs")
+            return text.getvalue(), cut.getvalue(), unread.tell(), binary.getvalue()
+
+    recording = record(tmp_path, lambda: body())
+    assert assert_matches(recording, lambda: body(size=3)).outcome[:3] == ("1;é\n2;\\N\n", "1\n", 0)
+
+
+def test_a_secret_column_in_a_copy_is_named_and_not_kept(warm, tmp_path):
+    def body():
+        warm.cursor().copy_from(io.StringIO("a\tplanted-2Vb\n"), "notes", columns=["body", "password"])
+
+    assert "secret column" in record(tmp_path, body).incomplete[0]
+    assert "planted" not in text_on_disk(tmp_path)
 
 
 def test_django_replays_on_cold_and_warm_connections(url, tmp_path):  # noqa: F811

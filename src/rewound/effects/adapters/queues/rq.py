@@ -13,6 +13,7 @@ from rq.results import Result
 
 from rewound.effects.adapters.intercepting import Described
 from rewound.effects.adapters.queues.tasks import arguments, chosen_id, given, queue_port, uncovered_here
+from rewound.effects.adapters.redis import Labelled
 from rewound.effects.codec import encodable
 
 PORT = "rq"
@@ -20,7 +21,6 @@ _CALL = ("_func_name", "_instance", "_args", "_kwargs")
 # A description is the arguments' repr, which hides a secret's name.
 _NOT_KEPT = frozenset({*_CALL, "_data", "description", "redis_server_version"})
 _SENT = ("_id", "_status", "origin", "enqueued_at")
-_PIPELINE = "an RQ job that is sent or changed in a pipeline of the app's"
 # A job's methods: whether each only reads, the attributes that it sets, and a shadow run's answer.
 _METHODS: dict[str, tuple[bool, tuple[str, ...], object]] = {
     "get_status": (True, ("_status",), "queued"),
@@ -89,14 +89,46 @@ def _sent(job: Any, fields: dict[str, Any]) -> Any:
     return job
 
 
+def _in_pipeline(pipeline: Any, call: Described, job: Any = None) -> Described:
+    """RQ only adds commands to the app's pipeline. Its `execute` is a call of Redis, which names this one for each."""
+    if pipeline is None:
+        return call
+    before = len(pipeline.command_stack)
+
+    def label(result: Any) -> None:
+        for place, entry in enumerate(pipeline.command_stack[before:], before):
+            labelled = pipeline.command_stack[place] = Labelled(entry)
+            labelled.label = ("RQ", call.operation, *(each.id for each in ([job] if job else result[:1])))
+
+    def save(result: Any) -> object:
+        label(result)
+        added = len(pipeline.command_stack) - before
+        return [call.save(result), added, pipeline.watching, pipeline.explicit_transaction]
+
+    def load(answer: list[Any]) -> Any:
+        saved, added, pipeline.watching, pipeline.explicit_transaction = answer
+        pipeline.command_stack += [((), {})] * added
+        label(result := call.load(saved))
+        return result
+
+    request: Any = call.request
+    stub: Any = call.stub
+    return call._replace(
+        request=request | {"pipeline": True},
+        stub=lambda digest: [stub(digest), 1, False, True],
+        save=save,
+        load=load,
+    )
+
+
 def _send(queue: Any, job: Any, pipeline: Any, **more: Any) -> Described | None:
     if not queue.is_async and "eta" not in more:
         return None  # The job runs here and now, and its own calls are the effects.
-    if pipeline is not None:
-        uncovered_here(_PIPELINE)
     request = _request(job, queue=queue.name, **more)
     save, load = partial(_fields, names=_SENT), partial(_sent, job)
-    return Described(PORT, "send", request, stub=lambda _: {}, save=save, load=load)
+    return _in_pipeline(
+        pipeline, Described(PORT, "send", request, stub=lambda _: {}, save=save, load=load), job
+    )
 
 
 def _enqueue(
@@ -118,8 +150,8 @@ def _create(queue: Any, data: Any, **changes: Any) -> Any:
 def _enqueue_many(queue: Any, job_datas: Any, pipeline: Any = None, group_id: Any = None) -> Described | None:
     if not queue.is_async:
         return None
-    if pipeline is not None or iter(job_datas) is job_datas:
-        uncovered_here(_PIPELINE if pipeline is not None else "RQ's enqueue_many with an iterator")
+    if iter(job_datas) is job_datas:
+        uncovered_here("RQ's enqueue_many with an iterator")
         return None
     # With a description, RQ takes no repr of the arguments.
     jobs = [_request(_create(queue, data, description="-"), at_front=data.at_front) for data in job_datas]
@@ -133,14 +165,18 @@ def _enqueue_many(queue: Any, job_datas: Any, pipeline: Any = None, group_id: An
             left[places[-1]] = None
         return [[place, _fields(job, _SENT)] for place, job in zip(places, sent, strict=True)]
 
-    return Described(
+    def load(sent: list[Any]) -> list[Any]:
+        return [_sent(_create(queue, job_datas[place], group_id=group_id), fields) for place, fields in sent]
+
+    call = Described(
         PORT,
         "send_many",
-        {"queue": queue.name, "jobs": jobs},
+        {"queue": queue.name, "jobs": jobs} | given(group=chosen_id(group_id)),
         stub=lambda _: [[place, {}] for place in range(len(jobs))],
         save=save,
-        load=lambda sent: [_sent(_create(queue, job_datas[place]), fields) for place, fields in sent],
+        load=load,
     )
+    return _in_pipeline(pipeline, call)
 
 
 def _method(
@@ -150,17 +186,17 @@ def _method(
     options = dict(list(signature.bind(job, *args, **kwargs).arguments.items())[1:])
     if not options.pop("refresh", True):
         return None
-    if options.pop("pipeline", None) is not None:
-        uncovered_here(_PIPELINE)
+    pipeline = options.pop("pipeline", None)
     request = {"id": job.id, **options} | ({"meta": job.meta} if name.startswith("save") else {})
 
     def load(answer: list[Any]) -> Any:
         vars(job).update(answer[1])
         return job.meta if name == "get_meta" else answer[0]
 
-    return Described(
+    call = Described(
         PORT, name, request, reads, lambda _: [blank, {}], lambda value: [value, _fields(job, sets)], load
     )
+    return _in_pipeline(pipeline, call, job)
 
 
 def _refresh(job: Any) -> Described:
@@ -169,6 +205,20 @@ def _refresh(job: Any) -> Described:
             restore(job, state)
 
     return Described(PORT, "fetch", {"id": job.id}, True, lambda _: {}, lambda _: state_of(job), load)
+
+
+def _fetch_many(cls: Any, job_ids: Any, connection: Any, serializer: Any = None) -> Described | None:
+    if iter(job_ids) is job_ids:
+        return None
+    ids = list(job_ids)
+
+    def save(jobs: list[Any]) -> object:
+        return [job and state_of(job) for job in jobs]
+
+    def load(states: list[Any]) -> list[Any]:
+        return [state and restore(cls(state["_id"], connection, serializer), state) for state in states]
+
+    return Described(PORT, "fetch_many", {"ids": ids}, True, lambda _: [None] * len(ids), save, load)
 
 
 def _results(name: str, job: Any, /, *args: Any, **kwargs: Any) -> Described:
@@ -192,6 +242,7 @@ def install() -> None:
     queue_port(Queue, "schedule_job", _schedule)
     queue_port(Queue, "enqueue_many", _enqueue_many)
     queue_port(Job, "refresh", _refresh)
+    queue_port(Job, "fetch_many", _fetch_many)
     queue_port(Job, "restore", lambda *_: uncovered_here("reading several RQ jobs at once"))
     for name in ("latest_result", "results"):
         queue_port(Job, name, partial(_results, name))

@@ -117,6 +117,9 @@ class Exchange:
         """The results, off the request's path."""
         return {}
 
+    def failure(self, error: Exception) -> Answer:
+        return self.session.failure(error)
+
     def stub(self, digest: str) -> Answer:
         """The answer in a shadow run."""
         raise NotImplementedError
@@ -149,7 +152,7 @@ class Exchange:
         else:
             scope.run.grow(size or 0)
             if isinstance(error, Exception):
-                call.answer(self.session.failure(error) | {"transaction": self.state})
+                call.answer(self.failure(error) | {"transaction": self.state})
         self.connection = self.owner = None
 
     def _answer(self) -> Answer:

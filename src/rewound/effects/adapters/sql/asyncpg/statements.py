@@ -8,7 +8,7 @@ import asyncpg
 from asyncpg.protocol.protocol import Protocol
 
 from rewound.effects.adapters.connecting import step_name
-from rewound.effects.adapters.intercepting import housekeeping, intercept, uncovered
+from rewound.effects.adapters.intercepting import housekeeping, intercept
 from rewound.effects.adapters.sql.asyncpg.connections import AsyncpgSession
 from rewound.effects.adapters.sql.asyncpg.values import copied, records
 from rewound.effects.adapters.sql.cursor_names import cursor_label
@@ -52,7 +52,7 @@ def _shape(state: Any) -> _Shape:
     return _Shape(_key(state.query), note, [column.name for column in columns], places)
 
 
-def _note(scope: Scope, protocol: Any, state: Any) -> _Shape:
+def note_shape(scope: Scope, protocol: Any, state: Any) -> _Shape:
     notes, shape = scope.run.notes, _shape(state)
     if PORT not in notes:
         settings = protocol.get_settings()
@@ -134,7 +134,7 @@ async def _serve_statement(
 
 
 def _watch_prepared(scope: Scope, statement: Any, /, connection: Any, query: str, state: Any) -> None:
-    _note(scope, connection._protocol, state)
+    note_shape(scope, connection._protocol, state)
 
 
 class _WithRows(Exchange):
@@ -147,7 +147,7 @@ class _WithRows(Exchange):
         if state.record_class is not asyncpg.Record:
             self.scope.incomplete("an asyncpg record_class")
         if not self.scope.replaying:
-            self.shape = _note(self.scope, self.connection, state)
+            self.shape = note_shape(self.scope, self.connection, state)
 
     def keep(self, result: Any) -> int:
         rows, self.ending = (result[0], result[1:]) if self.return_extra else (result, ())
@@ -247,7 +247,7 @@ class _Fetch(_WithRows, Command):
         self.say(f"FETCH FORWARD {limit} FROM {cursor_label(scope, portal_name)}")
 
 
-class _WithStatus(Exchange):
+class WithStatus(Exchange):
     """A text without parameters, whose result is the server's status."""
 
     def keep(self, result: Any) -> int:
@@ -261,11 +261,11 @@ class _WithStatus(Exchange):
         return answer.get("status", "")
 
 
-class _Script(_WithStatus, Execution):
+class _Script(WithStatus, Execution):
     pass
 
 
-class _Command(_WithStatus, Command):
+class _Command(WithStatus, Command):
     pass
 
 
@@ -296,5 +296,3 @@ def install() -> None:
     for method in ("close_statement", "close_portal"):
         housekeeping(Protocol, method)
         replace_offline(Protocol, **{method: nothing})
-    for method in ("copy_in", "copy_out"):
-        uncovered(Protocol, method, "asyncpg's COPY")

@@ -19,7 +19,7 @@ from rewound.effects.adapters.sql.session import STATES, Answer, Command, Sessio
 from rewound.effects.gateway import Scope
 from rewound.effects.patching import Function
 
-_IDLE, _LOST = 0, 4
+_IDLE, _ACTIVE, _LOST = 0, 1, 4
 _UNESCAPED = re.compile(rb"[ -\[\]-~]*")
 
 
@@ -39,7 +39,12 @@ class PsycopgSession(Session):
         return STATES[status]
 
     def autocommits(self, connection: Any) -> bool:
-        return bool(connection._autocommit and connection.pgconn.transaction_status == _IDLE)
+        if not connection._autocommit:
+            return False
+        status: int = connection.pgconn.transaction_status
+        if connection._pipeline:  # It may still wait for results, and not have sent a block's BEGIN.
+            return status <= _ACTIVE and not connection._num_transactions
+        return status == _IDLE
 
     def text(self, owner: Any, query: Any) -> str:
         if isinstance(query, str | bytes):

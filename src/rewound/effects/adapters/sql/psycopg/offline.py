@@ -58,6 +58,9 @@ class Offline:
         value = server().get(name.decode())
         return None if value is None else str(value).encode()
 
+    def exit_pipeline_mode(self) -> None:
+        self.pipeline_status = 0
+
     def finish(self) -> None:
         self.status, self.transaction_status = ConnStatus.BAD, TransactionStatus.UNKNOWN
 
@@ -74,7 +77,7 @@ def offline(connection: Any) -> Offline:
         return real
     if real.status == ConnStatus.OK:
         fake = Offline(real.db, real.host, real.port, real.user)
-        fake.transaction_status = real.transaction_status
+        fake.transaction_status, fake.pipeline_status = real.transaction_status, real.pipeline_status
     else:
         fake = Offline(b"", b"", b"", b"")
         fake.finish()

@@ -7,6 +7,7 @@ import psycopg
 from rewound.effects.adapters.intercepting import housekeeping, intercept, uncovered
 from rewound.effects.adapters.sql.cursor_names import declaration
 from rewound.effects.adapters.sql.psycopg.commands import PsycopgSession
+from rewound.effects.adapters.sql.psycopg.pipelines import Queued
 from rewound.effects.adapters.sql.psycopg.results import Held, Result, RowLoader
 from rewound.effects.adapters.sql.session import Answer, Execution, exchanges
 from rewound.effects.gateway import Scope
@@ -23,7 +24,9 @@ class PsycopgExecution(Execution):
                 self.extra["begin"] = begin.decode()
 
     def keep(self, result: Any) -> int:
-        cursor = self.owner
+        return self.hold(self.owner)
+
+    def hold(self, cursor: Any) -> int:
         self.held = Held(self.scope, cursor._pgconn, cursor._results[:])
         if not cursor._results:
             self.counts = {"rowcount": cursor.rowcount, "status": cursor.statusmessage or ""}
@@ -38,7 +41,10 @@ class PsycopgExecution(Execution):
         return super().finish(answer)
 
     def deliver(self, answer: Answer) -> Any:
-        cursor = self.owner
+        self.show(self.owner, answer)
+        return self.owner if self.operation == "execute" else None
+
+    def show(self, cursor: Any, answer: Answer) -> None:
         cursor._tx = RowLoader(cursor._adapters)
         cursor._results = [Result(saved) for saved in answer["results"]]
         if cursor._results:
@@ -47,7 +53,6 @@ class PsycopgExecution(Execution):
             cursor._rowcount = answer["rowcount"]
             if answer["status"] and hasattr(cursor, "_statusmessage"):  # Since psycopg 3.3.
                 cursor._statusmessage = answer["status"].encode()
-        return cursor if self.operation == "execute" else None
 
 
 class _Batch(PsycopgExecution):
@@ -60,6 +65,22 @@ class _Batch(PsycopgExecution):
         self.extra.setdefault("rows", [])
         if returning:
             self.extra["returning"] = True
+
+
+class _QueuedExecution(Queued, PsycopgExecution):
+    pass
+
+
+class _QueuedBatch(Queued, _Batch):
+    pass
+
+
+def _execute(scope: Scope, cursor: Any, /, *args: Any, **options: Any) -> Execution:
+    return (_QueuedExecution if cursor._conn._pipeline else PsycopgExecution)(scope, cursor, *args, **options)
+
+
+def _execute_many(scope: Scope, cursor: Any, /, *args: Any, **options: Any) -> Execution:
+    return (_QueuedBatch if cursor._conn._pipeline else _Batch)(scope, cursor, *args, **options)
 
 
 class _Declaration(PsycopgExecution):
@@ -79,13 +100,12 @@ class _Declaration(PsycopgExecution):
 
 def install() -> None:
     for cursor in (psycopg.Cursor, psycopg.AsyncCursor):
-        exchanges(cursor, "execute", PsycopgExecution)
-        exchanges(cursor, "executemany", _Batch)
+        exchanges(cursor, "execute", _execute)
+        exchanges(cursor, "executemany", _execute_many)
     for named in (psycopg.ServerCursor, psycopg.AsyncServerCursor):
         exchanges(named, "execute", _Declaration)
         housekeeping(named, "close")
         intercept(named, "_close_gen", serve=lambda live, cursor: ())
         uncovered(named, "_describe_gen", "a server-side cursor that psycopg did not declare")
     for connection in (psycopg.Connection, psycopg.AsyncConnection):
-        uncovered(connection, "pipeline", "psycopg's pipeline mode")
         uncovered(connection, "notifies", "psycopg's LISTEN notifications")

@@ -19,6 +19,7 @@ from psycopg.pq import ExecStatus, Format
 
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.adapters.sql.batches import size_of
+from rewound.effects.adapters.sql.copying import keeps_raw
 from rewound.effects.adapters.sql.offline import replace_offline
 from rewound.effects.adapters.sql.psycopg.commands import PsycopgSession
 from rewound.effects.adapters.sql.psycopg.results import Held, Result, RowLoader, memory_of
@@ -38,8 +39,8 @@ class _Streaming(PsycopgExecution):
     """Its `pieces` are those that have passed or, in a replay, those that are yet to."""
 
     pieces: Any
-    failure: Exception | None = None
-    ended = False
+    error: Exception | None = None
+    ended, keeps = False, True
 
     def keep(self, result: Any) -> int:
         self.state = "idle" if self.autocommit else "open"  # Once the rows have passed.
@@ -52,8 +53,8 @@ class _Streaming(PsycopgExecution):
             self.settle(cursor)
             self.ended, self.rowcount = True, cursor.rowcount
             if isinstance(error, Exception):
-                self.failure = copy_of(error)  # Without the traceback, which holds the cursor.
-        elif self.scope.run.grow(size):
+                self.error = copy_of(error)  # Without the traceback, which holds the cursor.
+        elif self.keeps and self.scope.run.grow(size):
             self.pieces.append(piece)
 
     def settle(self, cursor: Any) -> None:
@@ -61,7 +62,7 @@ class _Streaming(PsycopgExecution):
             self.state = state
 
     def saved(self) -> Answer:
-        return {"rowcount": self.rowcount, "failure": self.failure} if self.ended else {"unfinished": True}
+        return {"rowcount": self.rowcount, "failure": self.error} if self.ended else {"unfinished": True}
 
     def deliver(self, answer: Answer) -> None:
         self.answer = answer
@@ -110,13 +111,8 @@ class _Copy(_Streaming):
         self.shape = {"sends": begun.status == ExecStatus.COPY_IN, "binary": bool(begun.binary_tuples)}
         if not self.shape["sends"]:
             self.shape["fields"] = begun.nfields
-            self.check_raw()
+            self.keeps = keeps_raw(self)
         return super().keep(result)
-
-    def check_raw(self) -> None:
-        """Nothing says where a secret is in data that is not split into columns."""
-        if any(map(is_secret_name, re.findall(r"\w+", self.statement.text))):
-            self.scope.incomplete("a secret column in the raw data of psycopg's COPY")
 
     def saved(self) -> Answer:
         return self.shape if self.shape["sends"] else super().saved() | self.shape | {"data": self.pieces}
@@ -232,8 +228,9 @@ def _write(scope: Scope, copy: Any, /, buffer: Any = None, *, is_row: bool, row:
         piece: Any = [
             Secret(cell) if at in execution.secret_places else cell for at, cell in enumerate(cells)
         ]
+    elif not keeps_raw(execution):
+        return
     else:
-        execution.check_raw()
         cells = [piece := buffer if isinstance(buffer, str) else bytes(buffer)]
     if scope.run.grow(size_of(cells)):
         execution.pieces.append(piece)

@@ -8,7 +8,7 @@ import msgspec
 import psycopg2
 from psycopg2 import _json, extensions, sql
 
-from rewound.effects.adapters.intercepting import in_harness, intercept, uncovered
+from rewound.effects.adapters.intercepting import in_harness, intercept
 from rewound.effects.adapters.sql.cursor_names import cursor_label, declaration
 from rewound.effects.adapters.sql.postgresql import PORT, describe_server
 from rewound.effects.adapters.sql.psycopg2 import cursors
@@ -34,7 +34,7 @@ _DIAGNOSTICS = [name for name in vars(extensions.Diagnostics) if not name.starts
 _diagnostics: dict[int, tuple[Exception, SimpleNamespace]] = {}
 
 
-class _Session(Session):
+class Psycopg2Session(Session):
     driver, port = "psycopg2", PORT
     rejections = (TypeError, ValueError, psycopg2.Error)
 
@@ -88,7 +88,7 @@ class _Session(Session):
             _diagnostics[id(error)] = error, SimpleNamespace(**dict.fromkeys(_DIAGNOSTICS) | fields)
 
 
-class _OnCursor(Exchange):
+class OnCursor(Exchange):
     """A call that leaves a result in its cursor."""
 
     sent: tuple[Any, Any] | None = None  # In a replay, a statement and its parameters.
@@ -108,10 +108,10 @@ class _OnCursor(Exchange):
         return super().finish(answer)
 
 
-class _Execution(_OnCursor, Execution):
+class _Execution(OnCursor, Execution):
     def __init__(self, scope: Scope, cursor: Any, /, query: Any, vars: Any = None) -> None:
         connection = cursor.connection
-        super().__init__(scope, _Session.of(connection), connection, cursor)
+        super().__init__(scope, Psycopg2Session.of(connection), connection, cursor)
         if connection.async_:
             scope.incomplete("psycopg2's asynchronous connections")
         if scope.replaying and self.operation == "execute":
@@ -146,13 +146,13 @@ class _Procedure(_Execution):
         return self.returned
 
 
-class _Fetch(_OnCursor, Command):
+class _Fetch(OnCursor, Command):
     pass
 
 
 def _end(verb: str, scope: Scope, connection: Any, *_: Any) -> Command | None:
     if connection.closed or connection.status == extensions.STATUS_BEGIN:
-        return Command(scope, _Session.of(connection), connection).say(verb)
+        return Command(scope, Psycopg2Session.of(connection), connection).say(verb)
     return None
 
 
@@ -173,7 +173,7 @@ def _fetches(method: str, command: Function, local: Function) -> None:
     def describe(scope: Scope, cursor: Any, /, *args: Any, **options: Any) -> Command | None:
         if (text := command(cursor, *args, **options)) is None:
             return None
-        fetch = _Fetch(scope, _Session.of(cursor.connection), cursor.connection, cursor)
+        fetch = _Fetch(scope, Psycopg2Session.of(cursor.connection), cursor.connection, cursor)
         return fetch.say(f"{text} FROM {cursor_label(scope, cursor.name)}")
 
     def replay(live: Function, cursor: Any, /, *args: Any, **options: Any) -> Any:
@@ -219,7 +219,5 @@ def install() -> None:
         exchanges(extensions.connection, method, partial(_end, method.upper()))
     _rolls_back("reset", reset)
     _rolls_back("set_isolation_level", set_isolation_level)
-    for method in ("copy_from", "copy_to", "copy_expert"):
-        uncovered(cursor, method, "psycopg2's COPY")
     diag = property(partial(_diag, vars(psycopg2.Error)["diag"].__get__))
     in_harness(partial(put, psycopg2.Error, "diag", diag))
