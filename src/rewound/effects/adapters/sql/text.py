@@ -113,19 +113,19 @@ def without_names(port: str, request: Tree) -> Tree:
 def _numbered(text: str, dialect: Dialect) -> tuple[str, tuple[str, ...]]:
     names: dict[str, int] = {}
     pieces = []
-    for kind, token in _tokens(text, dialect):
+    for kind, token in tokens_of(text, dialect):
         named = _NAMED_BIND.fullmatch(token) if kind == "bind" else None
         pieces.append(f"\0{names.setdefault(named[1], len(names))}{named[2]}\0" if named else token)
     return "".join(pieces), tuple(names)
 
 
-def _tokens(text: str, dialect: Dialect) -> list[Token]:
+def tokens_of(text: str, dialect: Dialect) -> list[Token]:
     return [(match.lastgroup or "", match[0]) for match in _TOKENS[dialect].finditer(text)]
 
 
 @cached_for_these_names
 def _parse(text: str, dialect: Dialect) -> Statement:
-    spaced = _tokens(_DJANGO_SAVEPOINT.sub('"s_x"', text), dialect)
+    spaced = tokens_of(_DJANGO_SAVEPOINT.sub('"s_x"', text), dialect)
     pieces = [" " if kind == "gap" else token for kind, token in spaced]
     places = [place for place, (kind, _) in enumerate(spaced) if kind not in ("gap", "cast")]
     tokens = [spaced[place] for place in places]
@@ -231,7 +231,7 @@ def stub_result(text: str, dialect: Dialect, digest: str) -> dict[str, Any]:
     """For a shadow run: a query finds nothing, and a write touches one row, whose key comes from the digest."""
     names: list[str] = []
     clause, depth = "", 0
-    for kind, token in _tokens(text, dialect):
+    for kind, token in tokens_of(text, dialect):
         depth += (token == "(") - (token == ")")
         lower = token.lower()
         if depth or kind not in ("word", "name", "other"):

@@ -82,7 +82,13 @@ class _Prepared:
             return note
         text = parse(self.query, PORT).text
         (result, *_) = remembered(scope, {"sql": text}) or [stub_result(text, PORT, "0")]
-        columns = [[name, TEXT, "text", "scalar", "pg_catalog"] for name in result.get("columns", ())]
+        # A changed statement's columns have the types of their namesakes. SQLAlchemy checks only a number's.
+        kinds = {
+            name: kind for note in scope.notes.get(_SHAPES, {}).values() for name, *kind in note["columns"]
+        }
+        other = (1700, "numeric") if scope.run.has_recording and not scope.housekeeping else (TEXT, "text")
+        names = result.get("columns", ())
+        columns = [[name, *kinds.get(name, (*other, "scalar", "pg_catalog"))] for name in names]
         return {"columns": columns, "parameters": []}
 
     def _get_attributes(self) -> tuple[Any, ...]:

@@ -24,6 +24,7 @@ class Database(Session):
     driver, port = "sqlite3", PORT
     as_is = frozenset({type(None), bool, int, float, str, bytes})
     rejections = (TypeError, ValueError, sqlite3.Error)
+    detect_types = 0  # In a replay, for the rows of a scratch database.
     inherited: object = None  # Freeing a real connection in a replay would touch its files.
 
     def __init__(self, path: Any, *, in_memory_for_replay: bool = False) -> None:
@@ -69,7 +70,8 @@ def _watch_connect(scope: Scope | None, connection: Any, /, database: Any, *_: A
 def _serve_connect(live: Function, connection: Any, /, database: Any, *args: Any, **options: Any) -> None:
     serve_opening(PORT)
     live(connection, ":memory:", *args, **options)
-    _databases[id(connection)] = Database(database, in_memory_for_replay=True)
+    _databases[id(connection)] = session = Database(database, in_memory_for_replay=True)
+    session.detect_types = args[1] if args[1:] else options.get("detect_types", 0)
 
 
 def _serve_close(live: Function, connection: Any) -> None:
