@@ -42,9 +42,9 @@ def use_own(masked: Iterable[str], kept: Iterable[str]) -> None:
         forget()
 
 
-def cached_for_these_names(function: Callable[..., _T]) -> "_lru_cache_wrapper[_T]":
+def cached_for_these_names(function: Callable[..., _T], size: int = 4096) -> "_lru_cache_wrapper[_T]":
     """A cache for a function whose results depend on which names are secret."""
-    cached = lru_cache(maxsize=4096)(function)
+    cached = lru_cache(maxsize=size)(function)
     _forgetters.append(cached.cache_clear)
     return cached
 

@@ -17,11 +17,12 @@ from rewound.effects.secret_names import is_secret_name
 from rewound.effects.secrets import settings
 from rewound.effects.secrets.needles import ANCHOR, Needles
 from rewound.effects.secrets.rules import is_plain, is_token
-from rewound.effects.secrets.search import Search
+from rewound.effects.secrets.search import Search, edited
 
 CONFIGURED = "<configured-secret>"  # Without a label, it stands for any.
 PLACEHOLDER = re.compile(r"<configured-secret(?::([$\w.-]+))?>")
 _SHORTEST_CONFIGURED = 8
+_LARGE = 1 << 14
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     quote_plus,
     lambda text: quote(text, safe=""),
@@ -55,7 +56,7 @@ class Masker:
         self._labelled: dict[str, str] = {}  # Each label's secret.
         self._numbers = count(1)
         self._needles = Needles()
-        self._search = Search(self._swap, self.spread)
+        self._search = Search(self._swap, self.spread, self._needles.may_be_in)
         for value in stand_ins:
             self._add_stand_in(value)
 
@@ -70,7 +71,8 @@ class Masker:
         for secret in self._names:
             if secret not in self._known and is_spelled_in(secret, text):
                 self._meet(secret)
-        if not self._is_suspect(text.decode()):
+        # A large tree is mostly one text or one list, and the search sifts those itself.
+        if len(text) < _LARGE and not self._search.is_suspect(text):
             return tree
         known = len(self._known)
         masked = self._search.tree(tree)
@@ -82,11 +84,8 @@ class Masker:
             return self._used(self._needles.whole[text])
         if len(text) < 4 or not self._needles.whole:
             return text
-        pieces, done = [], 0
-        for start, end, other in self._needles.hits(text):
-            pieces += [text[done:start], self._used(other)]
-            done = end
-        return "".join([*pieces, text[done:]]) if pieces else text
+        hits = self._needles.hits(text)
+        return edited(text, [(start, end, self._used(other)) for start, end, other in hits])
 
     def _spread_bytes(self, data: bytes) -> bytes:
         return self.spread(data.decode("latin-1")).encode("latin-1", "replace")
@@ -95,9 +94,6 @@ class Masker:
         """Only the stand-ins in a message."""
         hits = self._stand_in_needles.hits(message.decode("latin-1"))
         return b"".join(b"\0" + hit.other.encode() for hit in hits)
-
-    def _is_suspect(self, written: str) -> bool:
-        return self._needles.may_be_in(written) or self._search.catches(written)
 
     def _used(self, other: str) -> str:
         return other

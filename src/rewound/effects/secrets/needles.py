@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import compress, count, filterfalse
+from operator import ne
 from typing import NamedTuple
+
+from rewound.effects.codec import canonical
 
 ANCHOR = 6
 _FEW_ANCHORS = 200
-_SPLIT_UP_TO = 1 << 20
+_LONG = 1 << 13
 _SHORTEST_START = 8
 _ESCAPED = re.compile(r'["\\\0-\x1f]')
 _WORD = re.compile(r"[A-Z]?[a-z]{5,}|[A-Z]{6,}|\d+")
@@ -32,8 +36,8 @@ class Needles:
         self.whole: dict[str, str] = {}
         self._by_anchor: dict[str, list[_Needle]] = {}
         self._short: set[str] = set()
-        self._alone: set[str] = set()
-        self._escaped = False  # JSON writes one of them in another way.
+        self._latest: tuple[str, set[str]] = "", set()  # A long text, and the anchors that it lacks.
+        self._signs: list[str] = []  # For each secret, a part that a text must have to hold it, as JSON.
 
     def add(self, secret: str, other: str, *, beginnings: bool = False, alone: bool = False) -> None:
         """With `beginnings`, `key[:12]` becomes the same part of `other`. With `alone`, no text is searched for it."""
@@ -41,30 +45,24 @@ class Needles:
             return
         self.whole[secret] = other
         if alone:
-            self._alone.add(secret)
-            self._escaped |= bool(_ESCAPED.search(secret))
+            self._signs.append(_as_json(secret))
             return
         public = _shared(secret, other) if beginnings and len(secret) == len(other) else None
         offset = max(0, (len(secret) if public is None else max(_SHORTEST_START, public + 3)) - ANCHOR)
         anchor = secret[offset : offset + ANCHOR]
-        self._escaped |= bool(_ESCAPED.search(anchor))
+        self._signs.append(_as_json(anchor))
         self._by_anchor.setdefault(anchor, []).append(_Needle(secret, other, offset, public))
         if len(anchor) < ANCHOR:
             self._short.add(anchor)
 
-    def may_be_in(self, written: str) -> bool:
-        """Whether some JSON may hold one of the secrets."""
-        return (
-            self._escaped
-            or len(self._by_anchor) > _FEW_ANCHORS
-            or any(map(written.__contains__, self._by_anchor))
-            or (bool(self._alone) and self._is_alone_in(written))
-        )
+    def __len__(self) -> int:
+        return len(self._signs)
 
-    def _is_alone_in(self, written: str) -> bool:
-        if len(written) > _SPLIT_UP_TO:
-            return len(self._alone) > _FEW_ANCHORS or any(map(written.__contains__, self._alone))
-        return not self._alone.isdisjoint(written.split('"'))
+    def may_be_in(self, written: str, since: int = 0) -> bool:
+        """Whether some JSON may hold one of the secrets. `since` leaves out that many of the first."""
+        if len(self._signs) - since > _FEW_ANCHORS:
+            return True
+        return any(map(written.__contains__, set(self._signs[since:])))
 
     def hits(self, text: str) -> Iterator[Hit]:
         """In order, and none inside another."""
@@ -72,7 +70,15 @@ class Needles:
         if len(self._by_anchor) > _FEW_ANCHORS:
             grams = (text[at : at + ANCHOR] for at in range(len(text) - ANCHOR + 1))
             anchors = self._short | (self._by_anchor.keys() & grams)
-        found = [hit for anchor in filter(text.__contains__, anchors) for hit in self._around(anchor, text)]
+        elif len(text) > _LONG:  # It is searched again whenever another secret has come to light.
+            if text is not self._latest[0]:
+                self._latest = text, set()
+            anchors = [anchor for anchor in anchors if anchor not in self._latest[1]]
+            self._latest[1].update(absent := set(filterfalse(text.__contains__, anchors)))
+            anchors = [anchor for anchor in anchors if anchor not in absent]
+        else:
+            anchors = filter(text.__contains__, anchors)
+        found = [hit for anchor in anchors for hit in self._around(anchor, text)]
         done = 0
         for hit in sorted(found, key=lambda hit: (hit.start, -hit.end)):
             if hit.start >= done:
@@ -96,10 +102,13 @@ class Needles:
                         yield Hit(start, end, self.whole.get(text[start:end], other[:size]))
 
 
+def _as_json(text: str) -> str:
+    return canonical(text).decode()[1:-1] if _ESCAPED.search(text) else text
+
+
 def _shared(first: str, second: str) -> int:
     """The length of the beginning that both have."""
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (a, b) in pairs if a != b), min(len(first), len(second)))
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
 
 
 def _stands_alone(secret: str, text: str, start: int) -> bool:

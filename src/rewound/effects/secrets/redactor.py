@@ -9,7 +9,8 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import count, islice
+from itertools import count, islice, starmap
+from typing import NamedTuple
 from uuid import UUID
 
 from msgspec.structs import replace
@@ -38,6 +39,15 @@ _HEX = re.compile(r"[0-9a-f]+")
 _RUN = re.compile(r"[A-Za-z0-9]{16,}")
 
 
+class _Reading(NamedTuple):
+    """A tree, its JSON, and the tree as it was masked when there were that many needles."""
+
+    tree: Tree
+    text: bytes
+    masked: Tree
+    needles: int
+
+
 class Redactor(Masker):
     """Reads a whole recording in order to learn where each secret came from, and then rewrites it."""
 
@@ -60,33 +70,20 @@ class Redactor(Masker):
         readings = self._prepare(recording, noted)
         generated = [str(reading.value) for reading in readings if reading.source == UUID_SOURCE]
         self._given = canonical(recording.invocation.input)
-        given = self._read(recording.invocation.input, arriving=True, text=self._given)[1]
-        learned = len(self._known)
+        given = self._read(recording.invocation.input, arriving=True, text=self._given)
         self._generated = canonical([generated, [value.replace("-", "") for value in generated]])
-        drafts = [(len(self._known), self._read_call(call)) for call in recording.calls]
+        parts = list(map(self._read_call, recording.calls))
         self._read_keys(noted)
         rest = [recording.outcome.returned, recording.outcome.raised, recording.notes, recording.incomplete]
-        masked = self._read(rest, arriving=False)[1]
-        known = len(self._known)
+        ending = self._read(rest, arriving=False)
         self._settle()
-        returned, raised, notes, incomplete = masked if known == len(self._known) else self.mask(rest)
-        mask = self.mask
+        returned, raised, notes, incomplete = self._final(ending)
         return replace(
             recording,
             invocation=replace(
-                recording.invocation,
-                entry=self.spread(recording.invocation.entry),
-                input=given if learned == len(self._known) else mask(recording.invocation.input),
+                recording.invocation, entry=self.spread(recording.invocation.entry), input=self._final(given)
             ),
-            # A draft is final unless a secret has come to light since.
-            calls=[
-                draft
-                if known == len(self._known) or not self._needs_masking(draft)
-                else replace(
-                    call, request=mask(call.request), answer=mask(call.answer), error=mask(call.error)
-                )
-                for call, (known, draft) in zip(recording.calls, drafts, strict=True)
-            ],
+            calls=list(starmap(self._final_call, parts)),
             outcome=Outcome(returned, raised),
             readings=list(map(self._reading, readings)),
             digests=list(dict.fromkeys([*self._table(), *self._comparisons(recording, noted)])),
@@ -146,27 +143,32 @@ class Redactor(Masker):
         self._settle()
         return drawn.readings
 
-    def _read(self, tree: Tree, *, arriving: bool, text: bytes | None = None) -> tuple[bytes, Tree]:
-        """The tree as JSON, and masked by what is known so far."""
+    def _read(self, tree: Tree, *, arriving: bool, text: bytes | None = None) -> _Reading:
         self._arriving = arriving
         text, known = text or canonical(tree), len(self._known)
         masked = self.mask(tree, text)
         self._arriving = False
         if len(self._known) > known and self._settle():
             masked = self.mask(tree, text)
-        return text, masked
+        return _Reading(tree, text, masked, len(self._needles))
 
-    def _needs_masking(self, draft: Call) -> bool:
-        """Whether a call that was masked earlier holds a secret that has come to light since."""
-        return self._needles.may_be_in(canonical([draft.request, draft.answer, draft.error]).decode())
-
-    def _read_call(self, call: Call) -> Call:
-        _, request = self._read(call.request, arriving=False)
+    def _read_call(self, call: Call) -> tuple[Call, _Reading, _Reading]:
+        request = self._read(call.request, arriving=False)
         if answers_with_a_secret(call.operation, call.answer):
             self._read({"$secret": call.answer}, arriving=True)
-        text, (answer, error) = self._read([call.answer, call.error], arriving=True)
-        self._recent_answers.append(text)
-        return replace(call, request=request, answer=answer, error=error)
+        ending = self._read([call.answer, call.error], arriving=True)
+        self._recent_answers.append(ending.text)
+        return call, request, ending
+
+    def _final(self, reading: _Reading) -> Tree:
+        """A tree is masked again only if it holds a secret that has come to light since it was read."""
+        tree, text, masked, needles = reading
+        is_stale = len(self._needles) > needles and self._needles.may_be_in(text.decode(), needles)
+        return self.mask(tree, text) if is_stale else masked
+
+    def _final_call(self, call: Call, request: _Reading, ending: _Reading) -> Call:
+        masked, (answer, error) = self._final(request), self._final(ending)
+        return replace(call, request=masked, answer=answer, error=error)
 
     def _used(self, other: str) -> str:
         if not PLACEHOLDER.match(other):

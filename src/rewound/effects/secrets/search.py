@@ -2,15 +2,17 @@
 
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
+from bisect import bisect_left
+from itertools import accumulate
 from html import unescape
 from urllib.parse import quote, unquote, unquote_plus
 
 import msgspec
 
-from rewound.effects.codec import Tree
+from rewound.effects.codec import Tree, canonical
 from rewound.effects.secret_names import (
     cached_for_these_names,
     is_ambiguous,
@@ -20,10 +22,10 @@ from rewound.effects.secret_names import (
 )
 from rewound.effects.secrets.own_rules import in_force
 from rewound.effects.secrets.rules import SHAPES, is_card, is_secret_cookie, is_token, is_uuid, looks_random
-from rewound.effects.secrets.sieve import catches, suspect_spans
+from rewound.effects.secrets.sieve import Spans, catches, suspect_spans
 
 Swap = Callable[..., str]
-Spans = list[tuple[int, int]]
+Edit = tuple[int, int, str]  # What takes the place of a span.
 
 
 class _Role(Enum):
@@ -33,6 +35,7 @@ class _Role(Enum):
 
 
 _PLAIN = _Role.PLAIN
+_FEW, _MANY = 8, 256  # Of a container's items. Sifting them as JSON is quicker than visiting each.
 _NAMES_IT = (_Role.SECRET, _Role.DOUBTFUL, _Role.OWN)
 _NOT_TEXT = frozenset(
     {"$object", "$error", "$enum", "$datetime", "$date", "$time", "$timedelta", "$decimal", "$float", "unset"}
@@ -92,18 +95,22 @@ def _role(name: str) -> _Role:
 
 
 class Search:
-    """`swap` gets each secret that is found. `spread` gets each text afterwards, for secrets known from elsewhere."""
+    """`swap` gets each secret that is found. `spread` gets each text afterwards, for secrets known from elsewhere.
 
-    def __init__(self, swap: Swap, spread: Callable[[str], str]) -> None:
-        self._give, self._spread = swap, spread
+    `may_spread` says whether some JSON may hold one of those.
+    """
+
+    def __init__(self, swap: Swap, spread: Callable[[str], str], may_spread: Callable[[str], bool]) -> None:
+        self._give, self._spread, self._may_spread = swap, spread, may_spread
         self._rules = in_force()
         self._kept: set[str] = set()
         self._marked = _Role.SECRET  # The role of what an adapter has marked.
         self._searched: dict[str, str] = {}  # `swap` gives one secret the same answer every time.
 
-    def catches(self, text: str) -> bool:
-        """Whether a text, or a tree as JSON, may hold anything to find."""
-        return bool(self._rules.masked) or catches(text)
+    def is_suspect(self, written: bytes) -> bool:
+        """Whether a tree, as JSON, may hold anything to replace."""
+        text = written.decode()
+        return bool(self._rules.masked) or catches(text) or self._may_spread(text)
 
     def _swap(self, secret: str, role: _Role = _Role.SECRET) -> str:
         if secret in self._kept or self._rules.keeps(secret):
@@ -116,6 +123,11 @@ class Search:
         cls = type(node)
         if cls is str:
             return self._spread(self._text(node) if role is _PLAIN else self._named(node, role))
+        if role is _PLAIN and cls in (dict, list) and len(node) > _FEW:
+            if cls is list and len(node) > _MANY:
+                return [item for at in range(0, len(node), _MANY) for item in self.tree(node[at : at + _MANY])]
+            if not self.is_suspect(canonical(node)):
+                return node
         if cls is dict:
             return self._mapping(node, role)
         if cls is list:
@@ -205,19 +217,19 @@ class Search:
             return text
         result = self._searched.get(text)
         if result is None:
-            result = self._searched[text] = self._search(text) if self.catches(text) else text
+            spans = suspect_spans(text)
+            result = self._searched[text] = self._search(text, spans) if spans or self._rules.masked else text
         return result
 
-    def _search(self, text: str) -> str:
+    def _search(self, text: str, spans: Spans) -> str:
         self._kept.update(self._rules.kept_in(text))
         # Only a parser sees a secret nested under its name. Each is then replaced where it stands, in one pass.
         changed = [self.tree(document) != document for document in _documents(text)]
         if any(changed):
-            text = _JSON_STRING.sub(self._string, text)
-        spans = list(suspect_spans(text))
+            spans = suspect_spans(text := _JSON_STRING.sub(self._string, text))
         for step in (self._elements, self._inputs, self._assignments, self._shapes):
-            if (done := step(text, spans)) != text:
-                text, spans = done, list(suspect_spans(done))
+            if edits := list(step(text, spans)):
+                text, spans = edited(text, edits), _moved(spans, edits)
         for pattern in self._rules.masked:
             text = pattern.sub(self._own, text)
         return text
@@ -231,13 +243,16 @@ class Search:
         other = found if other == plain else _quoted_like(found, other)
         return match.string[match.start() : start] + other + match.string[end : match.end()]
 
-    def _elements(self, text: str, spans: Spans) -> str:
+    def _elements(self, text: str, spans: Spans) -> Iterator[Edit]:
         ends = (found for span in spans for found in _END_TAG.finditer(text, *span))
-        return _ELEMENT.sub(self._element, text) if any(is_secret_name(end[1]) for end in ends) else text
+        for match in _ELEMENT.finditer(text) if any(is_secret_name(end[1]) for end in ends) else ():
+            if (role := _role(match["name"])) not in (_PLAIN, _Role.PAIRS) and (raw := match["value"].strip()):
+                start = text.index(raw, match.start("value"))
+                yield start, start + len(raw), self._named(unescape(raw), role)
 
-    def _inputs(self, text: str, spans: Spans) -> str:
+    def _inputs(self, text: str, spans: Spans) -> Iterator[Edit]:
         """The fields of an HTML form, and `<meta name="csrf-token">`."""
-        pieces, done = [], 0
+        done = 0
         for start, end in spans:
             for named in _TAG_NAME.finditer(text, max(done, start - len('name="')), end + 1):
                 opening = text.rfind("<", max(done, named.start() - _TAG_LENGTH), named.start())
@@ -249,16 +264,12 @@ class Search:
                 ):
                     value = _TAG_VALUE.search(text, *tag.span())
                     if value and (other := self._named(plain := unescape(value[2]), role)) != plain:
-                        pieces += [text[done : value.start(2)], other]
-                        done = value.end(2)
-        return "".join(pieces) + text[done:]
+                        yield value.start(2), (done := value.end(2)), other
 
-    def _shapes(self, text: str, spans: Spans) -> str:
-        pieces, done = [], 0
+    def _shapes(self, text: str, spans: Spans) -> Iterator[Edit]:
         for start, end in spans:
-            pieces += [text[done:start], SHAPES.sub(self._shape, text[start:end])]
-            done = end
-        return "".join([*pieces, text[done:]])
+            if (other := SHAPES.sub(self._shape, piece := text[start:end])) != piece:
+                yield start, end, other
 
     def _string(self, match: re.Match[str]) -> str:
         if match["key"]:
@@ -267,14 +278,9 @@ class Search:
         other = self._spread(plain)
         return match[0] if other == plain else msgspec.json.encode(other).decode()
 
-    def _element(self, match: re.Match[str]) -> str:
-        if (role := _role(match["name"])) in (_PLAIN, _Role.PAIRS) or not (raw := match["value"].strip()):
-            return match[0]
-        return match[0].replace(raw, self._named(unescape(raw), role), 1)
-
-    def _assignments(self, text: str, spans: Spans) -> str:
+    def _assignments(self, text: str, spans: Spans) -> Iterator[Edit]:
         """`password=x`, `"password": "x"`, a header line and a part of a multipart form."""
-        pieces, done = [], 0
+        done = 0
         for named in _names_in(text, spans):
             form, role = named.lastgroup or "", _role(named["name"])
             if role in (_PLAIN, _Role.PAIRS) or named.start() < done:
@@ -292,9 +298,7 @@ class Search:
                 plain = _unescape(raw, form)
                 other = self._named(plain, role)
                 if other != plain:
-                    pieces += [text[done:start], _quoted_like(raw, other) if form == "bare" else other]
-                    done = end
-        return "".join(pieces) + text[done:]
+                    yield start, (done := end), _quoted_like(raw, other) if form == "bare" else other
 
     def _shape(self, match: re.Match[str]) -> str:
         kind = match.lastgroup or ""
@@ -309,6 +313,27 @@ class Search:
             return match[0]
         start, end = match.span(kind)
         return match.string[match.start() : start] + other + match.string[end : match.end()]
+
+
+def edited(text: str, edits: Iterable[Edit]) -> str:
+    """The edits are in order, and none overlaps another."""
+    pieces, done = [], 0
+    for start, end, other in edits:
+        pieces += [text[done:start], other]
+        done = end
+    return "".join([*pieces, text[done:]]) if pieces else text
+
+
+def _moved(spans: Spans, edits: list[Edit]) -> Spans:
+    """Where the spans are after the edits. An end that lay within an edit comes to lie after it."""
+    starts = [start for start, _, _ in edits]
+    shifts = list(accumulate(len(other) - (end - start) for start, end, other in edits))
+
+    def move(place: int) -> int:
+        at = bisect_left(starts, place) - 1
+        return place if at < 0 else max(place, edits[at][1]) + shifts[at]
+
+    return [(move(start), move(end)) for start, end in spans]
 
 
 def _names_in(text: str, spans: Spans) -> Iterator[re.Match[str]]:

@@ -5,11 +5,13 @@ those repeat, within a document and from one recording to the next, and each dis
 """
 
 import re
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import compress, count, filterfalse
 
 from rewound.effects.secret_names import cached_for_these_names, has_own_names, is_secret_name, names_a_token
 from rewound.effects.secrets.rules import HINT, SHAPES
+
+Spans = Sequence[tuple[int, int]]
 
 _NAME = re.compile(r"[\w-]++")
 _GIVEN_A_TOKEN = re.compile(
@@ -17,7 +19,7 @@ _GIVEN_A_TOKEN = re.compile(
 )
 _MAX_REMEMBERED_CHARACTERS = 8 << 20
 _CHARACTERS_AN_ENTRY = 100
-_BLOCK_CHARACTERS = 1 << 20
+_BLOCK_CHARACTERS, _SHORT_CHARACTERS = 1 << 20, 1 << 13
 
 
 class _Sieve:
@@ -29,7 +31,7 @@ class _Sieve:
     def suspects(self, pieces: list[str]) -> set[str]:
         if self._characters > _MAX_REMEMBERED_CHARACTERS:
             self._clear, self._suspect, self._characters = set(), set(), 0
-        rest = set(pieces) - self._clear
+        rest = set(filterfalse(self._clear.__contains__, pieces))
         if unseen := rest - self._suspect:
             joined = '"'.join(unseen)
             found = set(filter(_is_suspect, unseen)) if _has_hint(joined) else set()
@@ -44,17 +46,29 @@ _sieve = cached_for_these_names(_Sieve)
 
 
 def catches(text: str) -> bool:
+    if len(text) <= _SHORT_CHARACTERS:
+        return bool(_short_spans(text))
     return any(_sieve().suspects(pieces) for _, pieces in _blocks(text))
 
 
-def suspect_spans(text: str) -> Iterator[tuple[int, int]]:
+def suspect_spans(text: str) -> Spans:
     """Where each piece that may hold a secret's name or shape begins and ends, in order."""
+    return _short_spans(text) if len(text) <= _SHORT_CHARACTERS else _spans(text)
+
+
+def _spans(text: str) -> Spans:
+    spans = []
     for offset, pieces in _blocks(text):
-        if suspects := _sieve().suspects(pieces):
-            ends = list(accumulate(map(len, pieces)))
-            for at in [at for at, piece in enumerate(pieces) if piece in suspects]:
-                end = offset + ends[at] + at
-                yield end - len(pieces[at]), end
+        done = 0
+        suspects = _sieve().suspects(pieces)
+        for at in compress(count(), map(suspects.__contains__, pieces)) if suspects else ():
+            offset += len("".join(pieces[done:at])) + at - done
+            spans.append((offset, offset + len(pieces[done := at])))
+    return spans
+
+
+# Statements, and small answers, come back again and again.
+_short_spans = cached_for_these_names(_spans, 1024)
 
 
 def _blocks(text: str) -> Iterator[tuple[int, list[str]]]:
