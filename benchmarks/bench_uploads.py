@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from benchmarks.harness import duration, heading, row
@@ -17,14 +17,24 @@ from tests.support import free_port, serving
 
 MB = 1 << 20
 APP = """
-import os
+import os, random
+
+NOISE = random.Random(3)
 
 async def api(scope, receive, send):
     while (await receive()).get("more_body"):
         pass
+    count = int(scope["query_string"] or 0)
+    if scope["path"] == "/export":
+        headers = [(b"content-type", b"application/json")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        for at in range(0, count * 18_000, 1000):
+            rows = "".join(f'{{"id":{n},"name":"caf\u00e9 {n}","price":{n}.5}},' for n in range(at, at + 1000))
+            await send({"type": "http.response.body", "body": b"[" * (not at) + rows.encode(), "more_body": True})
+        return await send({"type": "http.response.body", "body": b"{}]"})
     await send({"type": "http.response.start", "status": 200})
-    for _ in range(int(scope["query_string"] or 0)):
-        await send({"type": "http.response.body", "body": os.urandom(1 << 16), "more_body": True})
+    for _ in range(count):
+        await send({"type": "http.response.body", "body": NOISE.randbytes(1 << 16), "more_body": True})
     await send({"type": "http.response.body", "body": b"ok"})
 
 app = api
@@ -88,21 +98,35 @@ def slowest_wait(recorded, body):
         return slowest
 
 
-def peak(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+def resident(pid):
+    """Of the process and its children."""
+    with suppress(OSError):
+        lists = [file.read_text() for file in Path(f"/proc/{pid}/task").glob("*/children")]
+        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return own + sum(map(resident, " ".join(lists).split()))
+    return 0
 
 
-def peaks(recorded, requests):
-    """The peak memory of the worker, and of the process that writes for it."""
-    with server(recorded) as (port, pid, caught_up), ThreadPoolExecutor(12) as clients:
-        list(clients.map(lambda request: ask(port, *request), requests))
+def peak(recorded, requests, at_once):
+    """The most memory that the worker and the process that writes for it hold together, sampled each millisecond."""
+
+    def drive():
+        with ThreadPoolExecutor(at_once) as clients:
+            for _ in clients.map(lambda request: (ask(port, *request), at_once > 1 or caught_up()), requests):
+                pass
         caught_up()
-        children = [
-            child
-            for file in Path(f"/proc/{pid}/task").glob("*/children")
-            for child in file.read_text().split()
-        ]
-        return peak(pid), sum(map(peak, children))
+
+    with server(recorded) as (port, pid, caught_up), ThreadPoolExecutor(1) as background:
+        driving, most = background.submit(drive), 0
+        while not driving.done():
+            most = max(most, resident(pid))
+            time.sleep(0.001)
+        driving.result()
+        if recorded and at_once == 1:
+            assert sum(file.stat().st_size > MB for file in Path(f"/proc/{pid}/cwd").glob("*/*.json")) == len(
+                requests
+            )
+        return most
 
 
 if __name__ == "__main__":
@@ -113,11 +137,13 @@ if __name__ == "__main__":
         row(name, duration(ours), duration(bare), f"{more * 1e3:+.0f} ms", "at most +50 ms", more <= 0.05)
     mix = [("/upload", body) for size in (1, 5, 20, 60, 90) for body in bodies(size).values()] * 3
     mix += [(f"/download?{size * 16}",) for size in (5, 20, 60, 200)] * 2
+    mix += [(f"/export?{size}",) for size in (1, 5, 20, 60)]
     random.Random(2).shuffle(mix)
-    (ours, helper), (bare, _) = peaks(True, mix), peaks(False, mix)
-    name, more = (
-        f"Peak memory of the worker, {len(mix)} bodies of 1 to 200 MB, 12 at once",
-        (ours - bare) / MB,
-    )
-    row(name, f"{ours / MB:.0f} MB", f"{bare / MB:.0f} MB", f"{more:+.0f} MB", "at most +256 MB", more <= 256)
-    row("Peak memory of its helper process", f"{helper / MB:.0f} MB", "", "")
+    largest = [("/upload", body) for body in bodies(60).values()] + [("/export?60",), ("/download?960",)]
+    for name, requests, at_once in (
+        (f"{len(mix)} bodies of 1 to 200 MB, 12 at once", mix, 12),
+        ("60 MB up and down, binary and JSON, each recorded whole", largest, 1),
+    ):
+        ours, bare = (peak(recorded, requests, at_once) / MB for recorded in (True, False))
+        figures = f"{ours:.0f} MB", f"{bare:.0f} MB", f"{ours - bare:+.0f} MB"
+        row(f"Peak memory with the helper process: {name}", *figures, "at most +256 MB", ours - bare <= 256)

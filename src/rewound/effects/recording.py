@@ -2,8 +2,10 @@
 
 import os
 import zlib
+from base64 import b64encode
 from codecs import BOM_UTF8
 from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self, TypeVar
@@ -24,7 +26,7 @@ ROOT_TASK = "0"
 # The sources of readings that redaction treats apart.
 SECRET_BYTES, SECRET_DRAW, UUID_SOURCE = "secret-bytes", "secret-draw", "uuid"
 _PLAIN_UP_TO_BYTES = 1 << 14
-_PACKING_LEVEL = 2
+_PACKING_LEVEL = 1
 
 Key = tuple[str, str, str]
 Kind = Literal["function", "asgi", "wsgi", "celery", "rq", "startup"]
@@ -181,21 +183,34 @@ class Recording(Header, frozen=True, omit_defaults=True, kw_only=True):
         """The whole recording as plain JSON."""
         return msgspec.json.encode(replace(self, path=None))
 
-    def to_file(self) -> bytes:
-        """A small recording is indented for people. A larger one is its header, and all of it compressed."""
+    def to_file(self, pour: Callable[[bytes], Iterable[bytes]] | None = None) -> list[bytes]:
+        """In pieces. A small recording is indented for people. A larger one is its header, and all of it compressed.
+
+        `pour` turns the JSON into pieces that have the large values too, if those were kept out of it.
+        """
         data = self.to_json()
-        if len(data) <= _PLAIN_UP_TO_BYTES:
-            return msgspec.json.format(data) + b"\n"
-        data = zlib.compress(data, _PACKING_LEVEL)
+        if len(data) <= _PLAIN_UP_TO_BYTES and not pour:
+            return [msgspec.json.format(data) + b"\n"]
         header = {name: getattr(self, name) for name in Header.__struct_fields__}
         header |= {
             "version": RECORDING_FORMAT_VERSION,
             "invocation": Entry(self.invocation.kind, self.invocation.entry),
         }
-        return msgspec.json.encode(_Packed(**header, packed=data)) + b"\n"
+        opening = msgspec.json.encode(_Packed(**header, packed=b"")).removesuffix(b'"}')
+        return [opening, *_packed(pour(data) if pour else [data]), b'"}\n']
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_private(os.fspath(path), self.to_file())
+
+
+def _packed(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Compressed, in base64."""
+    stream, held = zlib.compressobj(_PACKING_LEVEL), b""
+    for piece in pieces:
+        held += stream.compress(piece)
+        yield b64encode(held[: (whole := len(held) // 3 * 3)])
+        held = held[whole:]
+    yield b64encode(held + stream.flush())
 
 
 def startup_path(recording_path: str, header: Header) -> str | None:
@@ -205,13 +220,13 @@ def startup_path(recording_path: str, header: Header) -> str | None:
     return path if os.path.isfile(path) else None
 
 
-def write_private(path: str, data: bytes) -> None:
+def write_private(path: str, pieces: list[bytes]) -> None:
     """The file appears whole or not at all, and only its owner can ever read it."""
     folder, name = os.path.split(path)
     scratch = os.path.join(folder, f".{name}.{os.getpid()}.part")
     try:
         with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(data)
+            file.writelines(pieces)
         os.replace(scratch, path)
     except BaseException:
         Path(scratch).unlink(missing_ok=True)

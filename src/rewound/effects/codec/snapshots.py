@@ -69,6 +69,11 @@ def take(value: object, grow: Callable[[int], bool]) -> Snapshot:
     return sink.chunks
 
 
+def is_plain(snapshot: bytes) -> bool:
+    """Whether it defers no work, which might unpack it to any size."""
+    return _deferred.__name__.encode() not in snapshot
+
+
 def thaw(snapshot: Snapshot) -> object:
     """A value that encodes as the original would have. It uses the snapshot up."""
     data = b"".join(snapshot)

@@ -22,6 +22,7 @@ from uuid import UUID
 import msgspec
 
 from rewound.effects.codec import objects, pydantic_models
+from rewound.effects.codec.large import decoded
 from rewound.effects.codec.type_names import find_type, type_name
 from rewound.effects.reasons import EffectReason
 from rewound.effects.secret_names import is_secret_name
@@ -140,7 +141,10 @@ def _decode(node: Tree) -> Any:
 
 
 def _items(values: Any) -> list[Tree]:
-    return [value if type(value) in _AS_IS else _encode(value) for value in values]
+    return [
+        value if (cls := type(value)) in _AS_IS or (cls is str and value.isascii()) else _encode(value)
+        for value in values
+    ]
 
 
 def _text(value: str) -> Tree:
@@ -153,9 +157,9 @@ def _text(value: str) -> Tree:
 
 def _bytes(value: bytes) -> Tree:
     try:
-        return {"$bytes": value.decode()}
+        return {"$bytes": decoded(value)}
     except UnicodeDecodeError:
-        return {"$binary": value.decode("latin-1")}
+        return {"$binary": decoded(value, "latin-1")}
 
 
 def _mapping(value: Any) -> Tree:

@@ -35,9 +35,14 @@ def call_site(depth: int = 2) -> str:
     return site
 
 
+_libraries: set[str] = set()
+
+
 def _nearest(frame: FrameType | None) -> str:
     while frame is not None:
-        if name := app_file(frame.f_code.co_filename):
-            return f"{name}:{frame.f_lineno}"
+        if (filename := frame.f_code.co_filename) not in _libraries:
+            if name := app_file(filename):
+                return f"{name}:{frame.f_lineno}"
+            _libraries.add(filename)
         frame = frame.f_back
     return ""

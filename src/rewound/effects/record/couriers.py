@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+from collections import deque
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -17,10 +18,11 @@ _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 _PATIENCE_SECONDS, _SLOWEST_BYTES_A_SECOND = 60, 1 << 19
 
 
-def _pickled(orders: list[Order]) -> list[bytes]:
-    """In pieces, of which the large ones are not copies."""
-    pieces: list[bytes] = []
+def _pickled(orders: list[Order]) -> deque[bytes]:
+    """In pieces, of which the large ones are not copies. It empties `orders`, so that a piece is freed once sent."""
+    pieces: deque[bytes] = deque()
     pickle.Pickler(SimpleNamespace(write=pieces.append), 5).dump(orders)
+    orders.clear()
     return pieces
 
 
@@ -57,17 +59,18 @@ class ProcessCourier(Courier):
         except BaseException:
             self._socket.close()
             raise
-        self._exchange([])
+        self._exchange(deque())
 
     def deliver(self, orders: list[Order]) -> list[Receipt]:
         return self._exchange(_pickled(orders))
 
-    def _exchange(self, pieces: list[bytes]) -> list[Receipt]:
+    def _exchange(self, pieces: deque[bytes]) -> list[Receipt]:
+        size = sum(map(len, pieces))
         try:
             self._socket.settimeout(None)
-            for piece in pieces:
-                self._socket.sendall(piece, _NO_SIGPIPE)
-            self._socket.settimeout(_PATIENCE_SECONDS + sum(map(len, pieces)) / _SLOWEST_BYTES_A_SECOND)
+            while pieces:
+                self._socket.sendall(pieces.popleft(), _NO_SIGPIPE)
+            self._socket.settimeout(_PATIENCE_SECONDS + size / _SLOWEST_BYTES_A_SECOND)
             reply = b""
             while len(reply) < LENGTH_BYTES + int.from_bytes(reply[:LENGTH_BYTES]):
                 if not (more := self._socket.recv(1 << 16)):

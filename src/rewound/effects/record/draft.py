@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from rewound.effects.codec import Tree, UnencodableError, encode
-from rewound.effects.codec.snapshots import Snapshot, thaw
+from rewound.effects.codec.large import LARGE_BYTES, set_aside
+from rewound.effects.codec.snapshots import Snapshot, is_plain, thaw
 from rewound.effects.recording import (
     FORMAT,
     RECORDING_FORMAT_VERSION,
@@ -19,7 +21,9 @@ from rewound.effects.recording import (
     TapedValue,
     Tasks,
 )
+from rewound.effects.secrets.bulk import Bulks
 
+_SMALL_BYTES = 1 << 12
 # In the order of a `Call`'s fields, without `cancelled`.
 DraftCall = tuple[
     str, str, Snapshot | None, Snapshot | None, Snapshot | None, bool, str, int, int, str, float
@@ -29,6 +33,12 @@ DraftCall = tuple[
 def unencodable(place: str, error: Exception) -> str:
     what = error if isinstance(error, UnencodableError) else f"a value ({type(error).__name__})"
     return f"{place} has {what}, which cannot be encoded"
+
+
+@lru_cache(maxsize=512)
+def _small_tree(snapshot: bytes) -> Tree:
+    """The same statements and answers come back again and again. Nothing changes a tree in place."""
+    return encode(thaw([snapshot]))
 
 
 @dataclass
@@ -49,8 +59,9 @@ class Draft:
     opaque: list[str]
     incomplete: list[str]
 
-    def develop(self, startup: str | None = None) -> Recording:
-        """Builds the recording, which is not yet redacted. It uses the draft up."""
+    def develop(self, startup: str | None = None, bulks: Bulks | None = None) -> Recording:
+        """Builds the recording, not yet redacted, and uses the draft up. Its large values go to `bulks`."""
+        self._bulks = bulks
         at = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="microseconds")
         return Recording(
             format=FORMAT,
@@ -75,8 +86,19 @@ class Draft:
         return Call(call[0], call[1], request, answer, error, cancelled, *call[5:])
 
     def _tree(self, snapshot: Snapshot | None, place: str) -> Tree:
+        if snapshot is None:
+            return None
         try:
-            return None if snapshot is None else encode(thaw(snapshot))
+            if (size := sum(map(len, snapshot))) <= _SMALL_BYTES and is_plain(data := b"".join(snapshot)):
+                return _small_tree(data)
+            if self._bulks is None:
+                return encode(thaw(snapshot))
+            token = set_aside.set(self._bulks.set_aside)
+            try:
+                tree = encode(thaw(snapshot))
+            finally:
+                set_aside.reset(token)
+            return self._bulks.without_large_texts(tree) if size > LARGE_BYTES else tree
         except Exception as error:
             if (why := unencodable(place, error)) not in self.incomplete:
                 self.incomplete.append(why)

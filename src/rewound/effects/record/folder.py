@@ -43,7 +43,8 @@ class _Usage:
         self._scanned_at = self._scan_seconds = 0.0
         self._counts = bytearray(min(max(cap // _BLOCK_BYTES, _FEWEST_COUNTS), _MOST_COUNTS))
         self._family_below = min(max(cap // _BLOCK_BYTES // 16, 2 * RARE_BELOW), 255)
-        if len(data := file.read()) == _HEADER.size + len(self._counts):
+        self._stored = data = file.read()
+        if len(data) == _HEADER.size + len(self._counts):
             self.used, self._changed_ns, self._scanned_at, self._scan_seconds = _HEADER.unpack_from(data)
             self._counts[:] = data[_HEADER.size :]
         self._is_current = self._changed_ns == os.stat(folder).st_mtime_ns
@@ -94,11 +95,14 @@ class _Usage:
 
     def save(self) -> None:
         changed_ns = os.stat(self._folder).st_mtime_ns if self._is_current else 0
+        header = _HEADER.pack(self.used, changed_ns, self._scanned_at, self._scan_seconds)
         self._file.seek(0)
-        self._file.write(
-            _HEADER.pack(self.used, changed_ns, self._scanned_at, self._scan_seconds) + self._counts
-        )
-        self._file.truncate()
+        if self._stored[_HEADER.size :] == self._counts:
+            self._file.write(header)
+        else:
+            self._stored = header + self._counts
+            self._file.write(self._stored)
+            self._file.truncate()
 
 
 class Folder:
@@ -106,21 +110,23 @@ class Folder:
 
     def __init__(self, path: str, cap: int) -> None:
         self.path, self._cap = path, cap
+        self._is_roomy = False
 
     def has(self, name: str) -> bool:
         return os.path.exists(os.path.join(self.path, name))
 
     def check(self, kind: str) -> None:
-        """Asks ahead of the work of redaction."""
-        with self._usage() as usage:
-            usage.check(kind, 1, rare_only=False)
+        """Asks ahead of the work of redaction, unless the folder was less than half full at the last look."""
+        if not self._is_roomy:
+            with self._usage() as usage:
+                usage.check(kind, 1, rare_only=False)
 
-    def save(self, kind: str, files: dict[str, bytes], *, rare_only: bool = False) -> None:
+    def save(self, kind: str, files: dict[str, list[bytes]], *, rare_only: bool = False) -> None:
         """Writes all the files, by their names within the folder, or none. The last is the one of this kind."""
         with self._usage() as usage:
             usage.check(
                 kind,
-                sum(len(data) + _BLOCK_BYTES for data in files.values()) - _BLOCK_BYTES,
+                sum(sum(map(len, data)) + _BLOCK_BYTES for data in files.values()) - _BLOCK_BYTES,
                 rare_only=rare_only,
             )
             for name, data in files.items():
@@ -133,7 +139,8 @@ class Folder:
 
     @contextmanager
     def _usage(self) -> Iterator[_Usage]:
-        os.makedirs(self.path, 0o700, exist_ok=True)
+        if not os.path.isdir(self.path):
+            os.makedirs(self.path, 0o700, exist_ok=True)
         flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
         with open(os.open(os.path.join(self.path, USAGE_FILE), flags, 0o600), "r+b", buffering=0) as file:
             if sys.platform != "win32":
@@ -142,4 +149,5 @@ class Folder:
             try:
                 yield usage
             finally:
+                self._is_roomy = usage.used < self._cap / 2
                 usage.save()

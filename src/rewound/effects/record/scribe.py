@@ -1,11 +1,13 @@
 """Encodes, redacts and writes drafts. It runs as a process of its own, so that none of that holds the app's GIL."""
 
+import gc
 import os
 import pickle
 import signal
 import sys
 from collections import defaultdict
 from contextlib import suppress
+from functools import cache
 from hashlib import sha256
 from itertools import starmap
 from time import gmtime, strftime
@@ -17,6 +19,7 @@ from rewound.effects.record.draft import Draft
 from rewound.effects.record.folder import Folder, NoRoomError
 from rewound.effects.record.variety import kind_of
 from rewound.effects.recording import STARTUP_FOLDER
+from rewound.effects.secrets.bulk import Bulks
 from rewound.effects.secrets.digests import Noted
 from rewound.effects.secrets.memory import Memory, startup_secrets
 from rewound.effects.secrets.own_rules import OwnRules, enforce
@@ -24,6 +27,7 @@ from rewound.effects.secrets.redactor import Redactor
 
 LENGTH_BYTES = 8
 _NICENESS = 5
+_OBJECTS_A_COLLECTION = 5_000
 
 
 class Order(NamedTuple):
@@ -54,11 +58,12 @@ def failure(error: BaseException) -> Receipt:
 
 class Scribe:
     def __init__(self) -> None:
-        self._startups: dict[int | None, tuple[str, bytes]] = {}
+        self._startups: dict[int | None, tuple[str, list[bytes]]] = {}
+        self._folder = cache(Folder)
         self._memories: dict[str, Memory] = defaultdict(Memory)
 
     def write(self, order: Order) -> Receipt:
-        folder = Folder(order.folder, order.max_folder_bytes)
+        folder = self._folder(order.folder, order.max_folder_bytes)
         try:
             enforce(order.rules)
             self._memories[order.folder].learn(order.remembered)
@@ -83,7 +88,7 @@ class Scribe:
                 folder.save(kind, missing, rare_only=True)
         return Receipt("start-up", "", {name: startup_secrets[name]})
 
-    def _missing_startup(self, order: Order, folder: Folder) -> dict[str, bytes]:
+    def _missing_startup(self, order: Order, folder: Folder) -> dict[str, list[bytes]]:
         """People clear the folder while the app runs, and no later recording replays without this file."""
         if order.startup is None:
             return {}
@@ -91,14 +96,16 @@ class Scribe:
         return {} if folder.has(path := os.path.join(STARTUP_FOLDER, name)) else {path: data}
 
     def _invocation(self, order: Order, folder: Folder) -> Receipt:
-        at = order.draft.at
-        recording = order.draft.develop(None if order.startup is None else self._startups[order.startup][0])
+        at, bulks = order.draft.at, Bulks()
+        startup = None if order.startup is None else self._startups[order.startup][0]
+        recording = order.draft.develop(startup, bulks)
         folder.check(kind := kind_of(recording))
         redactor = Redactor(order.key, memory := self._memories[order.folder], order.names)
-        recording = redactor.redact(recording, list(starmap(Noted, order.draft.digests)))
+        recording = redactor.redact(recording, list(starmap(Noted, order.draft.digests)), bulks)
         memory.learn(learned := redactor.handed_on())
         name = f"{strftime('%Y%m%dT%H%M%S', gmtime(at))}.{int(at % 1 * 1e6):06}-{order.label}-{kind}.json"
-        folder.save(kind, self._missing_startup(order, folder) | {name: recording.to_file()})
+        file = recording.to_file(bulks.poured_into if bulks.all else None)
+        folder.save(kind, self._missing_startup(order, folder) | {name: file})
         return Receipt(
             "incomplete" if recording.incomplete else "written",
             "; ".join(recording.incomplete),
@@ -116,6 +123,10 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     with suppress(OSError):
         os.nice(_NICENESS)
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")  # If memory runs out, the kernel ends this process before the app.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     os.set_blocking(0, True)
     scribe = Scribe()
     receipts: list[Receipt] = []

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from rewound.effects.codec import Deferred, UnencodableError, plain_text
+from rewound.effects.codec.large import parsed
 from rewound.effects.gateway import Run, current
 from rewound.effects.record.capture import MAX_BYTES, Capture
 from rewound.effects.record.recorder import Recorder
@@ -18,6 +19,7 @@ from rewound.effects.recording import Kind
 
 Headers = dict[str, Any]  # A name in lower case, to its value or to a list of them.
 UNREAD_BODY = "reading more of the request's body than production did"
+_SMALL_PIECE_BYTES = 1 << 16
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
@@ -36,6 +38,9 @@ class ServedRequest:
     def keep(self, chunks: list[bytes], chunk: bytes | str) -> None:
         if chunk and self.run.grow(len(chunk)):
             chunks.append(chunk.encode() if isinstance(chunk, str) else bytes(chunk))
+            # Small pieces take far more memory than they count for, and a snapshot would copy them.
+            while len(chunks) > 1 and len(chunks[-2]) <= min(2 * len(chunks[-1]), _SMALL_PIECE_BYTES):
+                chunks[-2:] = [chunks[-2] + chunks[-1]]
 
     def failed(self, error: BaseException) -> None:
         if isinstance(error, Exception):
@@ -159,5 +164,5 @@ def _readable(body: bytes, headers: Headers) -> object:
         return {"sha256": sha256(body).hexdigest()}
     with suppress(ValueError, msgspec.DecodeError, RecursionError):
         if "json" in str(headers.get("content-type")):
-            return msgspec.json.decode(plain)
+            return parsed(plain, msgspec.json.decode)
     return plain

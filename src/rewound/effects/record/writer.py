@@ -21,7 +21,7 @@ from rewound.effects.secrets.own_rules import in_force
 
 log = logging.getLogger("rewound")
 _POLL_SECONDS = 0.05
-_IDLE_POLLS = 1200
+_GATHERING_POLLS, _IDLE_POLLS = 8, 1200
 _BATCH_BYTES, _BATCH_ORDERS = 1 << 20, 200
 
 
@@ -143,9 +143,13 @@ class Writer:
 
     def _work(self) -> None:
         scope_var.set(None)
-        idle, pause = 0, threading.Event().wait
+        idle, waited, pause = 1, 0, threading.Event().wait
         while True:
             pause(_POLL_SECONDS)
+            if self._queue and idle == 0 and waited < _GATHERING_POLLS and not self._is_pressing():
+                waited += 1  # Under steady traffic, a batch costs much less than its recordings one by one.
+                continue
+            waited = 0
             self._collect()
             idle = 0 if self._queue or self._lingering else idle + 1
             with self._writing:
@@ -159,6 +163,14 @@ class Writer:
                     if not (self._queue or self._lingering):
                         self._running = False
                         return
+
+    def _is_pressing(self) -> bool:
+        with self._lock:
+            return any(
+                capture.size > _BATCH_BYTES
+                or len(self._queue) > min(_BATCH_ORDERS, destination.max_queue // 8)
+                for capture, destination in list(self._queue)[:_BATCH_ORDERS]
+            )
 
     def _start_scribe(self) -> None:
         try:
@@ -187,7 +199,7 @@ class Writer:
             receipts = courier.deliver(orders)
         except Exception as error:
             courier.close()
-            self._courier, receipts = None, [failure(error)] * len(orders)
+            self._courier, receipts = None, [failure(error)] * len(destinations)
         for capture in captures:
             if not capture.starting_up:
                 capture.release()
@@ -195,7 +207,7 @@ class Writer:
             startup_secrets.update(receipt.startup_secrets)
             destination.memory.learn(receipt.learned)
             destination.count(receipt)
-        return self._courier is not None and (size >= _BATCH_BYTES or len(orders) >= _BATCH_ORDERS)
+        return self._courier is not None and (size >= _BATCH_BYTES or len(destinations) >= _BATCH_ORDERS)
 
     def _orders(
         self, capture: Capture, destination: Destination, courier: Courier, names: dict[str, str]

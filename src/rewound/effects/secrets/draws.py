@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rewound.effects.codec import canonical
 from rewound.effects.recording import SECRET_BYTES, SECRET_DRAW, TapedValue
+from rewound.effects.secrets.bulk import Written
 from rewound.effects.secrets.digests import spellings
 from rewound.effects.secrets.stand_ins import StandIns
 
@@ -28,7 +29,7 @@ class Draws:
     As noted, a draw has two lines: a character and `=ALPHABET`, or a number and `<BOUND`, both in hexadecimal.
     """
 
-    def __init__(self, readings: list[TapedValue], text: bytes, stand_ins: StandIns) -> None:
+    def __init__(self, readings: list[TapedValue], text: Written, stand_ins: StandIns) -> None:
         self.readings = list(readings)
         self.pairs: dict[str, str] = {}
         self._text, self._stand_ins = text, stand_ins
@@ -55,10 +56,9 @@ class Draws:
         return self._searches < 0 or canonical(piece)[1:-1] in self._text
 
     def _shows_as_a_word(self, piece: str) -> bool:
-        written = re.escape(canonical(piece)[1:-1])
+        word = rb"%s(?![^\W_])(?:(?<![^\W_]%s)|(?<=\\n%s))" % ((re.escape(canonical(piece)[1:-1]),) * 3)
         return self._shows(piece) and (
-            len(piece) >= _UNMISTAKABLE
-            or bool(re.search(rb"%s(?![^\W_])(?:(?<![^\W_]%s)|(?<=\\n%s))" % ((written,) * 3), self._text))
+            len(piece) >= _UNMISTAKABLE or any(re.search(word, part) for part in self._text)
         )
 
     def _bytes(self, data: bytes) -> bytes:

@@ -15,6 +15,7 @@ from urllib.parse import quote, quote_plus
 from rewound.effects.codec import Tree, canonical
 from rewound.effects.secret_names import is_secret_name
 from rewound.effects.secrets import settings
+from rewound.effects.secrets.bulk import Written
 from rewound.effects.secrets.needles import ANCHOR, Needles
 from rewound.effects.secrets.rules import is_plain, is_token
 from rewound.effects.secrets.search import Search, edited
@@ -37,7 +38,7 @@ def placeholder(label: str) -> str:
     return f"<configured-secret:{label}>"
 
 
-def is_spelled_in(secret: str, written: bytes) -> bool:
+def is_spelled_in(secret: str, written: bytes | Written) -> bool:
     """Whether some JSON holds the secret, as it is or quoted."""
     texts = {secret, *(spell(secret) for spell in (() if secret.isalnum() else _SPELLINGS))}
     return any(canonical(text)[1:-1] in written for text in texts)

@@ -1,7 +1,8 @@
 """What a process's earlier recordings showed of its secrets, which its caches may bring into later ones."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 
 # Stand-ins are derived with this. It never reaches a file, and a fork keeps it.
 PROCESS_KEY = os.urandom(32)
@@ -13,7 +14,7 @@ _MAX_LENGTH = 400
 _RUN = 12
 _RUN_MARK = b"x" * _RUN
 _MARKS = bytes(b"x"[0] if bytes([code]).isalnum() else b" "[0] for code in range(256))
-_BLOCK_BYTES = 1 << 20
+_BLOCK_BYTES, _SHORT_BYTES = 1 << 20, 1 << 13
 
 
 def _run_ends(text: bytes) -> Iterator[bytes]:
@@ -24,6 +25,11 @@ def _run_ends(text: bytes) -> Iterator[bytes]:
         while (start := marks.find(_RUN_MARK, end)) >= 0:
             end = marks.find(b" ", start)
             yield block[end - _RUN : end]
+
+
+@lru_cache(maxsize=1024)
+def _short_run_ends(text: bytes) -> frozenset[bytes]:
+    return frozenset(_run_ends(text))
 
 
 class Memory:
@@ -41,9 +47,12 @@ class Memory:
         while len(self._pairs) > _MAX_SECRETS:
             del self._pairs[next(iter(self._pairs))]
 
-    def recall(self, text: bytes) -> dict[str, str]:
-        """Those that `text` may hold."""
-        found = self._pairs.keys() & _run_ends(text) if self._pairs else ()
+    def recall(self, texts: Iterable[bytes]) -> dict[str, str]:
+        """Those that the texts may hold."""
+        found: set[bytes] = set()
+        for text in texts if self._pairs else ():
+            ends = _short_run_ends(text) if len(text) <= _SHORT_BYTES else _run_ends(text)
+            found.update(filter(self._pairs.__contains__, ends))
         return {secret: other for end in found for secret, other in self._pairs[end].items()}
 
     def all(self) -> dict[str, str]:

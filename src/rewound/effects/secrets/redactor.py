@@ -10,15 +10,13 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count, islice, starmap
-from typing import NamedTuple
 from uuid import UUID
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from rewound.effects.codec import Tree, canonical
 from rewound.effects.recording import (
-    SECRET_BYTES,
-    SECRET_DRAW,
     UUID_SOURCE,
     Call,
     Digest,
@@ -26,6 +24,7 @@ from rewound.effects.recording import (
     Recording,
     TapedValue,
 )
+from rewound.effects.secrets.bulk import Bulk, Bulks, Written
 from rewound.effects.secrets.digests import COMPARISON, Noted, fingerprint, spellings
 from rewound.effects.secrets.draws import Draws, number_spellings
 from rewound.effects.secrets.masking import CONFIGURED, PLACEHOLDER, Masker, is_spelled_in
@@ -39,13 +38,13 @@ _HEX = re.compile(r"[0-9a-f]+")
 _RUN = re.compile(r"[A-Za-z0-9]{16,}")
 
 
-class _Reading(NamedTuple):
-    """A tree, its JSON, and the tree as it was masked when there were that many needles."""
+class _Part(Struct, gc=False):
+    """A tree of a recording, its JSON, and the tree as it was masked when there were that many needles."""
 
     tree: Tree
     text: bytes
-    masked: Tree
-    needles: int
+    masked: Tree = None
+    needles: int = 0
 
 
 class Redactor(Masker):
@@ -60,30 +59,45 @@ class Redactor(Masker):
         self._names = dict(names)
         self._all_names = names
         self._arriving = False
-        self._given = self._generated = b""
-        self._recent_answers: deque[bytes] = deque(maxlen=64)
-        self._shown = b""  # The whole recording as JSON, if it has draws or digests to look for.
+        self._bulks = Bulks()
+        # For each block of a bulk, the number of needles when it was read, or -1 if it had a secret even then.
+        self._blocks_read: dict[tuple[Bulk, int], int] = {}
+        self._given = self._generated = Written()
+        self._recent_answers: deque[Written] = deque(maxlen=64)
+        self._shown = Written()  # The whole recording.
         self._waiting: list[Noted] = []  # Digests that are not known to need a stand-in.
         self._kept: dict[Noted, bytes] = {}
 
-    def redact(self, recording: Recording, noted: Sequence[Noted] = ()) -> Recording:
+    def redact(
+        self, recording: Recording, noted: Sequence[Noted] = (), bulks: Bulks | None = None
+    ) -> Recording:
+        """The `bulks` that the recording marks are changed in place."""
+        self._bulks = bulks or self._bulks
+        invocation, outcome = recording.invocation, recording.outcome
+        trees = [invocation.input, [outcome.returned, outcome.raised, recording.notes, recording.incomplete]]
+        for call in recording.calls:
+            trees += [call.request, [call.answer, call.error]]
+        given, ending, *parts = [_Part(tree, canonical(tree)) for tree in trees]
+        calls = list(zip(recording.calls, parts[::2], parts[1::2], strict=True))
+        messages = [text.decode("latin-1") for note in noted for text in (note.key, note.message)]
+        texts = [part.text for part in (given, ending, *parts)]
+        self._shown = Written([canonical([invocation.entry, messages]), *texts], self._bulks)
         readings = self._prepare(recording, noted)
         generated = [str(reading.value) for reading in readings if reading.source == UUID_SOURCE]
-        self._given = canonical(recording.invocation.input)
-        given = self._read(recording.invocation.input, arriving=True, text=self._given)
-        self._generated = canonical([generated, [value.replace("-", "") for value in generated]])
-        parts = list(map(self._read_call, recording.calls))
+        self._given = Written([given.text], self._bulks)
+        self._read(given, arriving=True)
+        self._generated = Written([canonical([generated, [value.replace("-", "") for value in generated]])])
+        for call, request, answer in calls:
+            self._read_call(call, request, answer)
         self._read_keys(noted)
-        rest = [recording.outcome.returned, recording.outcome.raised, recording.notes, recording.incomplete]
-        ending = self._read(rest, arriving=False)
+        self._read(ending, arriving=False)
         self._settle()
+        self._mask_bulks()
         returned, raised, notes, incomplete = self._final(ending)
         return replace(
             recording,
-            invocation=replace(
-                recording.invocation, entry=self.spread(recording.invocation.entry), input=self._final(given)
-            ),
-            calls=list(starmap(self._final_call, parts)),
+            invocation=replace(invocation, entry=self.spread(invocation.entry), input=self._final(given)),
+            calls=list(starmap(self._final_call, calls)),
             outcome=Outcome(returned, raised),
             readings=list(map(self._reading, readings)),
             digests=list(dict.fromkeys([*self._table(), *self._comparisons(recording, noted)])),
@@ -119,11 +133,7 @@ class Redactor(Masker):
     def _prepare(self, recording: Recording, noted: Sequence[Noted]) -> list[TapedValue]:
         """Learns what can be known before reading: earlier secrets, and those that were drawn. Gives the readings."""
         inherited = startup_secrets.get(recording.startup or "", {})
-        draws = any(reading.source in (SECRET_BYTES, SECRET_DRAW) for reading in recording.readings)
-        messages = [text.decode("latin-1") for note in noted for text in (note.key, note.message)]
-        shown = canonical(
-            [recording.invocation, recording.calls, recording.outcome, recording.notes, messages]
-        )
+        shown = self._shown
         self._names = {secret: label for secret, label in self._names.items() if is_spelled_in(secret, shown)}
         self._pair_all({s: other for s, other in inherited.items() if canonical(s)[1:-1] in shown})
         drawn = Draws(recording.readings, shown, self._maker)
@@ -131,7 +141,6 @@ class Redactor(Masker):
             # A later invocation may have been written first, and have taken a code drawn here for a label.
             if not (self._is_a_setting(secret) or any(code in other for code in drawn.pairs)):
                 self._pair(secret, other)
-        self._shown = shown if draws or noted else b""
         self._waiting = [note for note in noted if note.name != COMPARISON]
         for reading in recording.readings:  # A code from `random` is on the tape, and so it can be compared.
             if reading.source.startswith("bits-") and 13 < (bits := int(reading.source[5:])) < 32:
@@ -143,32 +152,45 @@ class Redactor(Masker):
         self._settle()
         return drawn.readings
 
-    def _read(self, tree: Tree, *, arriving: bool, text: bytes | None = None) -> _Reading:
-        self._arriving = arriving
-        text, known = text or canonical(tree), len(self._known)
-        masked = self.mask(tree, text)
+    def _read(self, part: _Part, *, arriving: bool) -> None:
+        """Learns the part's secrets, and masks it by what is known so far."""
+        self._arriving, known = arriving, len(self._known)
+        part.masked = self.mask(part.tree, part.text)
+        for bulk in self._bulks.within(part.text):
+            for at in range(len(bulk.blocks)):
+                is_clear = self.mask(tree := bulk.read(at)) == tree
+                self._blocks_read[bulk, at] = len(self._needles) if is_clear else -1
+                self._search.forget_texts()
         self._arriving = False
         if len(self._known) > known and self._settle():
-            masked = self.mask(tree, text)
-        return _Reading(tree, text, masked, len(self._needles))
+            part.masked = self.mask(part.tree, part.text)
+        part.needles = len(self._needles)
 
-    def _read_call(self, call: Call) -> tuple[Call, _Reading, _Reading]:
-        request = self._read(call.request, arriving=False)
+    def _read_call(self, call: Call, request: _Part, answer: _Part) -> None:
+        self._read(request, arriving=False)
         if answers_with_a_secret(call.operation, call.answer):
-            self._read({"$secret": call.answer}, arriving=True)
-        ending = self._read([call.answer, call.error], arriving=True)
-        self._recent_answers.append(ending.text)
-        return call, request, ending
+            self._read(_Part(marked := {"$secret": call.answer}, canonical(marked)), arriving=True)
+        self._read(answer, arriving=True)
+        self._recent_answers.append(Written([answer.text], self._bulks))
 
-    def _final(self, reading: _Reading) -> Tree:
+    def _final(self, part: _Part) -> Tree:
         """A tree is masked again only if it holds a secret that has come to light since it was read."""
-        tree, text, masked, needles = reading
-        is_stale = len(self._needles) > needles and self._needles.may_be_in(text.decode(), needles)
-        return self.mask(tree, text) if is_stale else masked
+        is_stale = len(self._needles) > part.needles and self._needles.may_be_in(
+            part.text.decode(), part.needles
+        )
+        return self.mask(part.tree, part.text) if is_stale else part.masked
 
-    def _final_call(self, call: Call, request: _Reading, ending: _Reading) -> Call:
+    def _final_call(self, call: Call, request: _Part, ending: _Part) -> Call:
         masked, (answer, error) = self._final(request), self._final(ending)
         return replace(call, request=masked, answer=answer, error=error)
+
+    def _mask_bulks(self) -> None:
+        for (bulk, at), needles in self._blocks_read.items():
+            if needles < len(self._needles):
+                tree = bulk.read(at)
+                if needles < 0 or self._needles.may_be_in(canonical(tree).decode(), needles):
+                    bulk.write(at, self.mask(tree))
+                    self._search.forget_texts()
 
     def _used(self, other: str) -> str:
         if not PLACEHOLDER.match(other):

@@ -2,12 +2,12 @@
 
 import re
 from base64 import b64decode, b64encode
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
-from bisect import bisect_left
-from itertools import accumulate
 from html import unescape
+from itertools import accumulate
 from urllib.parse import quote, unquote, unquote_plus
 
 import msgspec
@@ -112,6 +112,9 @@ class Search:
         text = written.decode()
         return bool(self._rules.masked) or catches(text) or self._may_spread(text)
 
+    def forget_texts(self) -> None:
+        self._searched.clear()
+
     def _swap(self, secret: str, role: _Role = _Role.SECRET) -> str:
         if secret in self._kept or self._rules.keeps(secret):
             return secret
@@ -125,7 +128,9 @@ class Search:
             return self._spread(self._text(node) if role is _PLAIN else self._named(node, role))
         if role is _PLAIN and cls in (dict, list) and len(node) > _FEW:
             if cls is list and len(node) > _MANY:
-                return [item for at in range(0, len(node), _MANY) for item in self.tree(node[at : at + _MANY])]
+                return [
+                    item for at in range(0, len(node), _MANY) for item in self.tree(node[at : at + _MANY])
+                ]
             if not self.is_suspect(canonical(node)):
                 return node
         if cls is dict:
@@ -246,7 +251,9 @@ class Search:
     def _elements(self, text: str, spans: Spans) -> Iterator[Edit]:
         ends = (found for span in spans for found in _END_TAG.finditer(text, *span))
         for match in _ELEMENT.finditer(text) if any(is_secret_name(end[1]) for end in ends) else ():
-            if (role := _role(match["name"])) not in (_PLAIN, _Role.PAIRS) and (raw := match["value"].strip()):
+            if (role := _role(match["name"])) not in (_PLAIN, _Role.PAIRS) and (
+                raw := match["value"].strip()
+            ):
                 start = text.index(raw, match.start("value"))
                 yield start, start + len(raw), self._named(unescape(raw), role)
 

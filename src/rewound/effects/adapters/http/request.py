@@ -12,6 +12,7 @@ import msgspec
 
 from rewound.effects.adapters.http import codings
 from rewound.effects.codec import plain_text
+from rewound.effects.codec.large import decoded, parsed
 
 Headers = Iterable[tuple[Any, Any]]  # Names and values as the library holds them: text or bytes.
 Form = dict[str, Any]
@@ -40,7 +41,7 @@ def text(value: object) -> str:
 
 def readable(data: bytes) -> str | bytes:
     try:
-        return data.decode()
+        return decoded(data)
     except UnicodeDecodeError:
         return data
 
@@ -124,10 +125,10 @@ def _content(headers: Form, body: bytes) -> Form:
         return _multipart(body, boundary, by_name=kind.startswith("multipart/form-data"))
     if body[:1] in b"{[" or "json" in kind:  # `data=json.dumps(...)` often goes out under another type.
         with suppress(ValueError, ArithmeticError, RecursionError):
-            return {"json": _parse_json(body)}
+            return {"json": parsed(body, _parse_json)}
     content = readable(body)
     if "x-www-form-urlencoded" in kind and isinstance(content, str) and not _NO_FORM.search(body):
-        return {"form": _fields(content)}
+        return {"form": _fields(body.decode())}
     return {"body": content}
 
 
