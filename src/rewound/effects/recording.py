@@ -25,6 +25,8 @@ STARTUP_FOLDER = "startup"
 ROOT_TASK = "0"
 # The sources of readings that redaction treats apart.
 SECRET_BYTES, SECRET_DRAW, UUID_SOURCE = "secret-bytes", "secret-draw", "uuid"
+# An adapter gives a call's manner inside its request, under the first name. The rest may be under the second.
+MANNER, WRAPPED_REQUEST = "*manner", "*request"
 _PLAIN_UP_TO_BYTES = 1 << 14
 _PACKING_LEVEL = 1
 
@@ -38,6 +40,14 @@ _T = TypeVar("_T")
 
 def digest(request: Tree) -> str:
     return sha256(identity(request)).hexdigest()[:32]
+
+
+def request_and_manner(given: Tree) -> tuple[Tree, str]:
+    if type(given) is not dict or MANNER not in given:
+        return given, ""
+    request = dict(given)
+    text = request.pop(MANNER)
+    return request.get(WRAPPED_REQUEST, request), text
 
 
 class Call(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -55,6 +65,7 @@ class Call(Struct, frozen=True, omit_defaults=True, gc=False):
     ended: int = 0
     site: str = ""
     seconds: Annotated[float, msgspec.Meta(ge=0, le=1e7)] = 0  # How long it took, if a millisecond or more.
+    manner: Tree = None  # How it was made: its timeout, key or object.
 
     @property
     def key(self) -> Key:

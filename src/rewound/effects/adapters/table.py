@@ -57,6 +57,8 @@ ADAPTERS = (
     Adapter("logging", "files.logs"),
     Adapter("logging.handlers", "files.logs:install_rotation"),
     Adapter("http.client", "http.connections", doors=_names("http.client", "HTTPConnection.putrequest")),
+    Adapter("ssl", "http.manner"),
+    Adapter("requests.adapters", "http.urllib3_pools:install_requests", "requests"),
     Adapter("http.cookiejar", "http.cookies"),
     Adapter("requests.models", "http.elapsed:install_requests", "requests"),
     Adapter("httpx", "http.httpx_transports", "httpx", "0.24", _names("httpx", _TRANSPORTS)),

@@ -6,6 +6,8 @@ from threading import Thread
 from typing import Any
 
 from rewound.effects.codec import encodable
+from rewound.effects.gateway.receivers import receiver_manner
+from rewound.effects.recording import MANNER
 
 Function = Callable[..., Any]
 Binder = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
@@ -29,7 +31,7 @@ def receiver_name(positional: list[str]) -> str | None:
 
 
 def _targets(client: object) -> Iterator[tuple[str, str]]:
-    """What `Queue("sms")` is for. Its other attributes are counters, keys and addresses, which vary by run."""
+    """What `Queue("sms")` is for. Its other attributes may vary by machine."""
     attributes = {} if isinstance(client, type | Thread) else getattr(client, "__dict__", {})
     for name in sorted(attributes.keys() & _TARGET_OF.keys()):
         if isinstance(target := attributes[name], str) and "/" not in target:
@@ -55,11 +57,13 @@ def binder(function: Function) -> Binder:
                 if request[name] is sentinel:
                     del request[name]
         if receiver in request and not encodable(request[receiver]):
-            # A client object is how the call is made. Only its class and its target tell two of them apart.
+            # A client object is how the call is made. Its class and its target choose the answer.
             client = request.pop(receiver)
             if (cls := client if isinstance(client, type) else type(client)).__name__ != owner:
                 request[receiver] = cls.__name__
             request |= {f"{receiver}.{name}": target for name, target in _targets(client)}
+            if not isinstance(client, type | Thread) and (manner := receiver_manner(client, receiver)):
+                request[MANNER] = manner
         return request
 
     return bind

@@ -43,6 +43,7 @@ class Replayed(Struct, frozen=True):
     accepted: bool = False
     exception: str | None = None  # What the app raised, with its line.
     causes: tuple[str, ...] = ()  # Likely reasons for a difference, each with its remedy.
+    unseen: dict[str, int] = {}  # What could not be compared, besides secrets, to how often.
 
 
 class Startup(Struct, frozen=True):
@@ -107,6 +108,7 @@ def judge(file: str, entry: str, examined: Examined) -> Replayed:
         uncompared,
         exception=examined.exception,
         causes=examined.causes,
+        unseen=comparison.unseen if comparison else {},
     )
 
 

@@ -61,6 +61,18 @@ class Fitter(Masker):
             nearest = nearest or [fitted]
         return nearest[0] if nearest else masked()
 
+    def fits_key(self, recorded: str, key: str) -> bool:
+        """Whether this process's key is made as `mask_key` found production's to be."""
+        parts = PLACEHOLDER.split(recorded)
+        pattern = re.compile("(.*)".join(map(re.escape, parts[::2])), re.DOTALL)
+        for text in (key, self.spread(key)):
+            if found := pattern.fullmatch(text):
+                bound = dict(self._bound)
+                if all(self._agrees(*pair, bound) for pair in zip(parts[1::2], found.groups(), strict=True)):
+                    self._bound = bound
+                    return True
+        return False
+
     def digest(self, name: str, key: bytes, message: bytes) -> bytes | None:
         """The stand-in of what production worked out, if the recording has one.
 

@@ -24,6 +24,7 @@ CONFIGURED = "<configured-secret>"  # Without a label, it stands for any.
 PLACEHOLDER = re.compile(r"<configured-secret(?::([$\w.-]+))?>")
 _SHORTEST_CONFIGURED = 8
 _LARGE = 1 << 14
+_LABEL_IN_A_KEY = re.compile(r"[a-z_.:|/ -]*\d{0,9}")
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     quote_plus,
     lambda text: quote(text, safe=""),
@@ -56,6 +57,7 @@ class Masker:
         self._plain: set[str] = set()
         self._labelled: dict[str, str] = {}  # Each label's secret.
         self._numbers = count(1)
+        self._key_parts: dict[str, str] = {}
         self._needles = Needles()
         self._search = Search(self._swap, self.spread, self._needles.may_be_in)
         for value in stand_ins:
@@ -78,6 +80,27 @@ class Masker:
         known = len(self._known)
         masked = self._search.tree(tree)
         return masked if len(self._known) == known else self._search.tree(tree)
+
+    def mask_key(self, key: str) -> str:
+        """A signing key as what it is made of: settings, stand-ins, a label beside a setting, and other secrets."""
+        for secret in self._names:
+            if secret not in self._known and secret in key:
+                self._meet(secret)
+        hits = [
+            hit
+            for hit in self._needles.hits(key)
+            if hit.end - hit.start >= min(len(key), _SHORTEST_CONFIGURED)
+        ]
+        known = [found[0] if (found := PLACEHOLDER.match(hit.other)) else hit.other for hit in hits]
+        has_a_setting = any(":$" in part for part in known)
+        ends = [0, *(end for hit in hits for end in hit[:2]), len(key)]
+        gaps = [key[start:end] for start, end in zip(ends[::2], ends[1::2], strict=True)]
+        for at, gap in enumerate(gaps):
+            if gap and not (has_a_setting and _LABEL_IN_A_KEY.fullmatch(gap) and not is_token(gap)):
+                numbered = PLACEHOLDER.match(self._known.get(gap, ""))
+                other = numbered[0] if numbered else placeholder(self._LABEL.format(next(self._numbers)))
+                gaps[at] = self._key_parts.setdefault(gap, other)
+        return "".join(gap + part for gap, part in zip(gaps, [*known, ""], strict=True))
 
     def spread(self, text: str) -> str:
         """Replaces the secrets that are known so far, and looks for no others."""

@@ -24,6 +24,7 @@ from rewound.effects.recording import (
     Recording,
     TapedValue,
 )
+from rewound.effects.secrets import manners
 from rewound.effects.secrets.bulk import Bulk, Bulks, Written
 from rewound.effects.secrets.digests import COMPARISON, Noted, fingerprint, spellings
 from rewound.effects.secrets.draws import Draws, number_spellings
@@ -73,6 +74,7 @@ class Redactor(Masker):
     ) -> Recording:
         """The `bulks` that the recording marks are changed in place."""
         self._bulks = bulks or self._bulks
+        recording, how = manners.set_apart(recording)
         invocation, outcome = recording.invocation, recording.outcome
         trees = [invocation.input, [outcome.returned, outcome.raised, recording.notes, recording.incomplete]]
         for call in recording.calls:
@@ -81,7 +83,7 @@ class Redactor(Masker):
         calls = list(zip(recording.calls, parts[::2], parts[1::2], strict=True))
         messages = [text.decode("latin-1") for note in noted for text in (note.key, note.message)]
         texts = [part.text for part in (given, ending, *parts)]
-        self._shown = Written([canonical([invocation.entry, messages]), *texts], self._bulks)
+        self._shown = Written([canonical([invocation.entry, messages, how]), *texts], self._bulks)
         readings = self._prepare(recording, noted)
         generated = [str(reading.value) for reading in readings if reading.source == UUID_SOURCE]
         self._given = Written([given.text], self._bulks)
@@ -97,7 +99,7 @@ class Redactor(Masker):
         return replace(
             recording,
             invocation=replace(invocation, entry=self.spread(invocation.entry), input=self._final(given)),
-            calls=list(starmap(self._final_call, calls)),
+            calls=manners.with_manners_masked(starmap(self._final_call, calls), self),
             outcome=Outcome(returned, raised),
             readings=list(map(self._reading, readings)),
             digests=list(dict.fromkeys([*self._table(), *self._comparisons(recording, noted)])),

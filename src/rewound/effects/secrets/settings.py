@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from typing import Any
 
 from rewound.effects.secret_names import is_secret_name
 from rewound.effects.secrets.rules import is_plain, is_token
@@ -18,6 +19,7 @@ _ENDS_AS_A_SECRET = re.compile(
 _HOLDS_A_TOKEN = re.compile(r"(?i)(?:key|pepper|salt|seed)$")
 _PUBLIC = re.compile(r"(?i)pub|site_?key|gpg_key")
 _A_PATH = re.compile(r"[~.]*/(?:[\w.-]+/)*[a-z_.-]+\d*(?:\.\w+)?|[a-z_]+(?:\.[a-z_]+)+\.\w+")
+_OF_THE_SHELL = frozenset({"HOME", "PWD", "OLDPWD", "PYTHONPATH", "USER", "LOGNAME", "_"})
 _sources: dict[int, Callable[[], Mapping[str, object]]] = {}
 
 
@@ -30,15 +32,50 @@ def add_source(owner: object, read: Callable[[], Mapping[str, object]]) -> None:
 
 def by_name() -> dict[str, set[str]]:
     """A name is in upper case, and has a value for each source that sets it."""
-    django = vars(sys.modules.get("django.conf", os)).get("settings")
-    configured = vars(django).get("_wrapped") if django is not None else None
-    reads = [os.environ.copy, lambda: getattr(configured, "__dict__", {}), *_sources.copy().values()]
     found: dict[str, set[str]] = {}
-    for read in reads:
+    for settings in _all():
         with suppress(Exception):  # Another thread may be changing them.
-            for name, value in _secrets_in(read(), "", 0):
+            for name, value in _secrets_in(settings, "", 0):
                 found.setdefault(name, set()).add(value)
     return found
+
+
+def sources_of(text: str) -> list[tuple[str, str]]:
+    """Each variable or setting, secret or not, that is the text or the path or address with which it begins.
+
+    With its name, as in `$DATA_DIR`, comes the rest of the text.
+    """
+    found = set()
+    for name, value in _texts():
+        if value.endswith(f"//{text}"):  # As in sqlite:////data/app.db.
+            found.add((f"${name}", ""))
+        elif len(value := value.rstrip("/")) > 2 and text.startswith(value) and text[len(value) :][:1] in "/":
+            found.add((f"${name}", text[len(value) :].rstrip("/")))
+    return sorted(found)
+
+
+def is_set(name: str) -> bool:
+    return any(value for known, value in _texts() if known == name)
+
+
+def _texts() -> Iterator[tuple[str, str]]:
+    for settings in _all():
+        for name, value in list(settings.items()):
+            if (text := _revealed(value) or value) and type(text) is str and str(name) not in _OF_THE_SHELL:
+                yield _label(str(name)), text
+
+
+def _all() -> Iterator[Mapping[str, object]]:
+    django = vars(sys.modules.get("django.conf", os)).get("settings")
+    configured = vars(django).get("_wrapped") if django is not None else None
+    for read in (os.environ.copy, lambda: getattr(configured, "__dict__", {}), *_sources.copy().values()):
+        with suppress(Exception):  # Another thread may be changing them.
+            yield read()
+
+
+def _revealed(value: Any) -> str | None:
+    is_hidden = (type(value).__module__, type(value).__name__) == ("pydantic.types", "SecretStr")
+    return value.get_secret_value() if is_hidden else None
 
 
 def labels() -> dict[str, str]:
@@ -57,12 +94,13 @@ def _secrets_in(settings: Mapping[str, object], outer: str, depth: int) -> Itera
             continue
         if type(value) is dict and depth < _MAX_DEPTH:
             yield from _secrets_in(value, f"{outer}{name}.", depth + 1)
-        elif (type(value).__module__, type(value).__name__) == ("pydantic.types", "SecretStr"):
-            yield _label(outer + name), value.get_secret_value()  # type: ignore[attr-defined]
+        elif (revealed := _revealed(value)) is not None:
+            yield _label(outer + name), revealed
         elif type(value) is str and value and _is_secret(name, value):
             yield _label(outer + name), value
 
 
+@lru_cache(maxsize=4096)
 def _label(name: str) -> str:
     return re.sub(r"[^\w.]", "_", name.upper(), flags=re.ASCII)
 

@@ -36,6 +36,7 @@ class Comparison(Struct, frozen=True, omit_defaults=True):
     differences: tuple[Difference, ...] = ()
     ignored: int = 0  # Differences that `ignore` hid.
     uncompared: int = 0  # Secrets from configuration, which match any other such secret.
+    unseen: dict[str, int] = {}  # Whatever else could not be compared, to how often.
 
     @property
     def matches(self) -> bool:
@@ -65,7 +66,8 @@ def compare(recording: Recording, result: ShadowRunResult, ignore: str | Iterabl
     leaving = msgspec.json.encode(
         [recording.outcome, recording.digests, [call.request for call in recording.calls]]
     )
-    return Comparison(differences, len(found) - len(kept), leaving.count(CONFIGURED[:-1].encode()))
+    unseen = result.unseen if recording.version > 1 else {"what version 1 did not record": 1}
+    return Comparison(differences, len(found) - len(kept), leaving.count(CONFIGURED[:-1].encode()), unseen)
 
 
 def ignore_pattern(paths: Iterable[str]) -> re.Pattern[str] | None:

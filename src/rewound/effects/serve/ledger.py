@@ -13,7 +13,8 @@ from rewound.effects.codec.diff import Change
 from rewound.effects.gateway import Interrupted, NeverAnswered, Process, Run, Scope, Stub
 from rewound.effects.gateway.call_sites import call_site
 from rewound.effects.reasons import EffectReason
-from rewound.effects.recording import Call
+from rewound.effects.recording import Call, request_and_manner
+from rewound.effects.serve.manners import Manners
 from rewound.effects.serve.pace import Pace
 from rewound.effects.serve.responders import HashResponder, UnansweredError
 from rewound.effects.serve.result import Refusal
@@ -35,6 +36,7 @@ class Ledger(Run):
         self.startup: Ledger | None = None
         self._ports, self.allow_write = rules.ports, rules.allow_write
         self._hosts: Mapping[str, str] = {}
+        self.manners = Manners(responder.masker, rules.map_hosts)
         self._lock = RLock()
         self._pace = Pace(responder.recording.calls if responder.recording else [], self.unfinished)
         if recording := responder.recording:
@@ -66,9 +68,12 @@ class Ledger(Run):
             advice = 'give its @port shadow="stub" or shadow="deny"'
             self.refuse(EffectReason.PORT_UNCLASSIFIED, f"{call.name} is unclassified; {advice}", call)
         try:
+            request, manner = request_and_manner(request)
             tree = encode(request)
             with self._lock:
                 found, index = self.responder.respond(port, operation, tree, scope, stub)
+                if (manner or found.manner) and index >= 0 and self.version > 1:
+                    self.manners.check(found, manner)
                 began, ended = self.tick(), self.tick()
                 self.calls.append(
                     Call(

@@ -56,6 +56,7 @@ class ShadowRunResult(Struct, frozen=True, omit_defaults=True):
     unserved: tuple[Call, ...] = ()
     excused: int = 0  # Recorded changes to files that are admitted or scratch here, and so not compared.
     unused_digests: tuple[Digest, ...] = ()  # Hashes, signatures and comparisons that it did not make.
+    unseen: dict[str, int] = {}  # What could not be compared of how calls were made, to their number.
     served: tuple[int, ...] = ()  # For each of `calls`, the index of the recorded call that answered it.
     tasks: Tasks = {}
     ending: Outcome | None = None

@@ -118,6 +118,7 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
         unserved=missing,
         excused=len(unserved) - len(missing),
         unused_digests=responder.masker.unused(),
+        unseen=dict(ledger.manners.unseen),
         served=tuple(ledger.served) if responder.recording else (),
         tasks=ledger.tasks(),
         ending=ending,

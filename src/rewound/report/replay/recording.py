@@ -27,6 +27,8 @@ def _lines(recording: Recording) -> Iterator[str]:
         task = "" if call.task == ROOT_TASK else f" in task {call.task}"
         yield f"  {number:>3}. {call.name}{task}" + (f", at {call.site}" if call.site else "")
         yield f"       > {clip(show(call.request))}"
+        if call.manner:
+            yield f"       with {clip(show(call.manner))}"
         yield (
             f"       < {clip(show(call.answer))}"
             if call.error is None

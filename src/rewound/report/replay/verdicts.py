@@ -1,6 +1,7 @@
 """A replay's result, as text and as JSON. Recordings that differ in the same way are shown once."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -47,6 +48,7 @@ def _recording_document(replayed: Replayed) -> dict[str, Any]:
         "attempts": replayed.attempts,
         "ignored": replayed.ignored,
         "uncompared": replayed.uncompared,
+        "unseen": replayed.unseen,
         "accepted": replayed.accepted,
     }
 
@@ -150,6 +152,8 @@ def note_lines(result: BatchResult) -> Iterator[str]:
         yield f"Ignored: {_count(ignored, 'difference')}."
     if uncompared := sum(replayed.uncompared for replayed in result.recordings):
         yield f"Not compared: {_count(uncompared, 'secret')} from configuration."
+    if unseen := sum((Counter(replayed.unseen) for replayed in result.recordings), Counter()):
+        yield f"Not compared: {', '.join(f'{what} ({times:,}x)' for what, times in sorted(unseen.items()))}."
     if accepted := sum(replayed.accepted for replayed in result.recordings):
         yield f"Accepted: rewrote {_count(accepted, 'outcome')}."
     if result.allowed_writes:

@@ -5,10 +5,10 @@ import zlib
 from base64 import urlsafe_b64decode
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
-from rewound.effects.adapters.credentials import credential_port
+from rewound.effects.adapters.credentials import Signer, credential_port
 from rewound.effects.adapters.intercepting import Described, intercept
 from rewound.effects.codec import Secret, encodable
 from rewound.effects.gateway import Scope, current
@@ -26,7 +26,19 @@ def _port(
     """`request` picks what is compared from the arguments. `issues` says that the answer is itself a secret."""
     name = "token" if issues else "value"
     forms: Any = {"save": lambda result: {name: result}, "load": itemgetter(name)}
-    credential_port(owner, method, lambda given: Described(PORT, operation, request(given), **forms))
+    credential_port(
+        owner, method, lambda given: Described(PORT, operation, request(given), **forms), signer=_signer
+    )
+
+
+def _signer(given: Arguments) -> Signer | None:
+    owner = given.get("self")
+    if not isinstance(owner, getattr(sys.modules.get("django.core.signing"), "Signer", ())):
+        return None
+    key, salt, algorithm = attrgetter("key", "salt", "algorithm")(owner)
+    return Signer(
+        key if isinstance(key, bytes) else str(key), salt if isinstance(salt, bytes) else str(salt), algorithm
+    )
 
 
 def _secrets(*names: str) -> Callable[[Arguments], object]:
@@ -69,7 +81,7 @@ def _is_json(text: str) -> bool:
 def install_signing() -> None:
     signing = sys.modules["django.core.signing"]
     _port(signing.Signer, "sign_object", "sign", _signing, issues=True)
-    credential_port(signing.Signer, "unsign_object", _unsigning_object)
+    credential_port(signing.Signer, "unsign_object", _unsigning_object, signer=_signer)
     for signer in (signing.Signer, signing.TimestampSigner):
         _port(signer, "sign", "sign", _signing, issues=True)
         _port(signer, "unsign", "unsign", _checking)

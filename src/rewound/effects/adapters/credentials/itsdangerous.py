@@ -3,6 +3,7 @@
 Payloads are recorded as the JSON inside them, so that redaction and diffs reach into a session.
 """
 
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +15,7 @@ from typing import Any
 import msgspec
 from itsdangerous import BadSignature, Serializer, Signer, TimedSerializer, TimestampSigner
 
-from rewound.effects.adapters.credentials import credential_port
+from rewound.effects.adapters import credentials
 from rewound.effects.adapters.intercepting import Described
 from rewound.effects.codec import Secret
 from rewound.effects.secrets.masking import CONFIGURED
@@ -27,17 +28,26 @@ Opened = Callable[[Any, Any], dict[str, Any]]
 
 
 def install() -> None:
+    port = partial(credentials.credential_port, signer=_signer)
     for cls in (Serializer, TimedSerializer):
-        credential_port(cls, "loads", partial(_checking, "loads", "s", _opened, _closed))
-    credential_port(Serializer, "dumps", partial(_signing, "dumps", "obj", _opened))
+        port(cls, "loads", partial(_checking, "loads", "s", _opened, _closed))
+    port(Serializer, "dumps", partial(_signing, "dumps", "obj", _opened))
     for signer in (Signer, TimestampSigner):
-        credential_port(
-            signer, "unsign", partial(_checking, "unsign", "signed_value", _opened_bytes, _closed_bytes)
-        )
-        credential_port(signer, "sign", partial(_signing, "sign", "value", _opened_bytes))
+        port(signer, "unsign", partial(_checking, "unsign", "signed_value", _opened_bytes, _closed_bytes))
+        port(signer, "sign", partial(_signing, "sign", "value", _opened_bytes))
+
+
+def _signer(given: dict[str, Any]) -> credentials.Signer:
+    """Of several keys the newest signs. The older ones are the environment's affair."""
+    owner = given["self"]
+    options = getattr(owner, "signer_kwargs", vars(owner))
+    digest = re.search(r"sha\w+|md5|blake\w+", getattr(options.get("digest_method"), "__name__", "sha1"))
+    scheme = f"{options.get('key_derivation') or 'django-concat'} {digest[0] if digest else 'other'}"
+    return credentials.Signer(owner.secret_keys[-1], given.get("salt") or owner.salt, scheme)
 
 
 def _options(owner: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """As version 1 had them."""
     salt = given.pop("salt", None) or owner.salt
     return given | {"salt": salt if salt in _PUBLIC_SALTS else CONFIGURED, "key": CONFIGURED}
 

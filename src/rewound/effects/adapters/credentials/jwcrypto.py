@@ -7,18 +7,30 @@ from typing import Any
 import msgspec
 from jwcrypto.jws import JWSCore
 
-from rewound.effects.adapters.credentials import credential_port
+from rewound.effects.adapters.credentials import Signer, credential_port
 from rewound.effects.adapters.intercepting import Described
-from rewound.effects.secrets.masking import CONFIGURED
 
 PORT = "jwcrypto"
 
 
 def install() -> None:
-    credential_port(JWSCore, "sign", _signing, since=2)
+    credential_port(JWSCore, "sign", _signing, since=2, signer=_signer)
     credential_port(
-        JWSCore, "verify", lambda given: Described(PORT, "verify", _signed(given["self"])), since=2
+        JWSCore,
+        "verify",
+        lambda given: Described(PORT, "verify", _signed(given["self"])),
+        since=2,
+        signer=_signer,
     )
+
+
+def _signer(given: dict[str, Any]) -> Signer:
+    key = given["self"].key
+    if not isinstance(key, dict) or "kty" not in key:
+        return Signer(NotImplemented)
+    if key["kty"] == "oct":
+        return Signer(urlsafe_b64decode(key["k"] + "=="))
+    return Signer(f"public {key.get('n') or key.get('x')}")
 
 
 def _signed(core: Any) -> dict[str, Any]:
@@ -26,7 +38,7 @@ def _signed(core: Any) -> dict[str, Any]:
     with suppress(ValueError, msgspec.DecodeError):
         payload = urlsafe_b64decode(payload + b"==")
         payload = msgspec.json.decode(payload)
-    return {"algorithm": core.alg, "payload": payload, "key": CONFIGURED}
+    return {"algorithm": core.alg, "payload": payload}
 
 
 def _signing(given: dict[str, Any]) -> Described:

@@ -8,7 +8,7 @@ import jwt
 import msgspec
 from jwt import api_jws, api_jwt
 
-from rewound.effects.adapters.credentials import credential_port
+from rewound.effects.adapters.credentials import Signer, credential_port
 from rewound.effects.adapters.intercepting import Described
 from rewound.effects.patching import put
 from rewound.effects.secrets.masking import CONFIGURED
@@ -35,7 +35,22 @@ def install() -> None:
 
 
 def _make_port(cls: type, method: str, operation: str, **forms: Any) -> None:
-    credential_port(cls, method, lambda given: Described(PORT, operation, _request(given), **forms))
+    credential_port(
+        cls, method, lambda given: Described(PORT, operation, _request(given), **forms), signer=_signer
+    )
+
+
+def _signer(given: dict[str, Any]) -> Signer | None:
+    if "key" not in given:
+        return None
+    key = getattr(given["key"], "key", given["key"])  # A PyJWK holds one.
+    if key is None or isinstance(key, str | bytes):
+        return Signer(key)
+    if not hasattr(key := key.public_key() if hasattr(key, "public_key") else key, "public_bytes"):
+        return Signer(NotImplemented)
+    from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+    return Signer(f"public {key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo).hex()}")
 
 
 def _request(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -45,7 +60,7 @@ def _request(arguments: dict[str, Any]) -> dict[str, Any]:
         if isinstance(value, str | bytes | int | float | list | tuple | set | dict) or name == "leeway"
     }
     if "key" in arguments:
-        request["key"] = CONFIGURED
+        request["key"] = CONFIGURED  # As version 1 had it.
     if isinstance(request.get("payload"), bytes):
         with suppress(ValueError, msgspec.DecodeError):
             request["payload"] = msgspec.json.decode(request["payload"])

@@ -12,10 +12,12 @@ from weakref import WeakKeyDictionary
 
 import aiohttp
 from aiohttp import StreamReader
+from aiohttp.client import DEFAULT_TIMEOUT
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from yarl import URL
 
+from rewound.effects.adapters.http import manner
 from rewound.effects.adapters.http.cookies import Saved, carry_over
 from rewound.effects.adapters.http.response import Reply
 from rewound.effects.adapters.http.round_trip import RoundTrip
@@ -49,12 +51,27 @@ def install() -> None:
     )
 
 
-def _trip(scope: Scope, request: Any) -> RoundTrip:
+def _trip(scope: Scope, connector: Any, request: Any, traces: Any = None, timeout: Any = None) -> RoundTrip:
     url, headers = request.url, list(request.headers.items())
     if request.compress:  # The payload is compressed only further down.
         headers = [pair for pair in headers if pair[0] != "Content-Encoding"]
     host = url.raw_authority.rpartition("@")[2]
     trip = RoundTrip(scope, request.method, url.scheme, host, url.raw_path_qs, headers)
+    trip.proxy = request.proxy and request.proxy.host
+    # aiohttp 3.9 says None for the default, and later releases True.
+    given = getattr(connector, "_ssl", None) if request.ssl in (None, True) else request.ssl
+    if isinstance(given, aiohttp.Fingerprint):
+        trip.tls = (True, given.fingerprint.hex(), *trip.tls[2:])
+    elif given is not True:
+        trip.tls = (False, *trip.tls[1:]) if given is False else manner.tls_of(given)
+    if timeout is not None:
+        others = ("total", timeout.total or None), ("pool", timeout.connect or timeout.sock_read)
+        trip.timeout = (
+            timeout.sock_connect or timeout.connect,
+            timeout.sock_read,
+            others,
+            timeout is DEFAULT_TIMEOUT,
+        )
     if isinstance(payload := request.body, aiohttp.BytesPayload):
         trip.hold(payload._value)
     elif payload:
@@ -63,7 +80,7 @@ def _trip(scope: Scope, request: Any) -> RoundTrip:
 
 
 def _watch_connect(scope: Scope, connector: Any, req: Any, *args: Any, **kwargs: Any) -> Watching:
-    trip = _trip(scope, req)
+    trip = _trip(scope, connector, req, *args, **kwargs)
     connection, error = yield trip.record()
     if error is None:
         _trips[connection.protocol] = trip
@@ -185,7 +202,7 @@ async def _connect(live: Function, connector: Any, req: Any, *args: Any, **kwarg
     """Serves the call, and gives a connection to nowhere on which aiohttp's own code takes the other steps."""
     if (scope := current()) is None:
         return await live(connector, req, *args, **kwargs)
-    trip = _trip(scope, req)
+    trip = _trip(scope, connector, req, *args, **kwargs)
     if trip.uploading:
         await _read_upload(trip, req)
     try:

@@ -4,7 +4,7 @@ import http.client
 from typing import Any
 
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
-from rewound.effects.adapters.http import wire
+from rewound.effects.adapters.http import manner, wire
 from rewound.effects.adapters.http.request import text
 from rewound.effects.adapters.http.response import Reply
 from rewound.effects.adapters.http.round_trip import PORT, RoundTrip
@@ -43,6 +43,11 @@ class _Request(RoundTrip):
         named = {name.lower(): value for name, value in headers}
         self.chunked = "chunked" in named.get("transfer-encoding", "").lower()
         self._length = int(named.get("content-length", 0))
+        self.timeout = manner.socket_timeout(connection.timeout)
+        self.tls, self.proxy = (
+            manner.tls_of(getattr(connection, "_context", None)),
+            tunnel and connection.host,
+        )
         self.head_sent = False
         self.begin_upload()
 

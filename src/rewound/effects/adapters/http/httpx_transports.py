@@ -5,7 +5,7 @@ from functools import partial
 from http.cookiejar import CookieJar
 from typing import Any
 
-from rewound.effects.adapters.http import elapsed
+from rewound.effects.adapters.http import elapsed, manner
 from rewound.effects.adapters.http.response import Reply
 from rewound.effects.adapters.http.round_trip import RoundTrip
 from rewound.effects.adapters.intercepting import intercept, live_only
@@ -64,7 +64,7 @@ def patch(httpx: Any) -> None:
     def serve(live: Function, transport: Any, request: Any) -> Any:
         if (scope := current()) is None:
             return live(transport, request)
-        trip, held = _trip(httpx, scope, request)
+        trip, held = _trip(httpx, scope, transport, request)
         if not held:
             trip.read(request.stream)
         return build(trip.reply(trip.serve()))
@@ -72,7 +72,7 @@ def patch(httpx: Any) -> None:
     async def aserve(live: Function, transport: Any, request: Any) -> Any:
         if (scope := current()) is None:
             return await live(transport, request)
-        trip, held = _trip(httpx, scope, request)
+        trip, held = _trip(httpx, scope, transport, request)
         if not held:
             await trip.aread(request.stream)
         return build(trip.reply(await trip.aserve()))
@@ -85,17 +85,26 @@ def patch(httpx: Any) -> None:
     live_only(httpx.AsyncHTTPTransport, "__aexit__")
 
 
-def _trip(httpx: Any, scope: Scope, request: Any) -> tuple[RoundTrip, bool]:
+def _trip(httpx: Any, scope: Scope, transport: Any, request: Any) -> tuple[RoundTrip, bool]:
     """Also says whether the body is in memory, and so is part of the round trip already."""
     url = request.url
     trip = RoundTrip(
         scope, request.method, url.scheme, url.netloc.decode(), url.raw_path.decode(), request.headers.raw
     )
+    pool = transport._pool
+    trip.tls = manner.tls_of(getattr(pool, "_ssl_context", None))
+    if proxy := getattr(pool, "_proxy_url", None):
+        trip.proxy = proxy.host.decode()
+    if limits := request.extensions.get("timeout"):
+        # A timeout that the app states is another object than the default, even where it is equal.
+        is_default = limits.get("read") is httpx._config.DEFAULT_TIMEOUT_CONFIG.read is limits.get("connect")
+        others = ("write", limits.get("write")), ("pool", limits.get("pool"))
+        trip.timeout = limits.get("connect"), limits.get("read"), others, is_default
     return trip, isinstance(request.stream, httpx.ByteStream) and trip.hold(*request.stream)
 
 
 def _watch(httpx: Any, scope: Scope, transport: Any, request: Any) -> Watching:
-    trip, held = _trip(httpx, scope, request)
+    trip, held = _trip(httpx, scope, transport, request)
     call = trip.record()
     response, error = yield (
         call if held else Instead(call, (transport, _with_stream(request, trip.tee(request.stream))), {})

@@ -8,11 +8,11 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
-from rewound.effects.adapters.http import request, response
+from rewound.effects.adapters.http import manner, request, response
 from rewound.effects.adapters.http.request import Headers, text
 from rewound.effects.adapters.http.response import Framing, Head, Reply
 from rewound.effects.codec import Deferred, plain_text
-from rewound.effects.gateway import OpenCall, Run, Scope
+from rewound.effects.gateway import OpenCall, Run, Scope, manners
 from rewound.effects.gateway.spies import AsyncSpy
 from rewound.effects.reasons import EffectReason
 
@@ -34,6 +34,8 @@ class RoundTrip:
     encoding = "utf-8"  # Of a request's body that is text.
     chunked = False  # The request's body comes with its framing.
     uploading: str | None = None  # The name of a streamed body, until its end has been sent.
+    timeout, tls = manner.NO_TIMEOUT, manner.USUAL_TLS
+    proxy: str | None = None
     head: Head | None = None
     framing: Framing | None = None
     expanded = False  # The client decompresses the response's body before the adapter sees it.
@@ -151,11 +153,11 @@ class RoundTrip:
             self._end = response.CANCELLED
 
     def serve(self) -> object:
-        form = request.describe(*self._request())
+        form = manners.in_manner(request.describe(*self._request()), self._manner())
         return self.scope.serve(PORT, self.method, form, reads=self.method in _READS, stub=response.stub)
 
     async def aserve(self) -> object:
-        form = request.describe(*self._request())
+        form = manners.in_manner(request.describe(*self._request()), self._manner())
         return await self.scope.aserve(
             PORT, self.method, form, reads=self.method in _READS, stub=response.stub
         )
@@ -186,6 +188,7 @@ class RoundTrip:
         here = request.authority(scheme, self._host)
         if (host := self.scope.recorded_host(here)) != here:  # Production's TLS is seldom there locally.
             scheme = "https" if host in self.scope.notes.get(_TLS_HOSTS, ()) else "http"
+        self._recorded_scheme = scheme
         headers = [(text(name), text(value)) for name, value in self._headers]
         pieces = self._sent[:] if self._limit is None else [b"".join(self._sent)[: self._limit]]
         return (
@@ -197,7 +200,13 @@ class RoundTrip:
             self.chunked,
         )
 
-    def _recorded_request(self) -> Deferred:
+    def _manner(self) -> str:
+        tls = self.tls if self._scheme == self._recorded_scheme else None
+        if tls is manner.USUAL_TLS and self.timeout is manner.NO_TIMEOUT and not self.proxy:
+            return ""
+        return manners.manner(manner.facts, self.timeout, tls, self.proxy)
+
+    def _recorded_request(self) -> object:
         notes = self.scope.notes
         if self._scheme == "https":
             hosts = notes.setdefault(_TLS_HOSTS, [])
@@ -205,7 +214,7 @@ class RoundTrip:
                 hosts.append(host)
         if self.uploading:
             notes.setdefault(_UNFINISHED_UPLOADS, {})[self.uploading] = sum(map(len, self._sent))
-        return Deferred(request.describe, *self._request())
+        return manners.in_manner(Deferred(request.describe, *self._request()), self._manner())
 
     def _recorded_answer(self) -> Deferred:
         body = self._received[:], self._end, self._error, self.framing, self.expanded

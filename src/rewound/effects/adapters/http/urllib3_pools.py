@@ -3,14 +3,18 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from rewound.effects.adapters.http import wire
+from rewound.effects.adapters.http import manner, wire
 from rewound.effects.adapters.http.request import text
 from rewound.effects.adapters.http.round_trip import RoundTrip
 from rewound.effects.adapters.intercepting import intercept, live_only
 from rewound.effects.gateway import Scope, current
-from rewound.effects.gateway.boundary import MUTED, Instead, Watching
+from rewound.effects.gateway.boundary import MUTED, WATCH, Instead, Watching
 from rewound.effects.patching import Function
+
+# What requests was last told to verify on each pool.
+_verifying: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def install() -> None:
@@ -22,13 +26,54 @@ def install() -> None:
     intercept(HTTPSConnectionPool, "_prepare_proxy", _watch_tunnel, lambda *_, **__: None)
 
 
-def _trip(scope: Scope, pool: Any, method: str, url: str, headers: Any) -> RoundTrip:
-    place = wire.locate(pool.scheme, pool.host, pool.port, url)
-    return RoundTrip(scope, text(method).upper(), *place, list(headers.items()) if headers else [])
+def install_requests() -> None:
+    """Only requests knows what `verify` was for a plain HTTP address."""
+    from requests.adapters import HTTPAdapter
+
+    def note(scope: Scope, adapter: Any, /, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        _verifying[conn] = verify
+
+    intercept(HTTPAdapter, "cert_verify", note, WATCH)
+
+
+def _trip(scope: Scope, pool: Any, method: str, url: str, options: dict[str, Any]) -> RoundTrip:
+    place, headers = wire.locate(pool.scheme, pool.host, pool.port, url), options.get("headers")
+    trip = RoundTrip(scope, text(method).upper(), *place, list(headers.items()) if headers else [])
+    trip.timeout, trip.tls = _timeout(pool, options.get("timeout")), _tls(pool)
+    trip.proxy = pool.proxy and pool.proxy.host
+    return trip
+
+
+def _timeout(pool: Any, given: Any) -> manner.Timeout:
+    if isinstance(given, int | float):
+        return manner.socket_timeout(given)
+    given = given if hasattr(given, "_connect") else pool.timeout
+    limits = given._connect, given._read, given.total
+    connect, read, total = (limit if isinstance(limit, int | float) else None for limit in limits)
+    return (
+        manner.NO_TIMEOUT if connect is read is total is None else (connect, read, (("total", total),), False)
+    )
+
+
+def _tls(pool: Any) -> manner.Tls:
+    """The pool's own settings go before those of its context, which it changes to suit them as it connects."""
+    own, options = vars(pool).get, pool.conn_kw.get
+    verifies, _, oldest, newest, files = manner.tls_of(options("ssl_context"))
+    trusts = own("ca_certs") or own("ca_cert_dir")
+    if pool.scheme == "http":
+        verifies = _verifying.get(pool, True)
+        trusts = verifies if isinstance(verifies, str) else None
+    elif own("cert_reqs") is not None:
+        verifies = own("cert_reqs") not in ("CERT_NONE", "NONE", 0)
+    host = own("assert_fingerprint") or own("assert_hostname")
+    if files is not None:
+        files = trusts or files[0], own("cert_file") or files[1], files[2]
+    oldest, newest = own("ssl_minimum_version") or oldest, own("ssl_maximum_version") or newest
+    return bool(verifies), True if host is None else host, oldest, newest, files
 
 
 def _watch(scope: Scope, pool: Any, conn: Any, method: str, url: str, **options: Any) -> Watching:
-    trip = wire.awaited[conn] = _trip(scope, pool, method, url, options.get("headers"))
+    trip = wire.awaited[conn] = _trip(scope, pool, method, url, options)
     call = trip.record()
     if not trip.hold(body := options.get("body")):
         options["body"] = trip.tee(body)
@@ -42,7 +87,7 @@ def _watch(scope: Scope, pool: Any, conn: Any, method: str, url: str, **options:
 def _serve(live: Function, pool: Any, conn: Any, method: str, url: str, **options: Any) -> Any:
     if (scope := current()) is None:
         return live(pool, conn, method, url, **options)
-    trip = _trip(scope, pool, method, url, options.get("headers"))
+    trip = _trip(scope, pool, method, url, options)
     trip.read(options.get("body"))
     with _as_if_connected(pool, conn):
         reply = trip.reply(trip.serve())

@@ -1,12 +1,13 @@
 """`urllib.request`, where its handlers for http and https open a connection."""
 
 import http.client
+import sys
 import urllib.request
 from copy import copy
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
-from rewound.effects.adapters.http import wire
+from rewound.effects.adapters.http import manner, wire
 from rewound.effects.adapters.http.round_trip import RoundTrip
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.gateway import Scope, current
@@ -18,16 +19,27 @@ def install() -> None:
     intercept(urllib.request.AbstractHTTPHandler, "do_open", _watch, _serve)
 
 
-def _trip(scope: Scope, req: Any) -> RoundTrip:
+def _trip(scope: Scope, req: Any, options: dict[str, Any]) -> RoundTrip:
     scheme, host, path, query, _ = urlsplit(req.full_url)
     headers = list((req.headers | req.unredirected_hdrs).items())
     trip = RoundTrip(scope, req.get_method(), scheme, host, f"{path}?{query}", headers)
     trip.encoding = "latin-1"
+    trip.timeout, trip.tls = manner.socket_timeout(req.timeout), manner.tls_of(options.get("context"))
+    if scheme == "https" and not options.get("context") and _verifies_nothing():
+        trip.tls = (False, *trip.tls[1:])
+    if req.host != unquote(host):
+        trip.proxy = req.host.rpartition(":")[0] or req.host
     return trip
 
 
+def _verifies_nothing() -> bool:
+    """Whether the app has replaced the default context, as PEP 476 allows."""
+    ssl = sys.modules["ssl"]
+    return bool(ssl._create_default_https_context is ssl._create_unverified_context)
+
+
 def _watch(scope: Scope, handler: Any, http_class: Any, req: Any, **options: Any) -> Watching:
-    trip = _trip(scope, req)
+    trip = _trip(scope, req, options)
     if not trip.hold(req.data):
         req = copy(req)
         req._data = trip.tee(req.data)  # The `data` property would drop Content-Length.
@@ -39,7 +51,7 @@ def _watch(scope: Scope, handler: Any, http_class: Any, req: Any, **options: Any
 def _serve(live: Function, handler: Any, http_class: Any, req: Any, **options: Any) -> Any:
     if (scope := current()) is None:
         return live(handler, http_class, req, **options)
-    trip = _trip(scope, req)
+    trip = _trip(scope, req, options)
     trip.read(req.data)
     reply = trip.reply(trip.serve())
     socket: Any = wire.ServedSocket(reply)

@@ -23,6 +23,7 @@ from rewound.effects.adapters.sql.text import Dialect, Statement, parse, stub_re
 from rewound.effects.gateway import Process, Scope, current
 from rewound.effects.gateway.boundary import Instead, Watching
 from rewound.effects.patching import Function
+from rewound.effects.recording import MANNER
 
 Answer = dict[str, Any]
 STATES = ("idle", "active", "open", "failed", "lost")  # In the order of libpq's transaction status.
@@ -43,7 +44,7 @@ class Session:
     as_is: ClassVar[frozenset[type]] = IMMUTABLE  # Parameters that a request holds without adapting them.
     # What describing a statement raises when the driver is about to reject it too.
     rejections: ClassVar[tuple[type[Exception], ...]] = (TypeError, ValueError)
-    name = ""
+    name = manner = ""
     is_offline = False
     wrote = False  # In the current transaction.
     settled: str | None = None  # In a replay, the state that the last answer left.
@@ -104,7 +105,7 @@ class Exchange:
     def __init__(self, scope: Scope, session: Session, connection: Any, owner: Any = None) -> None:
         self.scope, self.session, self.connection, self.owner = scope, session, connection, owner
         self.database = session.database(connection)
-        self.extra: dict[str, Any] = {}  # More to compare.
+        self.extra: dict[str, Any] = {MANNER: session.manner} if session.manner else {}  # More to compare.
 
     def request(self) -> dict[str, Any]:
         return {"database": self.scope.recorded_host(self.database), **self.extra}

@@ -9,7 +9,7 @@ from typing import Any, Final, Self
 from rewound.effects.adapters.connecting import serve_opening, watch_opening
 from rewound.effects.adapters.intercepting import in_harness, intercept, uncovered
 from rewound.effects.adapters.sql.session import Answer, Command, Session, exchanges, serve, watch
-from rewound.effects.gateway import Process, Scope, current
+from rewound.effects.gateway import Process, Scope, current, manners
 from rewound.effects.gateway.boundary import Watching, guest
 from rewound.effects.patching import Function, put
 
@@ -28,7 +28,10 @@ class Database(Session):
     inherited: object = None  # Freeing a real connection in a replay would touch its files.
 
     def __init__(self, path: Any, *, in_memory_for_replay: bool = False) -> None:
-        self.name = os.path.basename(os.fsdecode(path).removeprefix("file:").partition("?")[0]) or ":memory:"
+        folder, name = os.path.split(os.fsdecode(path).removeprefix("file:").partition("?")[0])
+        self.name = name or ":memory:"
+        if self.name != ":memory:" and "mode=memory" not in os.fsdecode(path):
+            self.manner = manners.manner(_place, os.path.abspath(os.path.join(folder, name)), os.getcwd())
         self.in_memory_for_replay = in_memory_for_replay
 
     @classmethod
@@ -60,6 +63,12 @@ class Database(Session):
             if isinstance(value, kind):
                 return plain(value)
         return bytes(memoryview(value)) if value is not None else None
+
+
+def _place(file: str, working_folder: str) -> manners.Facts:
+    """The file's own name is a part of each request. `working_folder` is there for the cache."""
+    folder, whole = manners.place(os.path.dirname(file)), manners.place(file)
+    return {"folder": folder | {"from": folder["from"] + [view for view in whole["from"] if not view[1]]}}
 
 
 def _watch_connect(scope: Scope | None, connection: Any, /, database: Any, *_: Any, **__: Any) -> Watching:
