@@ -4,6 +4,7 @@ import errno
 import sys
 from dataclasses import dataclass, field
 from datetime import datetime
+from decimal import Decimal
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -168,3 +169,12 @@ def test_subclasses_of_built_in_types_come_back_with_their_class_and_attributes(
 def test_a_key_of_a_subclass_of_str_and_a_lazy_text_are_plain_text():
     value = {Name("password"): lazy(lambda: "Saved", str)()}
     assert encode(value) == encode(thaw(take(value, lambda size: True))) == {"password": "Saved"}
+
+
+@pytest.mark.parametrize(
+    "odd", [None, 0, "", [], Decimal(2), datetime(2024, 1, 1, tzinfo=ZoneInfo("Asia/Tokyo"))]
+)
+@pytest.mark.parametrize("usual", [Decimal("1.50"), datetime(2024, 1, 1), b"a", {"a": "b"}])
+def test_a_long_column_comes_back_whatever_its_odd_cell(usual, odd):
+    for column in ([odd, *[usual] * 20], [*[usual] * 20, odd]):
+        assert repr(decode(encode(column))) == repr(column)

@@ -103,6 +103,7 @@ def register(cls: type, tag: str, save: Callable[[Any], object], load: Callable[
     key = f"${tag}"
     _ENCODERS[cls] = lambda value: {key: _encode(save(value))}
     _DECODERS[key] = lambda node: load(_decode(node[key]))
+    _FROM_TEXT[key] = load
 
 
 def register_encoder(cls: type, encoder: Callable[[Any], Tree]) -> None:
@@ -129,8 +130,10 @@ def _encode(value: Any) -> Tree:
 
 def _decode(node: Tree) -> Any:
     if type(node) is list:
-        if len(node) > _LONG and _NESTED.isdisjoint(map(type, node)):
+        if _NESTED.isdisjoint(map(type, node)):
             return node.copy()
+        if len(node) > _LONG and (column := _column(node)):
+            return column
         return [_decode(item) if type(item) in _NESTED else item for item in node]
     if type(node) is not dict:
         return node
@@ -138,6 +141,19 @@ def _decode(node: Tree) -> Any:
         if key[:1] == "$":
             return _DECODERS[key](node)
     return {key: _decode(item) if type(item) in _NESTED else item for key, item in node.items()}
+
+
+def _column(nodes: list[Tree]) -> list[Any] | None:
+    """Decodes a list of one kind that is kept as text, such as a column of dates. It gives None for any other."""
+    with suppress(LookupError, TypeError, ValueError, StopIteration):
+        (tag,) = next(filter(None, nodes))
+        load = _FROM_TEXT[tag]
+        texts = [None if node is None else node[tag] for node in nodes]
+        if (kinds := set(map(type, texts))) == {str}:
+            return list(map(load, texts))
+        if kinds == {str, type(None)}:
+            return [None if text is None else load(text) for text in texts]
+    return None
 
 
 def _items(values: Any) -> list[Tree]:
@@ -349,6 +365,8 @@ _DECODERS: dict[str, Callable[[Tree], Any]] = {
     "$object": _load_object,
     "$error": _load_error,
 }
+# A moment with a named zone is no ISO text, and takes the slow way.
+_FROM_TEXT: dict[str, Callable[[Any], object]] = {"$datetime": datetime.fromisoformat}
 _DEFAULT_FACTORIES = {cls.__name__: cls for cls in (list, set, dict, int, float, str)}
 
 
