@@ -1,6 +1,7 @@
 """asyncpg, its pool, and SQLAlchemy on top, against a real server."""
 
 import asyncio
+import gc
 import io
 import json
 from contextlib import asynccontextmanager, closing
@@ -220,15 +221,20 @@ def test_a_server_that_was_down_is_down_in_the_replay(tmp_path):
     assert DATABASE_PASSWORD not in text_on_disk(tmp_path)
 
 
-def test_a_record_class_is_named_and_still_works(connect, tmp_path):
+def test_rows_come_back_in_the_apps_record_class(matches):
     class Row(asyncpg.Record):
-        pass
+        def __getattr__(self, name):
+            return self[name]
 
-    async def body():
-        async with connect() as connection:
-            assert type(await connection.fetchrow("SELECT 1", record_class=Row)) is Row
+    async def use(connection):
+        rows = await connection.fetch(
+            "SELECT n, ARRAY[n] AS list FROM generate_series(1, 2) n", record_class=Row
+        )
+        rows[0].note = "its own"
+        gc.collect()
+        return [(type(row) is Row, row.n, row.list, dict(row)["n"]) for row in rows], rows[0].note
 
-    assert record(tmp_path, body).incomplete == ["an asyncpg record_class"]
+    assert matches(use) == ([(True, 1, [1], 1), (True, 2, [2], 2)], "its own")
 
 
 class CopyUser(User):

@@ -1,6 +1,6 @@
 """Rows that a driver has already turned into Python's values."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from operator import itemgetter, length_hint
 from typing import Any
@@ -17,17 +17,24 @@ class Decoded:
     """Holds the rows, and a copy of each column whose values the app could change. `places` are those that may."""
 
     def __init__(
-        self, rows: Sequence[Sequence[Any]], places: Iterable[int], copy: Function = deepcopy
+        self, rows: Sequence[Sequence[Any]], places: Sequence[int], copy: Function = deepcopy
     ) -> None:
         self._rows = rows
         self._copies: dict[int, list[Any]] = {}
         self.size = 0
         if not rows:
             return
-        self.size = _CELL_BYTES * len(rows) * len(rows[0])
-        if len(rows) == 1 and IMMUTABLE.issuperset(map(type, rows[0])):
-            self.size += sum(map(length_hint, rows[0]))
-            return
+        row = rows[0]
+        self.size = size = _CELL_BYTES * len(rows) * len(row)
+        if len(rows) == 1:
+            for place in places:
+                if (kind := type(row[place])) is str or kind is bytes:
+                    size += len(row[place])
+                elif kind not in IMMUTABLE:
+                    break
+            else:
+                self.size = size
+                return
         for place in places:
             column = list(map(itemgetter(place), rows))
             kinds = set(map(type, column))

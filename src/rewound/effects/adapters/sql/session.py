@@ -13,10 +13,10 @@ from decimal import Decimal
 from functools import partial
 from typing import Any, ClassVar, Self
 from uuid import UUID
-from weakref import WeakKeyDictionary
 
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.adapters.sql import uncommitted
+from rewound.effects.adapters.sql.attachments import Attachments
 from rewound.effects.adapters.sql.batches import gather
 from rewound.effects.adapters.sql.pool_setup import remembered
 from rewound.effects.adapters.sql.text import Dialect, Statement, parse, stub_result
@@ -33,7 +33,7 @@ IMMUTABLE = frozenset(
 _CONTAINERS = frozenset({tuple, list, dict})
 _CELL_BYTES = 32
 _UNSENDABLE = Statement("", reads=False)
-_sessions: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+_sessions: Attachments[Any] = Attachments()
 
 
 class Session:
@@ -57,7 +57,7 @@ class Session:
 
     @classmethod
     def of(cls, connection: Any) -> Self:
-        session: Self = _sessions.get(connection) or _sessions.setdefault(connection, cls(connection))
+        session: Self = _sessions.get(id(connection)) or _sessions.attach(connection, cls(connection))
         if Process.replaying and not session.is_offline:
             session.is_offline = True
             session.go_offline(connection)
@@ -211,13 +211,13 @@ class Execution(Exchange):
         kind, size, as_is = type(params), 0, self.session.as_is
         if kind in _CONTAINERS:
             for value in params.values() if kind is dict else params:
-                if type(value) is str or type(value) is bytes:
+                if (of_value := type(value)) is str or of_value is bytes:
                     size += len(value)
-                elif type(value) not in as_is:
+                elif of_value not in as_is:
                     break
+                size += _CELL_BYTES
             else:
-                self.params = params.copy() if kind is dict else tuple(params)
-                self.size = size + _CELL_BYTES * len(params)
+                self.params, self.size = params.copy() if kind is dict else tuple(params), size
                 return
         self.binds, self.size = self.bind(self.owner)(params), None
 
@@ -298,5 +298,10 @@ async def aserve(describe: Describe, live: Function, /, *args: Any, **options: A
 
 def exchanges(owner: Any, name: str, describe: Describe) -> None:
     """Records and serves the method's calls."""
+
+    def watcher(*args: Any, **options: Any) -> Watching | None:
+        exchange = describe(*args, **options)
+        return None if exchange is None else exchange.watch(args[1:], options)
+
     server = aserve if inspect.iscoroutinefunction(getattr(owner, name)) else serve
-    intercept(owner, name, partial(watch, describe), partial(server, describe))
+    intercept(owner, name, watcher, partial(server, describe))

@@ -10,7 +10,7 @@ from asyncpg.protocol.protocol import Protocol
 from rewound.effects.adapters.connecting import step_name
 from rewound.effects.adapters.intercepting import housekeeping, intercept
 from rewound.effects.adapters.sql.asyncpg.connections import AsyncpgSession
-from rewound.effects.adapters.sql.asyncpg.values import copied, records
+from rewound.effects.adapters.sql.asyncpg.values import as_class, copied, rows_of
 from rewound.effects.adapters.sql.cursor_names import cursor_label
 from rewound.effects.adapters.sql.decoded import Decoded
 from rewound.effects.adapters.sql.offline import nothing, replace_offline
@@ -149,9 +149,7 @@ class _WithRows(Exchange):
     ending: tuple[Any, ...]
 
     def expect(self, state: Any, return_extra: bool) -> None:
-        self.return_extra = return_extra
-        if state.record_class is not asyncpg.Record:
-            self.scope.incomplete("an asyncpg record_class")
+        self.return_extra, self.record_class = return_extra, state.record_class
         if not self.scope.replaying:
             self.shape = note_shape(self.scope, self.connection, state)
 
@@ -169,7 +167,9 @@ class _WithRows(Exchange):
 
     def deliver(self, answer: Answer) -> Any:
         saved = answer["results"][0]
-        rows = records(saved.get("columns", ()), zip(*saved.get("values", ()), strict=True))
+        rows = rows_of(saved)
+        if self.record_class is not asyncpg.Record:
+            rows = [as_class(self.record_class, row) for row in rows]
         if not self.return_extra:
             return rows
         if "status" not in saved and self.scope.run.has_recording and not self.scope.housekeeping:
@@ -193,7 +193,7 @@ class _Execution(_WithRows, Execution):
         return_extra: bool = False,
         timeout: Any = None,
     ) -> None:
-        super().__init__(scope, AsyncpgSession.of(protocol), protocol)
+        Exchange.__init__(self, scope, AsyncpgSession.of(protocol), protocol)
         self.expect(state, return_extra)
         self.send(state.query, args)
         if portal_name:

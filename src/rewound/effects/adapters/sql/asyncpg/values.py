@@ -1,7 +1,10 @@
 """Lets a recording hold asyncpg's own types, and rebuilds its records."""
 
+import ctypes
+import gc
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
+from itertools import count, repeat
 from typing import Any
 
 import asyncpg
@@ -9,6 +12,11 @@ from asyncpg.pgproto.pgproto import UUID
 from asyncpg.protocol.protocol import _create_record
 
 from rewound.effects import codec
+
+_HEADER_BYTES = object.__basicsize__ + ctypes.sizeof(ctypes.c_ssize_t)  # That of an object with a length.
+_allocate = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_ssize_t)(
+    ("PyType_GenericAlloc", ctypes.pythonapi)
+)
 
 
 class _Places(dict[str, int]):
@@ -23,9 +31,29 @@ class _Places(dict[str, int]):
 
 
 def records(names: Sequence[str], rows: Iterable[tuple[Any, ...]]) -> list[Any]:
-    places = _Places(names)
-    mapping = places if len(places) < len(names) else dict(places)
-    return [_create_record(mapping, row) for row in rows]
+    places = dict(zip(names, count()))
+    return list(map(_create_record, repeat(places if len(places) == len(names) else _Places(names)), rows))
+
+
+def rows_of(saved: dict[str, Any]) -> list[Any]:
+    """A recorded result's records. Each is three objects and no garbage, so the collector is kept away."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        return records(saved.get("columns", ()), zip(*saved.get("values", ()), strict=True))
+    finally:
+        if collects:
+            gc.enable()
+
+
+def as_class(cls: type, record: Any) -> Any:
+    """Moves a record's contents into an instance of a subclass, which only asyncpg's C code knows how to make."""
+    moved = _allocate(cls, len(record))
+    size = asyncpg.Record.__basicsize__ + asyncpg.Record.__itemsize__ * len(record) - _HEADER_BYTES
+    source = id(record) + _HEADER_BYTES
+    ctypes.memmove(id(moved) + _HEADER_BYTES, source, size)
+    ctypes.memset(source, 0, size)
+    return moved
 
 
 def copied(value: Any) -> Any:

@@ -9,14 +9,14 @@ from rewound.effects.adapters.sql.cursor_names import declaration
 from rewound.effects.adapters.sql.psycopg.commands import PsycopgSession
 from rewound.effects.adapters.sql.psycopg.pipelines import Queued
 from rewound.effects.adapters.sql.psycopg.results import Held, Result, RowLoader
-from rewound.effects.adapters.sql.session import Answer, Execution, exchanges
+from rewound.effects.adapters.sql.session import Answer, Exchange, Execution, exchanges
 from rewound.effects.gateway import Scope
 
 
 class PsycopgExecution(Execution):
     def __init__(self, scope: Scope, cursor: Any, /, query: Any, params: Any = None, **_: Any) -> None:
         connection = cursor._conn
-        super().__init__(scope, PsycopgSession.of(connection), connection, cursor)
+        Exchange.__init__(self, scope, PsycopgSession.of(connection), connection, cursor)
         self.send(query, params)
         if not self.autocommit:  # A statement sees other rows by the kind of transaction around it.
             begin = connection._begin_statement or connection._get_tx_start_command()
@@ -75,8 +75,8 @@ class _QueuedBatch(Queued, _Batch):
     pass
 
 
-def _execute(scope: Scope, cursor: Any, /, *args: Any, **options: Any) -> Execution:
-    return (_QueuedExecution if cursor._conn._pipeline else PsycopgExecution)(scope, cursor, *args, **options)
+def _execute(scope: Scope, cursor: Any, /, query: Any, params: Any = None, **_: Any) -> Execution:
+    return (_QueuedExecution if cursor._conn._pipeline else PsycopgExecution)(scope, cursor, query, params)
 
 
 def _execute_many(scope: Scope, cursor: Any, /, *args: Any, **options: Any) -> Execution:

@@ -5,12 +5,12 @@ import ctypes
 import os
 from contextlib import suppress
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import psycopg2
 from psycopg2 import extensions
 
 from rewound.effects.adapters.intercepting import uncovered
+from rewound.effects.adapters.sql.attachments import Attachments
 from rewound.effects.adapters.sql.offline import inherited, keep_offline, nothing, opens, replace_offline
 from rewound.effects.adapters.sql.postgresql import PORT, server
 from rewound.effects.gateway import current
@@ -26,7 +26,7 @@ _LEVELS = {
     "DEFAULT": None,
 }
 _WORDS_TO_DECODER = 3  # In psycopg2's struct, from `cursor_factory` to `pydecoder`.
-_offline: WeakKeyDictionary[Any, "Offline"] = WeakKeyDictionary()
+_offline: Attachments["Offline"] = Attachments()
 
 
 class Offline:
@@ -81,9 +81,11 @@ class Offline:
 
 def offline(connection: Any) -> Offline:
     """A connection that was open before the run is cut off from its server when it is first used."""
-    if (state := _offline.get(connection)) is None:
+    if (state := _offline.get(id(connection))) is None:
         info = _LIVE["info"](connection)
-        state = _offline[connection] = Offline({} if _LIVE["closed"](connection) else info.dsn_parameters)
+        state = _offline.attach(
+            connection, Offline({} if _LIVE["closed"](connection) else info.dsn_parameters)
+        )
         for name in _KEPT.split():
             setattr(state, name, _LIVE[name](connection))
         state.transaction_status = info.transaction_status
@@ -97,7 +99,7 @@ def _connect(live: Function, connection: Any, dsn: str, *args: Any, **options: A
     with suppress(psycopg2.OperationalError):
         live(connection, "sslmode=offline")  # libpq rejects it before it looks for a server.
     _give_decoder(connection)
-    _offline[connection] = Offline(extensions.parse_dsn(dsn))
+    _offline.attach(connection, Offline(extensions.parse_dsn(dsn)))
 
 
 def _give_decoder(connection: Any) -> None:

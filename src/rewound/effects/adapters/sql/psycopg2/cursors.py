@@ -2,16 +2,18 @@
 
 import json
 from contextlib import suppress
+from datetime import date, datetime, timezone
+from decimal import Decimal
 from functools import cached_property, partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import psycopg2
 from psycopg2 import _psycopg, extensions
 
 from rewound.effects.adapters.intercepting import in_harness
+from rewound.effects.adapters.sql.attachments import Attachments
 from rewound.effects.adapters.sql.offline import keep_offline, nothing, replace_offline
-from rewound.effects.adapters.sql.postgresql import BOOL, BYTEA, INTEGERS, TEXT_TYPES, as_sent, types_of
+from rewound.effects.adapters.sql.postgresql import BOOL, BYTEA, INTEGERS, TEXT_TYPES, as_sent, each, types_of
 from rewound.effects.adapters.sql.psycopg2.results import DETAILS
 from rewound.effects.patching import put
 
@@ -21,7 +23,15 @@ _NEEDLESS = {
     *((id(caster), oid) for caster in (extensions.UNICODE, psycopg2.STRING) for oid in TEXT_TYPES),
     (id(extensions.BOOLEAN), BOOL),
 }
-_results: WeakKeyDictionary[Any, "Recorded"] = WeakKeyDictionary()
+# Those that a faster function equals, wherever that takes the cell.
+_SHORTCUTS: dict[tuple[int, int], Any] = {
+    (id(extensions.FLOAT), 701): float,
+    (id(extensions.DECIMAL), 1700): Decimal,
+    (id(extensions.DATE), 1082): date.fromisoformat,
+    (id(psycopg2.DATETIME), 1114): datetime.fromisoformat,
+    (id(_psycopg.DATETIMETZ), 1184): datetime.fromisoformat,
+}
+_results: Attachments["Recorded"] = Attachments()
 
 
 class Recorded:
@@ -71,6 +81,11 @@ def _cast(cursor: Any, oid: int, cells: list[Any]) -> list[Any]:
     )
     if (id(caster), oid) in _NEEDLESS:
         return cells
+    if (convert := _SHORTCUTS.get((id(caster), oid))) and cursor.tzinfo_factory is timezone:
+        try:
+            return each(convert, cells)
+        except (ValueError, TypeError, ArithmeticError):
+            pass  # Such as 'infinity'. The typecaster has the last word.
     if oid == BYTEA:
         cells = [cell if cell is None else "\\x" + cell.hex() for cell in cells]
     return [
@@ -89,12 +104,12 @@ def _made(cursor: Any, cells: tuple[Any, ...]) -> Any:
 
 
 def result_of(cursor: Any) -> Recorded:
-    return _results.get(cursor) or _results.setdefault(cursor, Recorded({}))
+    return _results.get(id(cursor)) or _results.attach(cursor, Recorded({}))
 
 
 def show(cursor: Any, saved: dict[str, Any], sent: tuple[Any, Any] | None) -> None:
-    before = _results.get(cursor)
-    now = _results[cursor] = Recorded(saved)
+    before = _results.get(id(cursor))
+    now = _results.attach(cursor, Recorded(saved))
     now.is_closed, now.sent = bool(before and before.is_closed), sent
 
 

@@ -25,9 +25,9 @@ from rewound.effects.adapters.sql.session import (
     serve,
     watch,
 )
-from rewound.effects.gateway import Scope
-from rewound.effects.gateway.boundary import Watching
-from rewound.effects.patching import Function, put
+from rewound.effects.gateway import Process, Scope
+from rewound.effects.gateway.boundary import guest
+from rewound.effects.patching import Function, put, wrap
 
 _DIAGNOSTICS = [name for name in vars(extensions.Diagnostics) if not name.startswith("_")]
 # In a replay, by an error's address. An error takes no weak reference, so each is kept with its `diag`.
@@ -42,11 +42,11 @@ class Psycopg2Session(Session):
         return "" if connection.closed else str(connection.info.dbname)
 
     def state(self, connection: Any) -> str:
-        status: int = connection.info.transaction_status
+        status: int = connection.get_transaction_status()
         return "lost" if connection.closed else STATES[status]
 
     def autocommits(self, connection: Any) -> bool:
-        return bool(connection.autocommit and not connection.info.transaction_status)
+        return bool(connection.autocommit and not connection.get_transaction_status())
 
     def text(self, owner: Any, query: Any) -> str:
         return (
@@ -111,7 +111,7 @@ class OnCursor(Exchange):
 class _Execution(OnCursor, Execution):
     def __init__(self, scope: Scope, cursor: Any, /, query: Any, vars: Any = None) -> None:
         connection = cursor.connection
-        super().__init__(scope, Psycopg2Session.of(connection), connection, cursor)
+        Exchange.__init__(self, scope, Psycopg2Session.of(connection), connection, cursor)
         if connection.async_:
             scope.incomplete("psycopg2's asynchronous connections")
         if scope.replaying and self.operation == "execute":
@@ -177,14 +177,20 @@ def _fetches(method: str, command: Function, local: Function) -> None:
         return fetch.say(f"{text} FROM {cursor_label(scope, cursor.name)}")
 
     def replay(live: Function, cursor: Any, /, *args: Any, **options: Any) -> Any:
-        if cursor.name is not None:
-            serve(describe, live, cursor, *args, **options)
+        serve(describe, live, cursor, *args, **options)
         return local(cursor, *args, **options)
 
-    def follow(scope: Scope, cursor: Any, /, *args: Any, **options: Any) -> Watching | None:
-        return None if cursor.name is None else watch(describe, scope, cursor, *args, **options)
+    def follow(live: Function) -> Function:
+        named = guest(live, partial(watch, describe), replay)
 
-    intercept(extensions.cursor, method, follow, replay)
+        def fetch(cursor: Any, /, *args: Any, **options: Any) -> Any:
+            """A cursor with no name has all its rows, and is spared the boundary."""
+            unnamed = local if Process.replaying else live
+            return (unnamed if cursor.name is None else named)(cursor, *args, **options)
+
+        return fetch
+
+    wrap(extensions.cursor, method, follow)
 
 
 @cache
