@@ -19,6 +19,7 @@ from rewound.effects.adapters.sql.text import without_names
 from rewound.effects.codec import Tree, identity
 from rewound.effects.gateway import unrecorded
 from rewound.effects.recording import Call, Recording
+from rewound.effects.serve.pickles import may_hold_a_pickle, respelled
 from rewound.refusal import ReplayRefusedError
 
 Key = tuple[str, str, bytes]  # A call's port, operation and request.
@@ -43,7 +44,8 @@ def key_of(call: Call) -> Key:
 
 
 def key_for(port: str, operation: str, request: Tree) -> Key:
-    return port, operation, identity(without_names(port, request))
+    text = identity(request := without_names(port, request))
+    return port, operation, identity(respelled(request)) if may_hold_a_pickle(text) else text
 
 
 def _hash(key: Key) -> bytes:
