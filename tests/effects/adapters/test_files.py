@@ -509,3 +509,17 @@ def test_what_the_start_up_wrote_is_read_although_an_invocation_has_since_replac
     write_app(site, STAMPING_APP)
     subprocess.run([sys.executable, "-B", "app.py"], check=True, cwd=site)
     assert replay_cli(site, "recordings", "--app", "app")[1]["summary"]["matched"] == 2
+
+
+def test_what_an_unrecorded_invocation_writes_beside_data_files_is_data_too(tmp_path, site):
+    def next_generation():
+        (last,) = Path("up").iterdir()
+        Path(f"up/{int(last.name) + 1}").write_text(last.read_text() + ".")
+        last.unlink()
+
+    Path("up/0").write_text("")
+    with Recorder(tmp_path / "recordings"):
+        for step in (recorded(next_generation), next_generation) * 3:
+            step()
+    for recording in recordings_in(tmp_path / "recordings"):
+        assert_matches(recording, next_generation)

@@ -20,7 +20,7 @@ from rewound.effects.adapters.files.notes import is_pipe, status
 from rewound.effects.adapters.files.overlay import Overlay, is_admitted
 from rewound.effects.adapters.files.tracker import PORT, Change, opened, still_open
 from rewound.effects.adapters.files.uses import RMTREE, USES, Describe, Look, describe_open, flags_of
-from rewound.effects.adapters.files.witness import StartupWitness, Witness
+from rewound.effects.adapters.files.witness import StartupWitness, Witness, note_unrecorded
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.adapters.runtime.taps import replace_function
 from rewound.effects.gateway import Interrupted, Process, Run, Scope, current
@@ -72,10 +72,12 @@ def finish(run: Run) -> Callable[[Call], bool]:
     return lambda call: call.port == PORT and overlay is not None and _live(overlay.excuses, call)
 
 
-def _watch_use(scope: Scope, use: Look | Change | None) -> Watching | None:
-    if type(use) is Change:
+def _watch_use(scope: Scope | None, use: Look | Change | None) -> Watching | None:
+    if scope is None:
+        note_unrecorded(use)
+    elif type(use) is Change:
         return _watch_change(scope, use)
-    if type(use) is Look:
+    elif type(use) is Look:
         witness = _witness(scope.run)
         if not witness.is_ignored(use.path):
             _live(witness.look, use.path, reading=use.reading)
@@ -108,7 +110,11 @@ def _serve_use(use: Look | Change | None, make: Function, given: tuple[Any, ...]
     try:
         if isinstance(use, Look):
             real = _live(overlay.look, use.path, reading=use.reading)
-            return make() if real == use.path else _live(make, real)
+            if real != use.path:
+                return _live(make, real)
+            return (
+                overlay.with_recorded_time(real, found) if type(found := make()) is os.stat_result else found
+            )
         return _live(overlay.change, scope, use, make) if _live(overlay.covers, use) else _live(make)
     except OSError as error:
         if error.filename is not None:
@@ -119,8 +125,8 @@ def _serve_use(use: Look | Change | None, make: Function, given: tuple[Any, ...]
 
 
 def _hook(describe: Describe) -> tuple[Watch, Function]:
-    def watch(scope: Scope, /, *args: Any, **options: Any) -> Watching | None:
-        return _watch_use(scope, describe(args, options))
+    def watch(scope: Scope | None, /, *args: Any, **options: Any) -> Watching | None:
+        return _watch_use(scope, describe(args, options)) if scope or Witness.writing else None
 
     def serve(live: Function, /, *args: Any, **options: Any) -> Any:
         def make(*real: str) -> Any:
@@ -132,7 +138,7 @@ def _hook(describe: Describe) -> tuple[Watch, Function]:
 
 
 def _watch_file(
-    scope: Scope,
+    scope: Scope | None,
     raw: io.FileIO,
     /,
     file: Any = None,
@@ -141,8 +147,10 @@ def _watch_file(
     opener: Any = None,
 ) -> Watching | None:
     """An opener is seen when it calls `os.open`."""
+    if scope is None and (mode == "r" or not Witness.writing):
+        return None
     use = None if opener else describe_open(paths.absolute(file), flags_of(mode))
-    return _watch_change(scope, use, raw.fileno) if type(use) is Change else _watch_use(scope, use)
+    return _watch_change(scope, use, raw.fileno) if scope and type(use) is Change else _watch_use(scope, use)
 
 
 def _serve_file(
@@ -264,12 +272,12 @@ def _replace(name: str, watch: Watch, serve: Function, *, always: bool = False) 
 def install() -> None:
     before = {name: getattr(os, name) for name in ("unlink", "lstat", "scandir")}
     for name, describe in USES.items():
-        _replace(name, *_hook(describe))
+        _replace(name, *_hook(describe), always=describe.operation in ("open", "rename", "remove"))
     for name, with_status in (("listdir", False), ("scandir", True)):
         _replace(name, partial(_watch_listing, with_status), partial(_serve_listing, with_status))
     _replace("close", _closing, _serve_close, always=True)
     _replace("write", _watch_write, _serve_write)
-    intercept(io.FileIO, "__init__", _watch_file, _serve_file)
+    intercept(io.FileIO, "__init__", _watch_file, _serve_file, always=True)
     intercept(io.FileIO, "close", _closing, _serve_close, always=True)
     intercept(io.FileIO, "write", _watch_write, _serve_write)
     intercept(shutil, "rmtree", *_hook(RMTREE))

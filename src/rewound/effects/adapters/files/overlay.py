@@ -2,11 +2,12 @@
 
 import os
 import shutil
+import stat
 from collections import deque
 from collections.abc import Callable
 from functools import cached_property
 from threading import RLock
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -119,6 +120,18 @@ class Overlay(Tracker):
             if reading and path in self.shadow.hollow:
                 self._fill(path)
             return self.shadow.locate(path)
+
+    def with_recorded_time(self, path: str, found: os.stat_result) -> os.stat_result:
+        """A checkout gives each file a new time, which is no change. ETags and cache-busting addresses show it."""
+        facts = None if self.is_ignored(path) else self._facts.get(self.name(path))
+        if not (facts and stat.S_ISREG(found.st_mode) and facts[0].mode and facts[0].size == found.st_size):
+            return found
+        fields, named = cast("Any", found.__reduce__()[1])
+        seconds, rest = divmod(facts[0].mtime_ns, 10**9)
+        times = {"st_mtime": seconds + rest * 1e-9, "st_mtime_ns": facts[0].mtime_ns}
+        return os.stat_result(
+            (*fields[: stat.ST_MTIME], seconds, *fields[stat.ST_MTIME + 1 :]), named | times
+        )
 
     def _fill(self, path: str) -> None:
         """This machine's copy stands in for content that was not recorded, if it may be the same."""

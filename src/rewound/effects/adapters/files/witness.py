@@ -8,7 +8,7 @@ import errno
 import os
 import stat
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -26,8 +26,9 @@ from rewound.effects.adapters.files.notes import (
     status,
 )
 from rewound.effects.adapters.files.tracker import PORT, Change, Content, Tracker, read
-from rewound.effects.adapters.files.written import BELOW, INSIDE, ITSELF
-from rewound.effects.gateway import Run, Scope
+from rewound.effects.adapters.files.uses import Look
+from rewound.effects.adapters.files.written import BELOW, INSIDE, ITSELF, Written
+from rewound.effects.gateway import Process, Run, Scope
 
 _FACT_BYTES, _NAME_BYTES = 400, 100
 _STARTUP_PATHS, _STARTUP_BYTES = 5000, 4 << 20
@@ -39,6 +40,9 @@ def _version(found: os.stat_result | None) -> _Version:
 
 
 class Witness(Tracker):
+    # Set once a recorded invocation has changed a file: the app's folder with its separator, and the list of writes.
+    writing: ClassVar[tuple[str, Written] | None] = None
+
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self._facts: dict[str, list[Fact]] = {}
@@ -142,6 +146,7 @@ class Witness(Tracker):
         self.marks |= marks
         if not (self.run.starting_up or self.is_scratch(path)):
             self.written.add(marks)
+            Witness.writing = self.root.rstrip(os.sep) + os.sep, self.written
 
     def closing(self, scope: Scope, descriptor: int) -> None:
         if found := super().closing(scope, descriptor):
@@ -167,6 +172,16 @@ class Witness(Tracker):
             sorted(self.marks),
         )
         self.run.notes[key] = msgspec.to_builtins(notes, builtin_types=[bytes])
+
+
+def note_unrecorded(change: Look | Change | None) -> None:
+    """What an unrecorded invocation writes beside data files is data too, and did not ship with the app."""
+    if type(change) is Change and Witness.writing and Process.recorders:
+        root, written = Witness.writing
+        if (INSIDE, os.path.dirname(change.path).removeprefix(root)) in written and not paths.called_from(
+            "tempfile"
+        ):
+            written.add({(ITSELF, change.path.removeprefix(root))})
 
 
 class StartupWitness(Witness):
