@@ -69,7 +69,9 @@ def _install(adapter: Adapter) -> str | None:
 def _mark_uses(adapter: Adapter, what: str) -> None:
     marked = [_mark(door, f"a use of {what}") for door in adapter.doors]
     warn = logging.getLogger("rewound").warning
-    if adapter.module is None:
+    if adapter.optional:
+        warn("Recordings may not match where they use %s", what)
+    elif adapter.module is None:
         if not any(marked):
             warn("Recordings do not show where they use %s", what)
     elif any(marked) and False not in marked:

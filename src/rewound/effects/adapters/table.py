@@ -15,6 +15,7 @@ class Adapter(NamedTuple):
     doors: tuple[str, ...] = ()
     needs: tuple[str, ...] = ()  # Private names that it reads. Those that it replaces are checked anyway.
     fallback: bool = False  # An older release is left to the adapters beneath it, such as that of Redis.
+    optional: bool = False  # It covers no effect, so a recording is complete without it.
 
 
 def _names(module: str, names: str) -> tuple[str, ...]:
@@ -48,6 +49,7 @@ ADAPTERS = (
     Adapter("_time_machine", "runtime.clocks:install_time_machine", "time-machine"),
     Adapter("os", "runtime.identities"),
     *(Adapter(name, f"runtime.identities:install_{name}") for name in ("socket", "platform", "tempfile")),
+    Adapter("werkzeug.utils", "runtime.identities:install_werkzeug", "Werkzeug", optional=True),
     Adapter("random", "runtime.randomness"),
     Adapter("os", "files"),
     Adapter("socket", "unported"),
@@ -170,6 +172,7 @@ ADAPTERS = (
         _names("sqlalchemy.pool", "Pool.connect") + _names("sqlalchemy.engine", "Connection.execute"),
         _names("sqlalchemy.pool", "Pool._dialect base.reset_commit"),
     ),
+    Adapter("sqlalchemy.orm", "sql.identity_map", "SQLAlchemy", "1.4", optional=True),
     Adapter(
         "django.db.backends.base.base",
         "sql.django",
@@ -260,6 +263,19 @@ ADAPTERS = (
             ("django.contrib.auth.hashers", "passwords", "check_password make_password"),
             ("django.contrib.auth.base_user", "sessions", "AbstractBaseUser.get_session_auth_hash"),
             ("django.middleware.csrf", "csrf", "get_token CsrfViewMiddleware.process_view"),
+        )
+    ),
+    *(
+        Adapter(module, f"credentials.{part}", distribution, oldest, optional=True)
+        for module, part, distribution, oldest in (
+            ("django.contrib.auth.password_validation", "strength:install_django", "Django", "4.2"),
+            ("zxcvbn", "strength:install_zxcvbn", "zxcvbn", ""),
+            ("zxcvbn_rs_py", "strength:install_zxcvbn_rs", "zxcvbn-rs-py", ""),
+            ("segno", "qr_codes:install_segno", "segno", ""),
+            ("qrcode.main", "qr_codes:install_qrcode", "qrcode", ""),
+            ("qrcode.image.svg", "qr_codes:install_qrcode_svg", "qrcode", ""),
+            ("qrcode.image.pil", "qr_codes:install_qrcode_pil", "qrcode", ""),
+            ("qrcode.image.pure", "qr_codes:install_qrcode_pure", "qrcode", ""),
         )
     ),
     # Clients with no adapter. A release may lack some of its doors.

@@ -6,8 +6,10 @@ hexadecimal or in base64, and without the key a stand-in confirms no guess.
 
 import re
 from base64 import b64decode, b64encode
+from functools import reduce
 from hashlib import shake_128
 from string import ascii_lowercase, ascii_uppercase, digits
+from time import time
 
 from rewound.effects.secrets.rules import EMAIL, check_digit, is_card, is_token, is_uuid
 
@@ -20,6 +22,8 @@ _HEX = re.compile(r"(?:[0-9a-f]{2})++|(?:[0-9A-F]{2})++")
 _ALPHABETS = (digits, "0123456789abcdef", "0123456789ABCDEF", ascii_uppercase + "234567")
 _CLASSES = (ascii_lowercase, ascii_uppercase, digits)
 _ALPHANUMERIC = "".join(_CLASSES)
+_BASES = (*_ALPHABETS[1:3], digits + ascii_lowercase, digits + ascii_uppercase + ascii_lowercase)
+_RECENT_SECONDS = 31 * 86_400
 _STANDARD = str.maketrans("-_", "+/")
 
 
@@ -29,7 +33,18 @@ def has_layout(secret: str) -> bool:
 
 
 def is_label(field: str) -> bool:
-    return len(field) < 16 and bool(_LABEL.fullmatch(field))
+    return len(field) < 16 and (bool(_LABEL.fullmatch(field)) or _is_a_time(field))
+
+
+def _is_a_time(field: str) -> bool:
+    """Whether it spells a second of these days, as in a signed value. The app will check it, or work it out again."""
+    now = time()
+    return 6 <= len(field) <= 8 and any(
+        abs(reduce(lambda total, char: total * len(base) + base.index(char), field, 0) - now)
+        < _RECENT_SECONDS
+        for base in _BASES
+        if set(field) <= set(base)
+    )
 
 
 def is_path(field: str) -> bool:

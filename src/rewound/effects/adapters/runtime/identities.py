@@ -1,4 +1,4 @@
-"""Taps on the names of where the code runs: the host, the process, the thread, and temporary files."""
+"""Taps on the names of where the code runs: the host, the process, the thread, its folder and temporary files."""
 
 import inspect
 import linecache
@@ -50,6 +50,15 @@ def install_platform() -> None:
 
 def install_tempfile() -> None:
     wrap(sys.modules["tempfile"]._RandomNameSequence, "__next__", partial(tap, through=_temporary_name))
+
+
+def install_werkzeug() -> None:
+    """The ETag of a file has a checksum of its whole path, which is another in each checkout."""
+    wrap(sys.modules["werkzeug.utils"], "adler32", partial(tap, through=_path_checksum))
+
+
+def _path_checksum(scope: Scope, caller: FrameType, live: int, *_: object) -> Any:
+    return read(scope, "path-checksum", live, caller)
 
 
 def _for_the_app(source: str, scope: Scope, caller: FrameType, live: Any, *_: object) -> Any:
