@@ -20,6 +20,8 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 # In a replay's scope, a list. A middleware inside the app adds what it sees, since that is what it recorded.
 OBSERVED = "rewound.observed"
+# The extensions of ASGI that a replay's server offers if production's did, to their names in the outcome.
+_MORE_MESSAGES = {f"http.response.{name}": name for name in ("trailers", "early_hint", "push")}
 
 
 class RecordMiddleware(Middleware):
@@ -110,6 +112,10 @@ class _Notes:
         elif message["type"] == "http.response.body":
             served.keep(served.sent, message.get("body", b""))
             self.responded = not message.get("more_body")
+        elif message["type"] in _MORE_MESSAGES:
+            parts = {name: _text(message[name]) for name in ("path",) if name in message}
+            pairs = _decoded(_listed(message)) + [("link", _text(link)) for link in message.get("links", ())]
+            served.more.setdefault(_MORE_MESSAGES[message["type"]], []).extend([*parts.items(), *pairs])
         elif message["type"].endswith("send"):
             served.run.incomplete(f"the response was sent by {message['type']}")
 
@@ -141,6 +147,8 @@ def _request(scope: Message) -> dict[str, Any]:
         **{name: list(scope[name]) for name in ("client", "server") if scope.get(name)},
         "spec_version": scope.get("asgi", {}).get("spec_version", "2.0"),
     }
+    if offered := sorted(_MORE_MESSAGES.keys() & (scope.get("extensions") or {})):
+        request["extensions"] = offered
     if (raw_path := scope.get("raw_path")) and raw_path.decode("latin-1") != quote(scope["path"]):
         request["raw_path"] = raw_path.decode("latin-1")
     return request

@@ -117,6 +117,7 @@ class Invocation(Entry, frozen=True):
 class Outcome(Struct, frozen=True, omit_defaults=True):
     returned: Tree = None
     raised: Tree = None
+    arguments: dict[str, Tree] = {}  # Those that a function changed, as it left them.
 
 
 class Environment(Struct, frozen=True, omit_defaults=True):

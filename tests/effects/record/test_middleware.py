@@ -196,3 +196,27 @@ def test_a_response_that_the_server_rejects_is_named_and_the_app_hears_of_it(tmp
     with recording_stops(), pytest.raises(RuntimeError, match="no such header"):
         asyncio.run(app({"type": "http", "method": "GET", "path": "/", "headers": []}, None, reject))
     assert recordings_in(tmp_path)[0].incomplete == ["the server raised RuntimeError at http.response.start"]
+
+
+def test_a_responses_trailers_are_compared(tmp_path):
+    from rewound.effects.asgi import RecordMiddleware
+
+    def ending_with(status):
+        async def app(scope, receive, send):
+            assert "http.response.trailers" in scope["extensions"]
+            await send({"type": "http.response.start", "status": 200, "trailers": True})
+            await send({"type": "http.response.body", "body": b"done"})
+            await send({"type": "http.response.trailers", "headers": [(b"grpc-status", status)]})
+
+        return app
+
+    async def send(message):
+        pass
+
+    scope = {"type": "http", "method": "GET", "path": "/", "headers": []}
+    with recording_stops():
+        app = RecordMiddleware(ending_with(b"0"), tmp_path)
+        asyncio.run(app(scope | {"extensions": {"http.response.trailers": {}}}, None, send))
+    (recording,) = recordings_in(tmp_path)
+    assert assert_matches(recording, ending_with(b"0")).outcome["trailers"] == {"grpc-status": "0"}
+    assert findings(recording, ending_with(b"13")) == ["outcome"]

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
 from typing import Any, get_args
 
 Attributes = dict[str, Any]
@@ -19,6 +21,15 @@ def is_model(cls: type) -> bool:
 def model_fields(model: Any) -> Attributes:
     declared = type(model).model_fields
     return {name: item for name, item in vars(model).items() if name in declared} | (model.model_extra or {})
+
+
+def computed_fields(model: Any) -> Attributes:
+    """As `model_dump` would work them out, on a copy: a getter may cache its value."""
+    found = {}
+    for name in getattr(type(model), "model_computed_fields", ()):
+        with suppress(Exception):
+            found[name] = getattr(copy(model), name)
+    return found
 
 
 def build_model(cls: Any, attributes: Attributes, unset: list[str]) -> object:

@@ -25,7 +25,9 @@ class Deferred:
         self.function, self.args = function, args
 
 
-class _Encoded:
+class Encoded:
+    """Encodes as the tree."""
+
     __slots__ = ("tree",)
 
     def __init__(self, tree: Tree) -> None:
@@ -51,11 +53,11 @@ class _Sink:
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if value is _Encoded or value is _deferred:
+        if value is Encoded or value is _deferred:
             return NotImplemented
         if type(value) is Deferred:
             return _deferred, (value.function.__module__, value.function.__name__, value.args)
-        return _Encoded, (encode(value),)
+        return Encoded, (encode(value),)
 
 
 def _deferred(module: str, name: str, args: tuple[object, ...]) -> Deferred:
@@ -81,5 +83,5 @@ def thaw(snapshot: Snapshot) -> object:
     return pickle.loads(data)
 
 
-register_encoder(_Encoded, lambda value: value.tree)
+register_encoder(Encoded, lambda value: value.tree)
 register_encoder(Deferred, lambda value: encode(value.function(*value.args)))

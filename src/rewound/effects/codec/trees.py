@@ -10,13 +10,14 @@ import threading
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 import msgspec
@@ -29,7 +30,10 @@ from rewound.effects.secret_names import is_secret_name
 from rewound.refusal import ReplayRefusedError
 
 Tree = Any
+_T = TypeVar("_T")
 canonical: Callable[[Tree], bytes] = msgspec.json.Encoder(order="sorted").encode
+
+_computing = ContextVar("rewound_computing", default=False)
 
 
 class UnencodableError(Exception):
@@ -51,6 +55,15 @@ def encode(value: object) -> Tree:
         return _encode(value)
     except RecursionError:
         raise UnencodableError("a value that contains itself or is nested too deeply") from None
+
+
+def with_computed_fields(work: Callable[..., _T], /, *args: Any, **kwargs: Any) -> _T:
+    """The models that `work` encodes get their computed fields. That runs the app's code, so it is for what leaves."""
+    token = _computing.set(True)
+    try:
+        return work(*args, **kwargs)
+    finally:
+        _computing.reset(token)
 
 
 def plain_text(value: object) -> str:
@@ -273,6 +286,8 @@ def _model(value: Any) -> Tree:
     tree = {"$object": type_name(type(value)), "fields": _mapping(fields)}
     if private := getattr(value, "__pydantic_private__", None):
         tree["private"] = _optional(private)
+    if _computing.get() and (computed := _optional(pydantic_models.computed_fields(value))):
+        tree["computed"] = computed
     return tree | {"unset": unset} if unset else tree
 
 

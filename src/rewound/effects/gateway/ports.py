@@ -5,6 +5,10 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, Literal, TypeVar, cast
 
+from rewound.effects.codec import UnencodableError, arguments, encode
+from rewound.effects.codec.arguments import Arguments
+from rewound.effects.codec.snapshots import Encoded
+from rewound.effects.codec.trees import with_computed_fields
 from rewound.effects.gateway.boundary import MUTED, Watching, guest
 from rewound.effects.gateway.generators import Resumption, Step, followed, generates
 from rewound.effects.gateway.process import current, unrecorded
@@ -14,6 +18,7 @@ from rewound.effects.gateway.stubs import stub_for
 
 F = TypeVar("F", bound=Callable[..., Any])
 Shadow = Literal["stub", "deny"]
+_MAX_FOLLOWED_BYTES = 1 << 16  # Of the arguments whose changes are looked for.
 
 
 def port(
@@ -44,10 +49,16 @@ def port(
             return {"reads": reads, "shadow": shadow, "stub": own or by_annotation}
 
         def watch(scope: Scope, /, *args: Any, **kwargs: Any) -> Watching:
-            call = scope.run.record(scope, name, label, bind(args, kwargs), reads)
+            request = bind(args, kwargs)
+            if not (given := arguments.mutable(request)):
+                call, before = scope.run.record(scope, name, label, request, reads), None
+            else:
+                call = with_computed_fields(scope.run.record, scope, name, label, request, reads)
+                before = arguments.copied(given, _MAX_FOLLOWED_BYTES)
             result, error = yield call
             if error is None:
-                call.answer(result)
+                after = before and arguments.copied(given, 2 * _MAX_FOLLOWED_BYTES)
+                call.answer(arguments.Changed(result, given) if after and after != before else result)
 
         def serve(live: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             return _answer(live, name, label, bind(args, kwargs), how(args, kwargs))
@@ -106,9 +117,33 @@ class _StepCalls:
     astep = step
 
 
-def _answer(live: Callable[..., Any], name: str, label: str, request: object, how: dict[str, Any]) -> Any:
+def _answer(live: Callable[..., Any], name: str, label: str, request: Arguments, how: dict[str, Any]) -> Any:
     scope: Any = current()
-    return (scope.aserve if inspect.iscoroutinefunction(live) else scope.serve)(name, label, request, **how)
+    if inspect.iscoroutinefunction(live):
+        return _aanswer(scope, name, label, request, how)
+    return _delivered(scope.serve(name, label, _asked(scope, request), **how), request)
+
+
+async def _aanswer(scope: Scope, name: str, label: str, request: Arguments, how: dict[str, Any]) -> Any:
+    return _delivered(await scope.aserve(name, label, _asked(scope, request), **how), request)
+
+
+def _asked(scope: Scope, request: Arguments) -> Arguments:
+    if "*step" in request or scope.run.version < 2 or not (given := arguments.mutable(request)):
+        return request
+    try:
+        return request | {name: Encoded(with_computed_fields(encode, value)) for name, value in given.items()}
+    except UnencodableError:  # The run says so.
+        return request
+
+
+def _delivered(answer: Any, request: Arguments) -> Any:
+    """Changes the arguments as the real port did."""
+    if type(answer) is not arguments.Changed:
+        return answer
+    for name, saved in answer.arguments.items():
+        arguments.restored(request.get(name), saved)
+    return answer.result
 
 
 def opaque(name: str) -> Callable[[F], F]:

@@ -129,6 +129,7 @@ class Capture(Run):
         self.input: Snapshot | None = None
         self.returned: Snapshot | None = None
         self.raised: Snapshot | None = None
+        self.arguments: Snapshot | None = None  # As a function left them, if it may have changed any.
         self.startup: Capture | None = None
         # Runs off the request's path, for entry points that put off the snapshots of their input and outcome.
         self.complete: Callable[[], None] | None = None
@@ -200,7 +201,7 @@ class Capture(Run):
         lists: list[list[Any]] = [self._calls, self._readings, *self._buffers]
         for kept in lists:
             kept.clear()
-        self.input = self.returned = self.raised = self.complete = self.files = None
+        self.input = self.returned = self.raised = self.arguments = self.complete = self.files = None
         self._digests.clear()
 
     def record(self, scope: Scope, port: str, operation: str, request: object, reads: bool) -> LiveCall:
@@ -305,4 +306,5 @@ class Capture(Run):
             notes,
             list(self._opaque),
             list(self._incomplete),
+            self.arguments,
         )

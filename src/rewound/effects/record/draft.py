@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from rewound.effects.codec import Tree, UnencodableError, encode
+from rewound.effects.codec.arguments import by_name, changed
 from rewound.effects.codec.large import LARGE_BYTES, set_aside
 from rewound.effects.codec.snapshots import Snapshot, is_plain, thaw
 from rewound.effects.recording import (
@@ -58,19 +59,24 @@ class Draft:
     notes: Snapshot | None
     opaque: list[str]
     incomplete: list[str]
+    arguments: Snapshot | None = None
 
     def develop(self, startup: str | None = None, bulks: Bulks | None = None) -> Recording:
         """Builds the recording, not yet redacted, and uses the draft up. Its large values go to `bulks`."""
         self._bulks = bulks
         at = datetime.fromtimestamp(self.at, UTC).isoformat(timespec="microseconds")
+        given = self._tree(self.input, "the input")
+        returned, raised, left = (
+            self._tree(s, "the outcome") for s in (self.returned, self.raised, self.arguments)
+        )
         return Recording(
             format=FORMAT,
             version=RECORDING_FORMAT_VERSION,
             startup=startup,
             environment=Environment(*self.environment),
             place=Place(*self.place) if self.place else None,
-            invocation=Invocation(self.kind, self.entry, self._tree(self.input, "the input"), at),
-            outcome=Outcome(self._tree(self.returned, "the outcome"), self._tree(self.raised, "the outcome")),
+            invocation=Invocation(self.kind, self.entry, given, at),
+            outcome=Outcome(returned, raised, changed(by_name(given), left) if left else {}),
             calls=list(map(self._call, self.calls)),
             tasks=self.tasks,
             readings=[TapedValue(*reading) for reading in self.readings],

@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
-from rewound.effects.codec import Deferred, encodable
+from rewound.effects.codec import Deferred, arguments, encodable
 from rewound.effects.codec.snapshots import thaw
+from rewound.effects.codec.trees import with_computed_fields
 from rewound.effects.codec.type_names import module_name
 from rewound.effects.gateway import Process, scope_var
 from rewound.effects.gateway.boundary import safely
@@ -28,7 +29,7 @@ def recorded(function: F) -> F:
     names = positional_names(function)
     receiver = receiver_name(names)
 
-    def given(args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    def given(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         # Positional arguments keep their names, for redaction and for people; a replay passes them by position.
         named = {names[at] if at < len(names) else str(at): value for at, value in enumerate(args)}
         if receiver in named and not encodable(named[receiver]):
@@ -70,11 +71,12 @@ def recorded(function: F) -> F:
 
 
 class _Invocation:
-    def __init__(self, recorder: Recorder, entry: str, number: int, given: object) -> None:
+    def __init__(self, recorder: Recorder, entry: str, number: int, given: dict[str, Any]) -> None:
         self._recorder = recorder
         self.capture: Capture = recorder.begin("function", entry, number)
         self.capture.input = self.capture.snapshot(given, (entry, "input"))
-        self._snapshot = partial(self.capture.snapshot, where=(entry, "outcome"))
+        self._snapshot = partial(with_computed_fields, self.capture.snapshot, where=(entry, "outcome"))
+        self._given, self._mutable = given, arguments.mutable(given["args"] | given["kwargs"])
         self._yields: Yields | None = None
         self._suspended = False
 
@@ -90,9 +92,17 @@ class _Invocation:
             raise
         finally:
             if not self._suspended:
+                if self._mutable:
+                    safely(capture, self._leaving)
                 self._recorder.keep(capture)
             if scope_var.get(None) is capture.root:  # Not so when an abandoned coroutine is closed elsewhere.
                 scope_var.reset(token)
+
+    def _leaving(self) -> None:
+        capture = self.capture
+        if capture.input and (now := arguments.copied(self._given, capture.max_bytes)) != capture.input:
+            left = self._mutable if now else arguments.recordable(self._mutable)
+            capture.arguments = capture.snapshot(left, (capture.entry, "arguments"))
 
     def _raising(self, error: BaseException) -> None:
         if self._yields:

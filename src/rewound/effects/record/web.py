@@ -32,6 +32,7 @@ class ServedRequest:
         self.received_all = False
         self.status: int | None = None
         self.headers: list[tuple[str, str]] = []
+        self.more: dict[str, list[tuple[str, str]]] = {}  # Trailers and the like, by their kind.
         self.sent: list[bytes] = run.buffer()
         self.error: BaseException | None = None
 
@@ -52,7 +53,8 @@ class ServedRequest:
         """Raises the app's exception if it never began a response."""
         if self.status is None and self.error is not None:
             raise self.error
-        return Deferred(response_form, self.status, header_map(self.headers), self.sent, self.error)
+        more = {kind: header_map(pairs) for kind, pairs in self.more.items() if self.run.version > 1}
+        return Deferred(response_form, self.status, header_map(self.headers), self.sent, self.error, more)
 
     def store(self, capture: Capture, request: dict[str, Any]) -> None:
         """Fills the capture in. It runs off the request's path."""
@@ -109,9 +111,11 @@ def request_form(request: dict[str, Any], pieces: list[bytes], whole: bool) -> d
     return request | {"body": body} | ({} if whole else {"unread": True})
 
 
-def response_form(status: int | None, headers: Headers, pieces: list[bytes], error: object) -> dict[str, Any]:
+def response_form(
+    status: int | None, headers: Headers, pieces: list[bytes], error: object, more: Headers
+) -> dict[str, Any]:
     headers.pop("content-length", None)
-    response = {"status": status, "headers": headers, "body": _readable(_joined(pieces), headers)}
+    response = {"status": status, "headers": headers, "body": _readable(_joined(pieces), headers)} | more
     return response if error is None else response | {"error": error}
 
 

@@ -33,7 +33,7 @@ def leftovers(recording: Recording) -> Iterator[Leftover]:
     for call in recording.calls:
         parts += [(f"{call.name} request", call.request), (f"{call.name} answer", call.answer)]
         parts.append((f"{call.name} error", call.error))
-    parts += [("outcome", recording.outcome.returned), ("outcome", recording.outcome.raised)]
+    parts += [("outcome", part) for part in msgspec.structs.astuple(recording.outcome)]
     for place, tree in [*parts, ("notes", recording.notes)]:
         for path, name, text in _texts(tree, place, ""):
             hidden = [(hit.start, hit.end) for hit in harmless.hits(text)]

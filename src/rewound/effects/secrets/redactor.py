@@ -13,7 +13,7 @@ from itertools import count, islice, starmap
 from uuid import UUID
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from rewound.effects.codec import Tree, canonical
 from rewound.effects.recording import (
@@ -76,7 +76,7 @@ class Redactor(Masker):
         self._bulks = bulks or self._bulks
         recording, how = manners.set_apart(recording)
         invocation, outcome = recording.invocation, recording.outcome
-        trees = [invocation.input, [outcome.returned, outcome.raised, recording.notes, recording.incomplete]]
+        trees = [invocation.input, [*astuple(outcome), recording.notes, recording.incomplete]]
         for call in recording.calls:
             trees += [call.request, [call.answer, call.error]]
         given, ending, *parts = [_Part(tree, canonical(tree)) for tree in trees]
@@ -95,12 +95,12 @@ class Redactor(Masker):
         self._read(ending, arriving=False)
         self._settle()
         self._mask_bulks()
-        returned, raised, notes, incomplete = self._final(ending)
+        *ended, notes, incomplete = self._final(ending)
         return replace(
             recording,
             invocation=replace(invocation, entry=self.spread(invocation.entry), input=self._final(given)),
             calls=manners.with_manners_masked(starmap(self._final_call, calls), self),
-            outcome=Outcome(returned, raised),
+            outcome=Outcome(*ended),
             readings=list(map(self._reading, readings)),
             digests=list(dict.fromkeys([*self._table(), *self._comparisons(recording, noted)])),
             notes=notes,

@@ -9,16 +9,18 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from rewound.effects.codec import decode
+from rewound.effects.codec.arguments import mutable, trees
 from rewound.effects.gateway.call_sites import app_file
 from rewound.effects.gateway.signatures import positional_names, receiver_name, short_name
 from rewound.effects.reasons import EffectReason
 from rewound.effects.record.entry_points import entry_points
 from rewound.effects.recording import Invocation, Outcome, Recording
 from rewound.effects.secrets.fitting import localised
+from rewound.effects.serve.ledger import Ledger
 from rewound.effects.serve.responders import RecordedResponder
 from rewound.effects.serve.result import Refusal
 from rewound.effects.serve.rules import Rules
-from rewound.effects.serve.run import complete, open_ledger
+from rewound.effects.serve.run import complete, current_run, open_ledger
 from rewound.effects.serve.settling import end_start_up
 from rewound.refusal import ReplayRefusedError
 
@@ -48,7 +50,14 @@ def body_for(recording: Recording, app: Any) -> Callable[[], Any]:
             function = method
         elif function is method:
             function = partial(method, _receiver(method, receiver))
-    return lambda: function(*args.values(), **kwargs)
+
+    def call() -> Any:
+        if recording.version > 1 and isinstance(ledger := current_run(), Ledger):
+            ledger.arguments = mutable(args | kwargs)
+            ledger.arguments_before = trees(ledger.arguments)
+        return function(*args.values(), **kwargs)
+
+    return call
 
 
 def _receiver(method: Callable[..., Any], receiver: str) -> object:

@@ -53,6 +53,7 @@ def body(app: Any, request: dict[str, Any]) -> Callable[[], Awaitable[Any]]:
         "http_version": request.get("http_version", "1.1"),
         **{name: tuple(request[name]) if name in request else None for name in ("client", "server")},
         "state": dict(_state),
+        **({"extensions": {name: {} for name in request["extensions"]}} if "extensions" in request else {}),
         OBSERVED: observed,
     }
     unread = bool(request.get("unread"))

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from rewound.effects.codec import Tree
+from rewound.effects.codec.arguments import by_name
 from rewound.effects.codec.diff import changes, clip, show
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Call, Digest, Outcome, Recording
@@ -54,7 +55,7 @@ def compare(recording: Recording, result: ShadowRunResult, ignore: str | Iterabl
             EffectReason.NOT_REPLAYABLE,
             "the result is no replay of this recording; get one from ReplayRunner.replay",
         )
-    found = list(_outcome_differences(recording.outcome, ending))
+    found = [*_outcome_differences(recording.outcome, ending), *_argument_differences(recording, ending)]
     hidden = ignore_pattern([ignore] if isinstance(ignore, str) else ignore) if found else None
     kept = [difference for difference in found if not (hidden and hidden.match(difference.path))]
     differences = (
@@ -91,6 +92,14 @@ def _outcome_differences(recorded: Outcome, replayed: Outcome) -> Iterator[Diffe
         return
     for change in changes(old, new, "outcome"):
         yield Difference("outcome", change.path, str(change), change.recorded, change.replayed)
+
+
+def _argument_differences(recording: Recording, replayed: Outcome) -> Iterator[Difference]:
+    given, sides = by_name(recording.invocation.input), (recording.outcome.arguments, replayed.arguments)
+    for name in sides[0] | sides[1]:
+        old, new = (side.get(name, given.get(name)) for side in sides)
+        for change in changes(old, new, f"outcome.arguments.{name}"):
+            yield Difference("outcome", change.path, str(change), change.recorded, change.replayed)
 
 
 def _unserved(call: Call) -> Difference:

@@ -36,6 +36,8 @@ class Ledger(Run):
         self.startup: Ledger | None = None
         self._ports, self.allow_write = rules.ports, rules.allow_write
         self._hosts: Mapping[str, str] = {}
+        self.arguments: dict[str, Any] = {}  # Those of a function that it could change.
+        self.arguments_before: dict[str, Any] = {}
         self.manners = Manners(responder.masker, rules.map_hosts)
         self._lock = RLock()
         self._pace = Pace(responder.recording.calls if responder.recording else [], self.unfinished)

@@ -8,10 +8,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from msgspec.structs import astuple, replace
+
 from rewound.effects import adapters
 from rewound.effects.adapters import files
 from rewound.effects.adapters.runtime.taps import replace_function
-from rewound.effects.codec import UnencodableError, encode
+from rewound.effects.codec import UnencodableError, arguments, encode
+from rewound.effects.codec.trees import with_computed_fields
 from rewound.effects.gateway import (
     Interrupted,
     Process,
@@ -99,6 +102,7 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
             ledger.refusals.append(Refusal(EffectReason.RECORDING_INCOMPLETE, message))
         elif not isinstance(error, Interrupted):
             ending = Outcome(raised=_snapshot(error, ledger))
+    left = arguments.changed(ledger.arguments_before, arguments.trees(ledger.arguments))
     stragglers = settle(ledger)
     is_excused, unserved = files.finish(ledger), responder.unserved()
     missing = tuple(call for call in unserved if not is_excused(call))
@@ -106,10 +110,10 @@ def perform(body: Callable[[], Any], responder: HashResponder, rules: Rules) -> 
         ledger.refusals += _lost_background_work(responder.recording, ledger)
     redacted = None
     if ending is not None:
-        recorded = [[r.outcome.returned, r.outcome.raised]] if (r := responder.recording) else []
-        returned, raised = responder.masker.fit_any(recorded, [ending.returned, ending.raised])
-        if returned is not ending.returned or raised is not ending.raised:
-            redacted = Outcome(returned, raised)
+        ending = replace(ending, arguments=left)
+        recorded = [list(astuple(r.outcome))] if (r := responder.recording) else []
+        if (fitted := responder.masker.fit_any(recorded, parts := list(astuple(ending)))) is not parts:
+            redacted = Outcome(*fitted)
     return ShadowRunResult(
         rules.guard,
         ran=True,
@@ -153,8 +157,10 @@ def _lost_background_work(recording: Recording, ledger: Ledger) -> list[Refusal]
 
 
 def _snapshot(value: object, ledger: Ledger) -> Any:
+    recording = ledger.responder.recording
+    computes = recording and recording.version > 1 and recording.invocation.kind == "function"
     try:
-        return encode(value)
+        return with_computed_fields(encode, value) if computes else encode(value)
     except UnencodableError as error:
         if ledger.responder.recording:
             message = f"the outcome has {error}, which cannot be compared; return plain data"

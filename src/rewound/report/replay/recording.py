@@ -38,6 +38,8 @@ def _lines(recording: Recording) -> Iterator[str]:
         yield f"  raised   {clip(show(outcome.raised))}"
     elif invocation.kind != "startup":
         yield f"  returned {clip(show(outcome.returned))}"
+    if outcome.arguments:
+        yield f"  changed  {clip(show(outcome.arguments))}"
     yield from (f"Not replayable: it reaches the opaque extension {name}." for name in recording.opaque)
     yield from (f"Not replayable: {why}." for why in recording.incomplete)
     yield (
