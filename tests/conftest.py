@@ -1,8 +1,13 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from rewound.cli import main
 from tests.support import Outcome, redis_server
+
+# Tests start servers with `user=`, and stand in for pre-forking servers. gRPC would restart its threads in those forks.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

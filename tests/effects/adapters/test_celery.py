@@ -77,6 +77,7 @@ SENDS = {
     "queue": lambda note, n: note.apply_async(queue=f"queue-{n}"),
     "countdown": lambda note, n: note.apply_async(countdown=n, expires=60),
     "eta": lambda note, n: note.apply_async(eta=datetime.now(UTC) + timedelta(n)),
+    "time limit": lambda note, n: note.apply_async(soft_time_limit=n),
     "link": lambda note, n: note.apply_async(link_error=note.s(n)),
     "chain": lambda note, n: chain(note.s(0), note.s(), note.si(n))(),
     "group": lambda note, n: group(note.s(each) for each in (0, n))(),

@@ -6,14 +6,12 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from pathlib import Path
 from queue import Queue
 
 import grpc
 import pytest
 from google.protobuf.struct_pb2 import Struct
 
-from rewound.effects import ShadowHarness
 from tests.effects.adapters import grpc_service
 from tests.effects.adapters.contract import AdapterContract
 from tests.effects.adapters.grpc_service import message
@@ -170,15 +168,42 @@ def test_the_target_and_the_timeout_are_compared_and_a_deadline_may_drift(librar
     assert changed(left, asking(lambda: deadline - 200 - time.time())) == ["request.timeout"]
 
 
-def test_a_harness_stops_the_threads_that_grpc_restarts_after_a_fork(channel):
-    def others():
-        """What each other thread waits in."""
-        tasks = [task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
-        return [name for task in tasks if "poll" in (name := (task / "wchan").read_text())]
+FORKING = """
+import os, pathlib, sys, grpc
+from rewound.effects import ShadowHarness
 
-    stub(channel, "unary_unary")(message())
-    results = [ShadowHarness().run(others) for _ in range(10)]
-    assert [(result.replayable, result.outcome) for result in results] == [(True, [])] * 10
+def polling():
+    tasks = [task for task in pathlib.Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
+    return [task.name for task in tasks if "poll" in (task / "wchan").read_text()]
+
+with grpc.insecure_channel(sys.argv[1], [("grpc.enable_http_proxy", 0)]) as channel:
+    for _ in range(10):
+        channel.unary_unary("/Shop/count")(b"", timeout=30)
+        result = ShadowHarness().run(polling)
+        assert (result.replayable, result.outcome) == (True, []), result
+"""
+
+
+def test_a_harness_stops_the_threads_that_grpc_restarts_after_a_fork(address):
+    defaults = {name: value for name, value in os.environ.items() if not name.startswith("GRPC_")}
+    subprocess.run([sys.executable, "-c", FORKING, address], env=defaults, check=True)
+
+
+def test_a_wait_that_gave_up_gives_up_again(channel, tmp_path):
+    def body():
+        gate = Queue()
+        future = stub(channel, "stream_unary").future(iter(gate.get, None))
+        with grpc.insecure_channel(nowhere, DIRECT) as dead:
+            ready = grpc.channel_ready_future(dead)
+            for waited in (future, ready):
+                with pytest.raises(grpc.FutureTimeoutError):
+                    waited.result(0.01)
+            ready.cancel()
+        gate.put(None)
+        return future.exception(30)
+
+    nowhere = f"127.0.0.1:{free_port()}"
+    assert_matches(record(tmp_path, body), body)
 
 
 def test_a_changed_message_is_shown_by_field(channel, tmp_path):

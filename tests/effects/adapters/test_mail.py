@@ -13,7 +13,7 @@ from aiosmtpd.smtp import AuthResult
 
 from tests.effects.adapters.contract import AdapterContract
 from tests.effects.servers import smtp_server
-from tests.effects.support import assert_matches, findings, record, text_on_disk
+from tests.effects.support import assert_matches, findings, record, replay, text_on_disk
 from tests.support import free_port
 
 PASSWORD = "planted-Ml6v2Zc8"
@@ -153,3 +153,15 @@ def test_another_command_is_named(mailbox, tmp_path):
 
     assert "SMTP command" in record(tmp_path, body).incomplete[0]
     assert findings(record(tmp_path, lambda: None), body) == ["recording-incomplete"]
+
+
+def test_replies_come_back_and_a_mail_moved_behind_quit_is_caught(tmp_path):
+    def body(late=False):
+        smtp = smtplib.SMTP("127.0.0.1", mailbox.port)
+        steps = [lambda: smtp.send_message(mail()), smtp.quit]
+        return [step() for step in (reversed(steps) if late else steps)]
+
+    with smtp_server() as mailbox:
+        recording = record(tmp_path, lambda: body())
+    assert assert_matches(recording, lambda: body()).outcome == [{}, (221, b"Bye")]
+    assert replay(recording, lambda: body(late=True)).ending.raised["$error"].endswith("Disconnected")

@@ -75,6 +75,10 @@ def many(queue, n):
     )
 
 
+def requeue(queue, n):
+    return [queue.scheduled_job_registry.requeue(queue.enqueue_in(timedelta(1), note, n).id)]
+
+
 SENDS = {
     "keyword": lambda queue, n: [queue.enqueue_call(note, kwargs={"text": n})],
     "name": lambda queue, n: [queue.enqueue(f"elsewhere.job_{n}")],
@@ -82,6 +86,9 @@ SENDS = {
     "queue": lambda queue, n: [Queue(f"queue-{n}", queue.connection).enqueue(note)],
     "delay": lambda queue, n: [queue.enqueue_in(timedelta(n), note)],
     "retry": lambda queue, n: [queue.enqueue(note, retry=Retry(n))],
+    "timeout": lambda queue, n: [queue.enqueue(note, job_timeout=n)],
+    "fetched": lambda queue, n: [queue.fetch_job(queue.enqueue_call(note, [n]).id)],
+    "requeue": requeue,
     "many": many,
 }
 
@@ -92,7 +99,7 @@ def test_a_send_replays_cold_or_warm_and_a_change_is_caught(queue, tmp_path, sen
         return lambda: [(job.id, job.args, job.origin, job.get_status(False)) for job in send(queue, n)]
 
     for recording in [record(tmp_path, sending(1)) for _ in ("cold", "warm")]:
-        assert {call.port for call in recording.calls} == {"rq"}
+        assert {call.port for call in recording.calls} == {"rq", *["redis"] * (send is requeue)}
         assert_matches(recording, sending(1))
     assert findings(recording, sending(2)) == ["answer-missing"]
 

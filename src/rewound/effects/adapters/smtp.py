@@ -86,7 +86,13 @@ def _sendmail(
     if not scope.replaying:
         _note_features(scope, smtp)
     request = Deferred(_mail, plain_text(from_addr), recipients, data, [*mail_options, *rcpt_options])
-    return Described(PORT, "send", request, stub=lambda _: {})
+
+    def load(refused: Any) -> Any:
+        if vars(smtp).get("_rewound_closed"):
+            raise smtplib.SMTPServerDisconnected("please run connect() first")
+        return refused
+
+    return Described(PORT, "send", request, stub=lambda _: {}, load=load)
 
 
 @dataclass
@@ -161,7 +167,7 @@ def _serve_data(live: Function, smtp: Any, msg: Any) -> Any:
     _, mail, name = _data(scope, smtp, msg)
     reply = scope.notes.get(_REPLIES, {}).get(name)
     try:
-        scope.serve(PORT, mail.operation, mail.request, stub=mail.stub)
+        mail.load(scope.serve(PORT, mail.operation, mail.request, stub=mail.stub))
     except smtplib.SMTPDataError as error:
         if reply is None:
             raise smtplib.SMTPDataError(*error.args) from None  # A rebuilt OSError prints an errno.
@@ -173,18 +179,33 @@ def _note_features(scope: Scope, smtp: Any) -> None:
     scope.notes[PORT] = scope.notes.get(PORT, {}) | smtp.esmtp_features
 
 
+def _begin_step(scope: Scope, step: str, smtp: Any) -> str:
+    """Gives the name under which its reply is noted."""
+    if step == "rset" and hasattr(smtp, "_rewound"):
+        smtp._rewound.recipients.clear()
+    return step_name(scope, PORT, f"{step} reply")
+
+
 def _pretend(step: str, live: Function, smtp: Any, /, *args: Any, **options: Any) -> tuple[int, bytes]:
+    scope: Any = current()
+    name = _begin_step(scope, step, smtp)
     serve_opening(PORT, step)
-    if step == "ehlo" and (scope := current()):
+    if step in ("connect", "quit"):
+        smtp._rewound_closed = step == "quit"
+    if step == "ehlo":
         smtp.ehlo_resp, smtp.does_esmtp = b"OK", True
         smtp.esmtp_features = dict(scope.notes.get(PORT, _SHADOW_FEATURES))
     elif step == "quit":
         smtp.close()
-    return _STEPS[step], b"OK"
+    reply: tuple[int, bytes] = scope.notes.get(_REPLIES, {}).get(name, (_STEPS[step], b"OK"))
+    return reply
 
 
 def _watch_step(step: str, scope: Scope, smtp: Any, /, *args: Any, **options: Any) -> Watching:
-    _, error = yield from watch_opening(scope, PORT, step, MUTED)
+    name = _begin_step(scope, step, smtp)
+    reply, error = yield from watch_opening(scope, PORT, step, MUTED)
+    if reply:
+        scope.notes.setdefault(_REPLIES, {})[name] = reply
     if step == "ehlo" and error is None:
         _note_features(scope, smtp)
 

@@ -88,6 +88,17 @@ class TransactionSuite:
         assert_matches(recording, lambda: body())
         assert findings(recording, lambda: body(moved=True)) == ["answer-missing"]
 
+    @pytest.mark.parametrize("closed", ["cursor", "connection"])
+    def test_a_statement_moved_behind_a_close_is_caught(self, connect, tmp_path, closed):
+        def body(early=False):
+            opened = {"connection": (connection := connect()), "cursor": connection.cursor()}
+            if early:
+                opened[closed].close()
+            opened["cursor"].execute(self.READ)
+            connection.close()
+
+        assert findings(record(tmp_path, lambda: body()), lambda: body(early=True))
+
     def test_ending_no_transaction_and_reformatting_are_no_difference(self, connect, tmp_path):
         recording = record(tmp_path, self.script(connect, self.WRITE, "commit"))
         tidy = ("INSERT INTO notes (body)\n    VALUES (?) -- one row", "a")

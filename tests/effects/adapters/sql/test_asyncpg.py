@@ -237,6 +237,48 @@ def test_rows_come_back_in_the_apps_record_class(matches):
     assert matches(use) == ([(True, 1, [1], 1), (True, 2, [2], 2)], "its own")
 
 
+class Cents:
+    """A recording cannot hold one."""
+
+    def __init__(self, text):
+        self.text = text
+
+
+def test_a_codecs_own_values_replay_and_a_changed_codec_is_refused(connect, tmp_path):
+    def doubled(text):
+        return Cents(text * 2)
+
+    def using(decoder, amount="3", others=None):
+        async def body():
+            async with connect() as connection:
+                for name, decode in {"decimal": decoder, **(others or {})}.items():
+                    if decode:
+                        await connection.set_type_codec(
+                            name, schema="pg_catalog", encoder=lambda cents: cents.text, decoder=decode
+                        )
+                one, many, _ = await connection.fetchrow(
+                    "SELECT $1::numeric, ARRAY[2.5], '1'::json", Cents(amount)
+                )
+                return one.text, many[0].text
+
+        return body
+
+    recording = record(tmp_path, using(Cents))
+    assert assert_matches(recording, using(Cents, others={"jsonb": json.loads})).outcome == ("3", "2.5")
+    assert findings(recording, using(Cents, "4")) == ["answer-missing"]
+    for changed in (using(doubled), using(Cents, others={"json": json.loads})):
+        assert findings(recording, changed) == ["recording-incomplete"]
+
+
+def test_interfaces_paths_and_views_replay(matches):
+    async def use(connection):
+        query = "SELECT '1.2.3.4/8'::inet, '[(1,2),(3,4)]'::path, '((1,2),(3,4))'::polygon, $1::text[]"
+        address, path, polygon, names = await connection.fetchrow(query, {"a": 1}.keys())
+        return str(address), path.is_closed, type(polygon).__name__, tuple(polygon[1]), names
+
+    assert matches(use) == ("1.2.3.4/8", False, "Polygon", (3, 4), ["a"])
+
+
 class CopyUser(User):
     async def write(self, value, secret=None):
         async with self.connect() as connection:

@@ -175,3 +175,31 @@ def test_a_bare_query_is_named_and_still_works(connect, witnessed, tmp_path):
         recording = record(tmp_path, lambda: connection.query(INSERT % "'a'"))
     assert "Connection.query" in recording.incomplete[0]
     assert witnessed() == before + 1
+
+
+def test_a_changed_converter_is_refused_where_a_result_has_its_type(driver, connect, tmp_path):
+    def using(changes):
+        def body():
+            conv = import_module(f"{driver.__name__}.converters").conversions | changes
+            with closing(connect(conv=conv)) as connection, connection.cursor() as cursor:
+                cursor.execute("SELECT 1.5")
+                return cursor.fetchall()
+
+        return body
+
+    decimal, year = pymysql.FIELD_TYPE.NEWDECIMAL, pymysql.FIELD_TYPE.YEAR
+    recording = record(tmp_path, using({}))
+    assert_matches(recording, using({year: str}))
+    assert findings(recording, using({decimal: float})) == ["recording-incomplete"]
+
+
+def test_a_change_of_database_and_the_warnings_replay(connect, tmp_path):
+    def body(name="information_schema"):
+        with closing(connect()) as connection:
+            connection.select_db(name)
+            connection.cursor().execute("SELECT 1 / 0")
+            return connection.show_warnings()
+
+    recording = record(tmp_path, lambda: body())
+    assert assert_matches(recording, lambda: body()).outcome[0][1] == 1365
+    assert findings(recording, lambda: body("shop")) == ["answer-missing"]

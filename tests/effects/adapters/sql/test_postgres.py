@@ -439,7 +439,7 @@ def test_server_side_cursors_replay_under_other_names(warm, tmp_path, binary):
         return seen
 
     recording = record(tmp_path, lambda: body("a"))
-    assert all(call.reads for call in recording.calls)
+    assert [call.operation for call in recording.calls if not call.reads] == ["rollback"]  # It ends them.
     assert_matches(recording, lambda: body("b"))
     assert findings(recording, lambda: body("a", 8))[0] == "answer-missing"
 

@@ -204,6 +204,31 @@ def test_secret_columns_are_not_kept_and_still_load(warm, tmp_path):
     assert "planted" not in text_on_disk(tmp_path)
 
 
+def test_what_a_transaction_forbids_is_caught(connect, tmp_path):
+    def body(change=None):
+        with closing(connect()) as connection:
+            (cursor := connection.cursor("rows")).execute("SELECT 1")
+            if change == "mode":
+                connection.autocommit = True
+            steps = [cursor.fetchall, connection.commit]
+            for step in reversed(steps) if change == "order" else steps:
+                step()
+
+    recording = record(tmp_path, lambda: body())
+    assert "outcome" in findings(recording, lambda: body("mode"))
+    assert findings(recording, lambda: body("order")) == ["reordered"]
+
+
+def test_a_statement_composed_in_another_encoding_replays(connect, tmp_path):
+    def body():
+        with closing(connect(client_encoding="LATIN1")) as connection:
+            return extras.execute_values(
+                connection.cursor(), "VALUES %s", ["é"], fetch=True
+            ), connection.info.status
+
+    assert assert_matches(record(tmp_path, body), body).outcome == ([("é",)], 0)
+
+
 class CopyUser(DbApiUser):
     read = None
 

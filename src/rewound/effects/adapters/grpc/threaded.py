@@ -8,9 +8,18 @@ from functools import partial
 from typing import Any
 
 import grpc
-from grpc import _channel, _common
+from grpc import _channel, _common, _utilities
 
-from rewound.effects.adapters.grpc.exchange import STREAMED, Recorded, Replayed, check_owner, head, status
+from rewound.effects.adapters.connecting import step_name
+from rewound.effects.adapters.grpc.exchange import (
+    PORT,
+    STREAMED,
+    Recorded,
+    Replayed,
+    check_owner,
+    head,
+    status,
+)
 from rewound.effects.adapters.grpc.messages import as_pairs
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.gateway import Interrupted, Scope, current
@@ -18,6 +27,7 @@ from rewound.effects.gateway.boundary import MUTED, Instead, Watching, safely
 from rewound.effects.gateway.spies import passing
 from rewound.effects.patching import Function
 
+_GAVE_UP = "grpc_waits_given_up"  # A note.
 # The methods that begin an RPC. `_blocking` gives its state, and the others an object that has it.
 _BEGINNINGS = {
     "_UnaryUnaryMultiCallable": ("_blocking", "future"),
@@ -159,7 +169,26 @@ def _next(live: Function, rendezvous: Any) -> Any:
     return rendezvous._call.next(rendezvous)
 
 
+def _watch_wait(scope: Scope, future: Any, /, timeout: Any = None) -> Watching:
+    if timeout is not None:
+        step = step_name(scope, PORT, "wait")
+        _, error = yield None
+        if isinstance(error, grpc.FutureTimeoutError):
+            scope.notes.setdefault(_GAVE_UP, []).append(step)
+
+
+def _serve_wait(live: Function, future: Any, /, timeout: Any = None) -> Any:
+    """A wait that gave up does so again, although the answer is there."""
+    scope: Any = current()
+    if timeout is not None and step_name(scope, PORT, "wait") in scope.notes.get(_GAVE_UP, ()):
+        raise grpc.FutureTimeoutError
+    return live(future, timeout)
+
+
 def install() -> None:
+    for future in (_channel._MultiThreadedRendezvous, _utilities._ChannelReadyFuture):
+        for name in ("result", "exception"):
+            intercept(future, name, _watch_wait, _serve_wait)
     for cls, names in _BEGINNINGS.items():
         streamed = cls.startswith("_Stream")
         for name in names:

@@ -21,6 +21,7 @@ from rewound.effects.gateway.boundary import WATCH, Watching
 # The options of a signature that are compared. The others are ids and addresses, which vary by run.
 _COMPARED = frozenset(
     {"queue", "routing_key", "countdown", "eta", "expires", "priority", "link", "link_error", "chord"}
+    | {"time_limit", "soft_time_limit"}
 )
 _FOLLOWERS = ("callbacks", "errbacks", "chain", "chord")
 # The app whose `send_task` is under way, and the spans of time that its message holds as moments.
@@ -76,6 +77,7 @@ def _publish(producer: Any, body: Any, *_: Any, **options: Any) -> Described | N
         expires=spans.get("expires") or message.get("expires"),
         priority=options.get("priority"),
         retries=message.get("retries"),
+        time_limits=any(limits := message.get("timelimit") or ()) and list(limits),
     )
     return Described(PORT, "send", request, stub=lambda _: None, save=lambda _: None)
 

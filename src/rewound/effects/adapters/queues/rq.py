@@ -20,7 +20,9 @@ PORT = "rq"
 _CALL = ("_func_name", "_instance", "_args", "_kwargs")
 # A description is the arguments' repr, which hides a secret's name.
 _NOT_KEPT = frozenset({*_CALL, "_data", "description", "redis_server_version"})
+_LIMITS = ("timeout", "ttl", "result_ttl", "failure_ttl")
 _SENT = ("_id", "_status", "origin", "enqueued_at")
+_UNSETTLED = dict.fromkeys(("at_front", "limits"))  # A job that has been sent may show others.
 # A job's methods: whether each only reads, the attributes that it sets, and a shadow run's answer.
 _METHODS: dict[str, tuple[bool, tuple[str, ...], object]] = {
     "get_status": (True, ("_status",), "queued"),
@@ -56,11 +58,13 @@ def _plain(attributes: dict[str, Any]) -> dict[str, Any]:
 def state_of(job: Any) -> dict[str, Any]:
     """A stored job as plain data, for `restore`."""
     state = _plain({name: value for name, value in vars(job).items() if name not in _NOT_KEPT})
-    return state | {"meta": job.meta} | _call(*job.serializer.loads(job.data))
+    name, instance, args, kwargs = job.serializer.loads(job.data)
+    state |= {"meta": job.meta} | _call(name, instance, args, kwargs)
+    return state | {"_args": tuple(state["_args"])} if isinstance(args, tuple) else state
 
 
 def restore(job: Any, state: dict[str, Any]) -> Any:
-    vars(job).update(state, _args=tuple(state["_args"]))
+    vars(job).update(state)
     job.description = job.get_call_string()
     return job
 
@@ -76,6 +80,7 @@ def _request(job: Any, **more: Any) -> dict[str, Any]:
         repeats=getattr(job, "repeats_left", None),
         callbacks=given(**callbacks),
         meta=job.meta,
+        limits={name: limit for name in _LIMITS if (limit := getattr(job, name)) is not None},
         **more,
     )
 
@@ -158,10 +163,10 @@ def _enqueue_many(queue: Any, job_datas: Any, pipeline: Any = None, group_id: An
 
     def save(sent: list[Any]) -> object:
         """RQ gives the jobs in another order, so each comes with its place among those asked for."""
-        left: list[Any] = [dict(job, at_front=None) for job in jobs]
+        left: list[Any] = [job | _UNSETTLED for job in jobs]
         places = []
         for job in sent:
-            places.append(left.index(dict(_request(job), at_front=None)))
+            places.append(left.index(_request(job) | _UNSETTLED))
             left[places[-1]] = None
         return [[place, _fields(job, _SENT)] for place, job in zip(places, sent, strict=True)]
 
@@ -238,7 +243,8 @@ def _results(name: str, job: Any, /, *args: Any, **kwargs: Any) -> Described:
 
 
 def install() -> None:
-    queue_port(Queue, "enqueue_job", _enqueue)
+    for name in ("enqueue_job", "_enqueue_job"):  # A registry requeues by the second.
+        queue_port(Queue, name, _enqueue)
     queue_port(Queue, "schedule_job", _schedule)
     queue_port(Queue, "enqueue_many", _enqueue_many)
     queue_port(Job, "refresh", _refresh)

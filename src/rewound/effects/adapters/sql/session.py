@@ -46,7 +46,7 @@ class Session:
     rejections: ClassVar[tuple[type[Exception], ...]] = (TypeError, ValueError)
     name = manner = ""
     is_offline = False
-    wrote = False  # In the current transaction.
+    wrote = False  # Or fetched from a cursor, in the current transaction.
     settled: str | None = None  # In a replay, the state that the last answer left.
 
     def __init__(self, connection: Any) -> None:
@@ -84,6 +84,9 @@ class Session:
 
     def failure(self, error: Exception) -> Answer:
         return {"error": error}
+
+    def check_open(self, connection: Any, owner: Any) -> None:
+        """In a replay, raises what the driver does for a call on a connection or a cursor that has been closed."""
 
     def settle(self, connection: Any, answer: Answer) -> None:
         """Leaves a replay's connection as the answer left production's."""
@@ -164,6 +167,8 @@ class Exchange:
         return serve(self.session.port, self.operation, self.request(), reads=self.reads, stub=self.stub)
 
     def finish(self, answer: Answer) -> Any:
+        if "error" not in answer:
+            self.session.check_open(self.connection, self.owner)
         self.session.settle(self.connection, answer)
         if "error" in answer:
             raise answer["error"]
@@ -254,6 +259,7 @@ class Command(Exchange):
         self.operation = operation = text.partition(" ")[0].lower()
         self.ends = operation in ("commit", "rollback", "prepare") and not text.startswith("ROLLBACK TO")
         self.reads = operation in ("fetch", "move")
+        self.session.wrote |= self.reads  # The transaction's end closes the cursor, so they may not swap.
         if " " in text:
             self.extra["sql"] = text
         if self.ends:

@@ -1,8 +1,8 @@
 """asyncpg. Connections, pools, prepared statements and cursors all speak through one protocol object."""
 
-from rewound.effects.adapters.sql.asyncpg import connections, copying, statements, values
+from rewound.effects.adapters.sql.asyncpg import codecs, connections, copying, statements, values
 
 
 def install() -> None:
-    for part in (values, connections, statements, copying):
+    for part in (values, connections, codecs, statements, copying):
         part.install()

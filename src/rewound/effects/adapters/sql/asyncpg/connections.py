@@ -1,7 +1,8 @@
 """asyncpg's connections and pools. In a replay a new connection's protocol has no transport."""
 
 import gc
-from types import SimpleNamespace
+from collections.abc import KeysView, Mapping, ValuesView
+from types import MappingProxyType, SimpleNamespace
 from typing import Any
 from uuid import UUID
 
@@ -11,6 +12,7 @@ from asyncpg.protocol.protocol import BaseProtocol, Protocol
 
 from rewound.effects.adapters.intercepting import housekeeping, intercept, uncovered
 from rewound.effects.adapters.sql.asyncpg.values import copied
+from rewound.effects.adapters.sql.converters import Converters
 from rewound.effects.adapters.sql.offline import inherited, nothing, opens, replace_offline
 from rewound.effects.adapters.sql.pool_setup import answers_of, carry, sets_up
 from rewound.effects.adapters.sql.postgresql import PORT, server
@@ -23,6 +25,8 @@ class AsyncpgSession(Session):
     """Its connection is the protocol object."""
 
     driver, port = "asyncpg", PORT
+    converters: Converters = None
+    codecs: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, connection: Any) -> None:
         # The protocol keeps its parameters where only C can name them.
@@ -43,6 +47,8 @@ class AsyncpgSession(Session):
         return not connection.is_in_transaction()
 
     def adapt(self, owner: Any, value: Any) -> object:
+        if isinstance(value, KeysView | ValuesView):
+            value = list(value)
         return UUID(int=value.int) if isinstance(value, UUID) else copied(value)
 
 
@@ -79,10 +85,6 @@ def install() -> None:
         is_in_transaction=lambda protocol: AsyncpgSession.of(protocol).settled == "open",
         get_settings=lambda protocol: SimpleNamespace(**server(), clear_type_cache=nothing),
     )
-    # A recording holds values as the codecs gave and took them, so a replay needs no codec.
-    for method in ("set_type_codec", "set_builtin_type_codec", "reset_type_codec"):
-        housekeeping(asyncpg.Connection, method)
-        replace_offline(asyncpg.Connection, **{method: nothing})
     uncovered(asyncpg.Connection, "add_listener", "asyncpg's LISTEN notifications")
     pool = asyncpg.Pool
     opens(pool, "_async__init__", PORT)

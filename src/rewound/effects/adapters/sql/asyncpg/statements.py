@@ -1,7 +1,9 @@
 """asyncpg: each execution is a call. Preparing is one only if it fails, since a warm connection skips it."""
 
 import re
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import asyncpg
@@ -9,6 +11,8 @@ from asyncpg.protocol.protocol import Protocol
 
 from rewound.effects.adapters.connecting import step_name
 from rewound.effects.adapters.intercepting import housekeeping, intercept
+from rewound.effects.adapters.sql import converters
+from rewound.effects.adapters.sql.asyncpg import codecs
 from rewound.effects.adapters.sql.asyncpg.connections import AsyncpgSession
 from rewound.effects.adapters.sql.asyncpg.values import as_class, copied, rows_of
 from rewound.effects.adapters.sql.cursor_names import cursor_label
@@ -16,8 +20,9 @@ from rewound.effects.adapters.sql.decoded import Decoded
 from rewound.effects.adapters.sql.offline import nothing, replace_offline
 from rewound.effects.adapters.sql.pool_setup import question, remembered
 from rewound.effects.adapters.sql.postgresql import BOOL, INTEGERS, PORT, TEXT, describe_server
-from rewound.effects.adapters.sql.session import Answer, Command, Exchange, Execution, exchanges
+from rewound.effects.adapters.sql.session import IMMUTABLE, Answer, Command, Exchange, Execution, exchanges
 from rewound.effects.adapters.sql.text import parse, stub_result
+from rewound.effects.codec import Secret
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import MUTED, Watching
 from rewound.effects.patching import Function
@@ -52,14 +57,17 @@ def _shape(state: Any) -> _Shape:
     return _Shape(_key(state.query), note, [column.name for column in columns], places)
 
 
+def _note_server(scope: Scope, protocol: Any) -> None:
+    settings = protocol.get_settings()
+    version = asyncpg.serverversion.split_server_version_string(settings.server_version)
+    name, number = AsyncpgSession.of(protocol).name, version.major * 10_000 + version.micro
+    scope.notes[PORT] = describe_server(name, number, lambda setting: getattr(settings, setting, None))
+
+
 def note_shape(scope: Scope, protocol: Any, state: Any) -> _Shape:
     notes, shape = scope.run.notes, _shape(state)
     if PORT not in notes:
-        settings = protocol.get_settings()
-        version = asyncpg.serverversion.split_server_version_string(settings.server_version)
-        name = AsyncpgSession.of(protocol).name
-        number = version.major * 10_000 + version.micro
-        notes[PORT] = describe_server(name, number, lambda setting: getattr(settings, setting, None))
+        _note_server(scope, protocol)
     notes.setdefault(_SHAPES, {})[shape.key] = shape.note
     return shape
 
@@ -146,12 +154,22 @@ def _watch_prepared(scope: Scope, statement: Any, /, connection: Any, query: str
 class _WithRows(Exchange):
     """A call whose result is rows or, with `return_extra`, rows, a status and whether they were the last."""
 
+    session: AsyncpgSession
     ending: tuple[Any, ...]
 
     def expect(self, state: Any, return_extra: bool) -> None:
         self.return_extra, self.record_class = return_extra, state.record_class
-        if not self.scope.replaying:
+        self.codecs = self.session.codecs
+        if self.scope.replaying:
+            self.prepared = state
+        else:
             self.shape = note_shape(self.scope, self.connection, state)
+            converters.note(self.scope, self.session.converters)
+
+    def kinds(self, part: str) -> Iterator[str]:
+        """The names of the types of the "columns" or the "parameters"."""
+        for described in (self.prepared._noted() if self.scope.replaying else self.shape.note)[part]:
+            yield described[-3]
 
     def keep(self, result: Any) -> int:
         rows, self.ending = (result[0], result[1:]) if self.return_extra else (result, ())
@@ -160,6 +178,11 @@ class _WithRows(Exchange):
 
     def saved(self) -> Answer:
         saved = self.rows.saved(self.shape.names) if self.rows else {}
+        for place, kind in enumerate(self.kinds("columns") if self.codecs and self.rows else ()):
+            is_secret = type(column := saved["values"][place]) is Secret
+            if cells := codecs.encoded(self.codecs, kind, column.value if is_secret else column):
+                saved["values"][place] = Secret(cells) if is_secret else cells
+                saved.setdefault("encoded", []).append([place, kind])
         if self.ending:
             status, completed = self.ending
             saved |= {"status": status and status.decode(), "completed": completed}
@@ -167,6 +190,12 @@ class _WithRows(Exchange):
 
     def deliver(self, answer: Answer) -> Any:
         saved = answer["results"][0]
+        kinds = chain(self.kinds("columns"), self.kinds("parameters"))
+        converters.check(self.scope, self.session.converters, map(codecs.element, kinds))
+        for place, kind in saved.get("encoded", ()):
+            if codecs.element(kind) not in self.codecs:
+                self.scope.incomplete(f"a value of the type {kind}, which this connection has no codec for,")
+            saved["values"][place] = codecs.decoded(self.codecs, kind, saved["values"][place])
         rows = rows_of(saved)
         if self.record_class is not asyncpg.Record:
             rows = [as_class(self.record_class, row) for row in rows]
@@ -200,6 +229,17 @@ class _Execution(_WithRows, Execution):
             self.extra["cursor"] = cursor_label(scope, portal_name)
         if limit:
             self.extra["limit"] = limit
+
+    def bind(self, owner: Any) -> Callable[[Any], Any]:
+        plain = super().bind(owner)
+
+        def bind(params: Any) -> Any:
+            if self.codecs and type(params) in (tuple, list) and not IMMUTABLE.issuperset(map(type, params)):
+                kinds = zip(params, chain(self.kinds("parameters"), repeat("")), strict=False)
+                params = [(codecs.encoded(self.codecs, kind, [each]) or [each])[0] for each, kind in kinds]
+            return plain(params)
+
+        return bind
 
 
 class _Bind(_Execution):
@@ -257,6 +297,8 @@ class WithStatus(Exchange):
     """A text without parameters, whose result is the server's status."""
 
     def keep(self, result: Any) -> int:
+        if PORT not in self.scope.run.notes:
+            _note_server(self.scope, self.connection)
         self.status = result
         return 0
 

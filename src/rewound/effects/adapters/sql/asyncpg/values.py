@@ -4,6 +4,7 @@ import ctypes
 import gc
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
+from ipaddress import IPv4Interface, IPv6Interface
 from itertools import count, repeat
 from typing import Any
 
@@ -66,7 +67,7 @@ def copied(value: Any) -> Any:
         bytes(value)
         if type(value) is memoryview
         else value
-        if isinstance(value, UUID | tuple)
+        if isinstance(value, UUID | tuple | asyncpg.Path)
         else deepcopy(value)
     )
 
@@ -93,4 +94,13 @@ def install() -> None:
         },
         lambda fields: asyncpg.Range(**fields),
     )
+    for cls in (IPv4Interface, IPv6Interface):
+        codec.register(cls, cls.__name__.lower(), str, cls)
+    codec.register(
+        asyncpg.Path,
+        "asyncpg_path",
+        lambda path: [path.points, path.is_closed],
+        lambda saved: asyncpg.Path(*saved[0], is_closed=saved[1]),
+    )
+    codec.register(asyncpg.Polygon, "asyncpg_polygon", list, lambda points: asyncpg.Polygon(*points))
     codec.register(asyncpg.BitString, "asyncpg_bits", asyncpg.BitString.as_string, asyncpg.BitString)

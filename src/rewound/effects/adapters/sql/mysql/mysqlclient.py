@@ -23,6 +23,7 @@ class _Session(MysqlSession):
     """In a replay, it also holds what the connection's C part would show."""
 
     driver, unbuffered = "mysqlclient", cursors.CursorUseResultMixIn
+    closed_error = partial(_exceptions.OperationalError, 2006, "")
     open = autocommit = True
     server_capabilities = CLIENT.TRANSACTIONS
     charset = ""
@@ -36,6 +37,9 @@ class _Session(MysqlSession):
         if _is_open(connection):
             inherited.append(connection)
             self.autocommit = _live_autocommit(connection)
+
+    def decoders(self, connection: Any) -> Any:
+        return connection.converter
 
     def literal(self, connection: Any, value: Any) -> bytes:
         return bytes(connection.literal(value))

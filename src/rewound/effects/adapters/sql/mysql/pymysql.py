@@ -19,6 +19,10 @@ from rewound.effects.patching import Function
 
 class _Session(MysqlSession):
     driver, unbuffered = "PyMySQL", cursors.SSCursor
+    closed_error = partial(err.InterfaceError, 0, "")
+
+    def decoders(self, connection: Any) -> Any:
+        return connection.decoders
 
     def database(self, connection: Any) -> str:
         name = connection.db or ""

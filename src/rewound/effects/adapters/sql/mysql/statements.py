@@ -1,11 +1,12 @@
 """What both MySQL drivers share: each statement is a call, and so are each commit, rollback and further result."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, Final
 
 from rewound.effects.adapters.intercepting import housekeeping, intercept, uncovered
-from rewound.effects.adapters.sql import uncommitted
+from rewound.effects.adapters.sql import converters, uncommitted
 from rewound.effects.adapters.sql.decoded import Decoded
 from rewound.effects.adapters.sql.mysql.unbuffered import Arriving, arriving
 from rewound.effects.adapters.sql.session import (
@@ -36,6 +37,20 @@ class MysqlSession(Session):
 
     port = PORT
     unbuffered: ClassVar[type]  # The base of the cursors that read rows as they are fetched.
+    closed_error: ClassVar[Callable[[], Exception]]
+    _converters: converters.Converters = None
+
+    def decoders(self, connection: Any) -> dict[Any, Any]:
+        raise NotImplementedError
+
+    def converters(self, connection: Any) -> converters.Converters:
+        """They are looked at once, with the connection's first result."""
+        if self._converters is None:
+            decoders = self.decoders(connection).items()
+            self._converters = {
+                str(code): converters.fingerprint(each) for code, each in decoders if type(code) is int
+            }
+        return self._converters
 
     def state(self, connection: Any) -> str:
         return "lost" if not connection.open else "idle" if connection.get_autocommit() else "open"
@@ -56,6 +71,10 @@ class MysqlSession(Session):
         if isinstance(value, set | frozenset):  # Its order differs from process to process.
             return frozenset(value)
         return self.text(owner, self.literal(owner.connection, value))
+
+    def check_open(self, connection: Any, owner: Any) -> None:
+        if not connection.open:
+            raise type(self).closed_error()
 
     def settle(self, connection: Any, answer: Answer) -> None:
         if answer["transaction"] == "lost":
@@ -92,6 +111,7 @@ class _OnCursor(Exchange):
         if PORT not in self.scope.run.notes:
             version, charset = connection.get_server_info(), connection.character_set_name()
             self.scope.notes[PORT] = {"version": version, "charset": charset}
+        converters.note(self.scope, self.session.converters(connection))
         self.returned, self.description = result, cursor.description
         self.counts = cursor.rowcount, cursor.lastrowid, getattr(cursor, "warning_count", 0)
         rows, self.more = self.session.held(cursor)
@@ -115,6 +135,9 @@ class _OnCursor(Exchange):
         names, rows = saved.get("columns", ()), tuple(zip(*saved.get("values", ()), strict=True))
         saved = {"rowcount": len(rows), "lastrowid": 0, "warnings": 0, "keys": names} | saved
         details = json.loads(saved["details"]) if "details" in saved else [[None] * 6] * len(names)
+        converters.check(
+            self.scope, self.session.converters(self.connection), (str(more[0]) for more in details)
+        )
         description = tuple((name, *more) for name, more in zip(names, details, strict=True))
         self.session.show(self.owner, saved, rows, description or None)
         return answer.get("returned", saved["rowcount"])
@@ -159,6 +182,31 @@ def _command(kind: type[MysqlSession], verb: str, scope: Scope, connection: Any)
     return Command(scope, kind.of(connection), connection).say(verb)
 
 
+class _Returning(Command):
+    """A connection's own command, whose result cannot change."""
+
+    def keep(self, result: Any) -> int:
+        self.returned = result
+        return 0
+
+    def saved(self) -> Answer:
+        return {"returned": self.returned}
+
+    def deliver(self, answer: Answer) -> Any:
+        return answer.get("returned", () if self.reads else None)
+
+
+def _select_db(kind: type[MysqlSession], scope: Scope, connection: Any, /, db: Any) -> Command:
+    session = kind.of(connection)
+    return _Returning(scope, session, connection).say(f"USE {scope.recorded_host(session.text(None, db))}")
+
+
+def _show_warnings(kind: type[MysqlSession], scope: Scope, connection: Any) -> Command:
+    command = _Returning(scope, kind.of(connection), connection).say("SHOW WARNINGS")
+    command.reads = True
+    return command
+
+
 def _follow_autocommit(kind: type[MysqlSession], connection_class: type) -> None:
     """Switching autocommit on commits what was written. Otherwise the switch is part of setting a connection up."""
 
@@ -200,5 +248,6 @@ def install(kind: type[MysqlSession], connection: type, cursor: type) -> None:
     housekeeping(connection, "set_character_set")
     uncovered(connection, "query", f"{kind.driver}'s Connection.query")
     intercept(connection, "query", serve=_set_up)
-    for method in ("select_db", "show_warnings", "kill"):
-        uncovered(connection, method, f"{kind.driver}'s Connection.{method}")
+    exchanges(connection, "select_db", partial(_select_db, kind))
+    exchanges(connection, "show_warnings", partial(_show_warnings, kind))
+    uncovered(connection, "kill", f"{kind.driver}'s Connection.kill")

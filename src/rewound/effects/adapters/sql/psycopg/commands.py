@@ -78,6 +78,10 @@ class PsycopgSession(Session):
             return {"json": msgspec.json.decode(dumped, strict=False)}
         return bytes(dumped) if dumper.format else str(dumped, "utf-8", "surrogateescape")
 
+    def check_open(self, connection: Any, owner: Any) -> None:
+        if owner is not None and owner.closed:
+            raise psycopg.InterfaceError("the cursor is closed")
+
     def settle(self, connection: Any, answer: Answer) -> None:
         connection.pgconn.transaction_status = STATES.index(answer["transaction"])
         if answer["transaction"] == "lost":

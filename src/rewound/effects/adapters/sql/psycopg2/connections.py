@@ -4,19 +4,21 @@ import codecs
 import ctypes
 import os
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import psycopg2
 from psycopg2 import extensions
 
-from rewound.effects.adapters.intercepting import uncovered
+from rewound.effects.adapters.intercepting import in_harness, uncovered
 from rewound.effects.adapters.sql.attachments import Attachments
 from rewound.effects.adapters.sql.offline import inherited, keep_offline, nothing, opens, replace_offline
 from rewound.effects.adapters.sql.postgresql import PORT, server
 from rewound.effects.gateway import current
-from rewound.effects.patching import Function
+from rewound.effects.patching import Function, put
 
-_KEPT = "closed status autocommit isolation_level readonly deferrable encoding"
+_MODES = "autocommit isolation_level readonly deferrable"
+_KEPT = f"closed status encoding dsn {_MODES}"
 _LIVE = {name: vars(extensions.connection)[name].__get__ for name in (*_KEPT.split(), "info")}
 _LEVELS = {
     "READ COMMITTED": 1,
@@ -30,7 +32,7 @@ _offline: Attachments["Offline"] = Attachments()
 
 
 class Offline:
-    """What a connection shows of itself. It is the connection's `info` too."""
+    """What a connection shows of itself, and through its `info`."""
 
     closed = transaction_status = backend_pid = 0
     status, protocol_version, encoding = extensions.STATUS_READY, 3, "UTF8"
@@ -41,12 +43,15 @@ class Offline:
 
     def __init__(self, parameters: dict[str, str]) -> None:
         self.dsn_parameters = {name: value for name, value in parameters.items() if name != "password"}
+        self.dsn = extensions.make_dsn(
+            **parameters | {"password": "xxx" if "password" in parameters else None}
+        )
         self.host, self.user = parameters.get("host"), parameters.get("user")
         self.port = int(port) if (port := parameters.get("port", "")).isdigit() else 5432
 
     @property
-    def info(self) -> "Offline":
-        return self
+    def info(self) -> "_Info":
+        return _Info(self)
 
     @property
     def dbname(self) -> str:
@@ -73,10 +78,23 @@ class Offline:
         if self.closed:
             raise psycopg2.InterfaceError("connection already closed")
 
+    def check_idle(self) -> None:
+        self.check_open()
+        if self.status != extensions.STATUS_READY:
+            raise psycopg2.ProgrammingError("set_session cannot be used inside a transaction")
+
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and (scope := current()):
             scope.incomplete(f"psycopg2's info.{name}")
         raise AttributeError(name)
+
+
+class _Info:
+    def __init__(self, state: Offline) -> None:
+        self._state, self.status = state, int(bool(state.closed))  # This is libpq's, and no transaction's.
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._state, name)
 
 
 def offline(connection: Any) -> Offline:
@@ -157,14 +175,19 @@ def _set_session(
     autocommit: Any = None,
 ) -> None:
     state = offline(connection)
-    state.check_open()
-    if state.status != extensions.STATUS_READY:
-        raise psycopg2.ProgrammingError("set_session cannot be used inside a transaction")
+    state.check_idle()
     if isolation_level is not None:
         state.isolation_level = isolation_level
     for name, value in {"readonly": readonly, "deferrable": deferrable, "autocommit": autocommit}.items():
         if value is not None:
             setattr(state, name, None if str(value).upper() == "DEFAULT" else bool(value))
+
+
+def _mode(name: str) -> property:
+    def change(connection: Any, value: Any) -> None:
+        _set_session(connection, **{name: value if value is not None or name == "autocommit" else "DEFAULT"})
+
+    return property(lambda connection: getattr(offline(connection), name), change)
 
 
 def set_isolation_level(connection: Any, level: int | None) -> None:
@@ -195,7 +218,9 @@ def _quote_binary(adapter: Any) -> bytes:
 def install() -> None:
     cls = extensions.connection
     opens(cls, "__init__", PORT, offline=_connect)
-    keep_offline(cls, f"{_KEPT} info server_version protocol_version", offline)
+    keep_offline(cls, "closed status encoding dsn info server_version protocol_version", offline)
+    for name in _MODES.split():
+        in_harness(partial(put, cls, name, _mode(name)))
     replace_offline(
         cls,
         cursor=_cursor,

@@ -39,7 +39,9 @@ class Psycopg2Session(Session):
     rejections = (TypeError, ValueError, psycopg2.Error)
 
     def database(self, connection: Any) -> str:
-        return "" if connection.closed else str(connection.info.dbname)
+        if connection.closed:
+            return ""
+        return str((offline(connection) if self.is_offline else connection.info).dbname)
 
     def state(self, connection: Any) -> str:
         status: int = connection.get_transaction_status()
@@ -49,6 +51,8 @@ class Psycopg2Session(Session):
         return bool(connection.autocommit and not connection.get_transaction_status())
 
     def text(self, owner: Any, query: Any) -> str:
+        if isinstance(query, bytes):
+            return query.decode(extensions.encodings[owner.connection.encoding], "surrogateescape")
         return (
             str(query.as_string(owner)) if isinstance(query, sql.Composable) else super().text(owner, query)
         )
@@ -72,6 +76,10 @@ class Psycopg2Session(Session):
             return {"error": error}
         fields = {name: value for name in _DIAGNOSTICS if (value := getattr(error.diag, name)) is not None}
         return {"error": error, "pgerror": error.pgerror, "diagnostics": fields}
+
+    def check_open(self, connection: Any, owner: Any) -> None:
+        if owner is not None and cursors.result_of(owner).is_closed:
+            raise psycopg2.InterfaceError("cursor already closed")
 
     def settle(self, connection: Any, answer: Answer) -> None:
         state = offline(connection)

@@ -10,7 +10,7 @@ from rewound.effects.adapters.sql.sqlite.fetching import live_rows, recorded_row
 from rewound.effects.adapters.sql.sqlite.rows import LiveRows, RecordedRows
 from rewound.effects.gateway import Scope
 
-_live_cursor = sqlite3.Connection.cursor
+_live_cursor, _live_execute = sqlite3.Connection.cursor, sqlite3.Cursor.execute
 
 
 class _Execution(Execution):
@@ -52,6 +52,11 @@ class _Execution(Execution):
 
     def deliver(self, answer: Answer) -> Any:
         cursor = _live_cursor(self.owner) if self.owner is self.connection else self.owner
+        try:
+            _live_execute(cursor, "")
+        except sqlite3.ProgrammingError as error:
+            if "closed" in str(error):  # A replay may use another thread than production did.
+                raise
         recorded_rows[cursor] = RecordedRows(answer["results"][0])
         return cursor
 
