@@ -7,71 +7,92 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
+    from rewound.effects.replay.options import Options
     from rewound.effects.replay.verdicts import BatchResult, Replayed
+    from rewound.refusal import ReplayRefusedError
 
-# The name, whether it may be repeated, and its help. Each is a flag (--rewound-app) and a setting (rewound_app).
+# The name, its kind, and its help. Each is a flag (--rewound-app) and a setting (rewound_app).
 _OPTIONS = (
-    ("recordings", True, "a folder of recordings, each of which becomes a test"),
-    ("app", False, "MODULE[:APP] to replay the recordings against"),
-    ("guard", False, "kernel (the default) or the weaker process"),
-    ("ignore", True, "a path in the outcome that may differ"),
-    ("allow-write", True, "a file or folder that the app may write to"),
-    ("map-host", True, "RECORDED=LOCAL: two names of one host"),
-    ("timeout", False, "the time limit for one recording, in seconds"),
+    ("recordings", "args", "a folder of recordings, each of which becomes a test"),
+    ("app", "string", "MODULE[:APP] to replay the recordings against"),
+    ("guard", "string", "kernel (the default) or the weaker process"),
+    ("ignore", "args", "a path in the outcome that may differ"),
+    ("allow-write", "args", "a file or folder that the app may write to"),
+    ("map-host", "args", "RECORDED=LOCAL: two names of one host"),
+    ("timeout", "string", "the time limit for one recording, in seconds"),
+    ("baseline", "string", "a checkout of the recorded code"),
+    ("column", "args", "TABLE.NAME=VALUE: the value of a new column"),
+    ("database", "string", "the URL of a scratch database, to answer changed reads"),
+    ("allow-query-changes", "bool", "pass where queries changed and the outcome did not"),
 )
+_ACTIONS = {"args": "append", "string": "store", "bool": "store_true"}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("rewound", "replaying recordings")
-    for name, repeats, text in _OPTIONS:
-        group.addoption(f"--rewound-{name}", action="append" if repeats else "store", help=text)
-        kind: Any = "args" if repeats else "string"
-        parser.addini(f"rewound_{name.replace('-', '_')}", text, type=kind)
+    for name, kind, text in _OPTIONS:
+        group.addoption(f"--rewound-{name}", action=_ACTIONS[kind], help=text)
+        parser.addini(f"rewound_{name.replace('-', '_')}", text, type=kind)  # type: ignore[arg-type]
 
 
-def _option(config: pytest.Config, name: str) -> Any:
-    key = f"rewound_{name}"
+def _given(config: pytest.Config, name: str) -> Any:
+    key = f"rewound_{name.replace('-', '_')}"
     return config.getoption(key) or config.getini(key)
 
 
-def _folders(config: pytest.Config) -> list[Path]:
-    base = config.invocation_params.dir if config.getoption("rewound_recordings") else config.rootpath
-    return [(base / folder).resolve() for folder in _option(config, "recordings")]
-
-
 def pytest_configure(config: pytest.Config) -> None:
-    folders = _folders(config)
-    if folders and not _option(config, "app"):
-        raise pytest.UsageError("name the app to replay against, with --rewound-app or rewound_app")
-    if folders or config.getoption("rewound_app"):
-        config.pluginmanager.register(_Replays(config, folders), "rewound-replays")
+    project = config.rootpath / "pyproject.toml"
+    has_table = project.is_file() and b"tool.rewound" in project.read_bytes()
+    if not (has_table or _given(config, "recordings") or config.getoption("rewound_app")):
+        return
+    from rewound.refusal import ReplayRefusedError
+
+    try:
+        options = _options(config)
+        if options.recordings and not options.app:
+            raise pytest.UsageError("name the app to replay against, with --rewound-app or rewound_app")
+        if options.recordings or config.getoption("rewound_app"):
+            config.pluginmanager.register(_Replays(config, options), "rewound-replays")
+    except (ValueError, ReplayRefusedError) as error:
+        raise pytest.UsageError(f"rewound: {error}") from None
+
+
+def _options(config: pytest.Config) -> "Options":
+    """A flag comes before pytest's setting, and that before `[tool.rewound]`."""
+    from rewound.effects.replay.options import Options
+
+    given = {name.replace("-", "_"): _given(config, name) for name, _, _ in _OPTIONS}
+    base = config.invocation_params.dir if config.getoption("rewound_recordings") else config.rootpath
+    given["recordings"] = [str(base / folder) for folder in given["recordings"]]
+    given["timeout"] = float(given["timeout"]) if given["timeout"] else None
+    return Options.load(config.rootpath).overridden(given)
 
 
 class _Replays:
-    def __init__(self, config: pytest.Config, folders: list[Path]) -> None:
+    def __init__(self, config: pytest.Config, options: "Options") -> None:
         from rewound.effects.replay.batch import find_recordings
-        from rewound.effects.serve.rules import host_pairs, make_rules
-        from rewound.refusal import ReplayRefusedError
 
+        options.rules()  # So that a wrong one is refused before any test runs.
         named = [Path(arg).resolve() for arg in config.args if config.args_source is config.ArgsSource.ARGS]
-        try:
-            self._rules = make_rules(
-                guard=_option(config, "guard") or "kernel",
-                timeout=float(_option(config, "timeout") or 30),
-                allow_write=_option(config, "allow_write"),
-                map_hosts=host_pairs(_option(config, "map_host")),
-            )
-            # With only an app named, the paths given to pytest are the recordings.
-            self._files = {Path(file) for file in find_recordings(folders or named) if file.endswith(".json")}
-        except (ValueError, ReplayRefusedError) as error:
-            raise pytest.UsageError(f"rewound: {error}") from None
+        folders = [Path(folder).resolve() for folder in options.recordings]
+        # With only an app named, the paths given to pytest are the recordings.
+        self._files = {Path(file) for file in find_recordings(folders or named) if file.endswith(".json")}
         if not self._files:
             raise pytest.UsageError("name the recordings, with --rewound-recordings or rewound_recordings")
         if config.getoption("rewound_recordings") or not named:
-            config.args += [str(folder) for folder in folders if folder not in named]
-        self._config = config
+            config.args += [str(path) for path in folders if path not in named and path.exists()]
+        self._config, self._options = config, options
         self._result: BatchResult | ReplayRefusedError | None = None
         self._verdicts: dict[str, Replayed] = {}
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        from rewound.report.escape import printable
+        from rewound.report.replay.review import assumptions, outcome_line
+        from rewound.report.replay.verdicts import untested_lines
+
+        if self._verdicts and not isinstance(result := self._result, Exception | None):
+            for line in filter(None, (*assumptions(result), *untested_lines(result), outcome_line(result))):
+                terminalreporter.write_line(printable(line))
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.File | None:
         if file_path.resolve() not in self._files:
@@ -88,15 +109,11 @@ class _Replays:
         if self._result is None:
             config = self._config
             try:
-                self._result = replay_recordings(
-                    [other.path for other in item.session.items if isinstance(other, RecordingItem)],
-                    _option(config, "app"),
-                    self._rules,
-                    folder=config.invocation_params.dir
-                    if config.getoption("rewound_app")
-                    else config.rootpath,
+                selected = [str(each.path) for each in item.session.items if isinstance(each, RecordingItem)]
+                self._result = self._options.overridden({"recordings": selected}).run(
+                    replay_recordings,
+                    str(config.invocation_params.dir if config.getoption("rewound_app") else config.rootpath),
                     import_paths=[str(path) for path in config.getini("pythonpath")],
-                    ignore=_option(config, "ignore"),
                 )
                 self._verdicts = {replayed.file: replayed for replayed in self._result.recordings}
             except ReplayRefusedError as refused:
@@ -105,7 +122,7 @@ class _Replays:
             return printable_lines(f"Refused ({self._result.reason}): {self._result.message}")
         if str(item.path) not in self._verdicts:
             pytest.skip("a start-up recording is no invocation")
-        return failure_text(self._verdicts[str(item.path)], self._result.startup)
+        return failure_text(self._verdicts[str(item.path)], self._result)
 
 
 class RecordingFile(pytest.File):

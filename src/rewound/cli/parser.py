@@ -152,6 +152,8 @@ class Command:
         for later, (key, argument) in zip(
             reversed(range(len(self._arguments))), self._arguments.items(), strict=True
         ):
+            if not texts and key not in self._required:
+                continue
             if len(texts) <= later:
                 raise bad_usage(f"Missing argument '{argument.name}'.")
             takes_many = key in self._lists

@@ -8,6 +8,7 @@ class EffectReason(StrEnum):
     PORT_UNCLASSIFIED = "port-unclassified"
     ANSWER_MISSING = "answer-missing"
     ANSWERS_EXHAUSTED = "answers-exhausted"
+    QUERIES_CHANGED = "queries-changed"
     UNPORTED_EFFECT = "unported-effect"
     OPAQUE_EXTENSION = "opaque-extension"
     RECORDING_INCOMPLETE = "recording-incomplete"

@@ -10,9 +10,12 @@ from msgspec.structs import replace
 
 from rewound.effects.codec import Tree
 from rewound.effects.guard.confine import GuardUnavailableError
+from rewound.effects.queries.findings import Queries
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import STARTUP_FOLDER, Header, Recording, startup_path
+from rewound.effects.replay.accepting import accepted, accepted_startups, without_false_assumptions
 from rewound.effects.replay.examine import Examined, Job
+from rewound.effects.replay.lines import joined
 from rewound.effects.replay.loan_index import LoanIndex
 from rewound.effects.replay.pool import run_pool
 from rewound.effects.replay.schedule import Group, Schedule
@@ -33,6 +36,8 @@ class _Pass(NamedTuple):
     threads: list[str]
     matched_only_alone: frozenset[str] = frozenset()
     excused: Mapping[str, Replayed] = {}  # Their verdicts in order, where no earlier recording was to blame.
+    lines: Mapping[str, set[int]] = {}
+    startup_queries: tuple[Queries, ...] = ()
 
 
 def find_recordings(sources: Iterable[str | os.PathLike[str]]) -> list[str]:
@@ -74,7 +79,7 @@ def replay_recordings(
     `substitutes` gives other answers to some calls: a file, as `find_recordings` names it, to a call's index in it,
     to a codec tree. The baseline always gets the recorded answers.
     """
-    rules = rules or Rules()
+    rules = replace(rules or Rules(), amends=accept)
     if baseline is not None and not os.path.isdir(baseline):
         raise ReplayRefusedError(
             Reason.USAGE, f"--baseline {baseline} is no folder; name a checkout of the recorded code"
@@ -125,14 +130,17 @@ def replay_recordings(
                 in_one_piece=in_one_piece,
             )
             for file in doubtful:
-                if before.verdicts[file].verdict is not Verdict.MATCHED:
+                if not before.verdicts[file].reproduces:
                     verdicts[file] = _unstable(before.verdicts[file], verdicts[file])
             for file in candidate.excused.keys() - before.matched_only_alone:
-                if before.verdicts[file].verdict is Verdict.MATCHED:
+                if before.verdicts[file].reproduces:
                     verdicts[file] = candidate.excused[file]
                     only_alone.remove(file)
+    startup_queries = candidate.startup_queries
+    verdicts = without_false_assumptions(verdicts, startup_queries, rules)
     if accept and candidate.startup == Startup():
-        verdicts = {file: _accept(replayed) for file, replayed in verdicts.items()}
+        startup_queries = accepted_startups(startup_queries, verdicts)
+        verdicts = {file: accepted(replayed) for file, replayed in verdicts.items()}
     notes = []
     if candidate.threads:
         notes.append(
@@ -145,11 +153,20 @@ def replay_recordings(
             "process: what the code carries from one invocation to the next was not compared for those."
             + (" Add --baseline DIR to compare it." if baseline is None and candidate.excused else "")
         )
-    if baseline is None and any(replayed.verdict is Verdict.DIVERGED for replayed in verdicts.values()):
+    if baseline is None and any(
+        each.verdict is Verdict.DIVERGED and not each.reproduces for each in verdicts.values()
+    ):
         notes.append("To rule out differences that the recorded code shows too, add --baseline DIR.")
     ordered = tuple(verdicts[file] for file in files if file in verdicts)
     return BatchResult(
-        rules.guard, ordered, candidate.startup, rules.allow_write, max_unstable(len(ordered)), tuple(notes)
+        rules.guard,
+        ordered,
+        candidate.startup,
+        rules.allow_write,
+        max_unstable(len(ordered)),
+        tuple(notes),
+        startup_queries,
+        dict(candidate.lines),
     )
 
 
@@ -251,6 +268,8 @@ def _run(
         sorted(threads),
         frozenset(files[path] for path in schedule.matched_only_alone),
         excused,
+        joined([each.lines for each in starts] + [each.lines for each in schedule.settled.values()]),
+        tuple(started.queries for group in groups for started in group.starts[:1] if started.queries.changes),
     )
 
 
@@ -301,12 +320,3 @@ def _unstable(before: Replayed, after: Replayed) -> Replayed:
         attempts=tuple(dict.fromkeys((*before.attempts, *after.attempts))),
         suppression_claim=before.suppression_claim and after.suppression_claim,
     )
-
-
-def _accept(replayed: Replayed) -> Replayed:
-    """Takes the new outcome for the right one, if nothing else differs."""
-    only_outcome = all(difference.kind == "outcome" for difference in replayed.differences)
-    if replayed.verdict is not Verdict.DIVERGED or not only_outcome or replayed.outcome is None:
-        return replayed
-    replace(Recording.load(replayed.file), outcome=replayed.outcome).save(replayed.file)
-    return replace(replayed, verdict=Verdict.MATCHED, reason=None, accepted=True)

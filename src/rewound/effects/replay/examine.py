@@ -12,13 +12,16 @@ from msgspec.structs import replace
 
 from rewound.effects.codec import Tree
 from rewound.effects.guard import audit
+from rewound.effects.queries.findings import is_read, statement
+from rewound.effects.queries.rewrites import Rewrites
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Recording
+from rewound.effects.replay.lines import Lines, Tracer
 from rewound.effects.serve import causes
 from rewound.effects.serve.app import body_for, entry_of
-from rewound.effects.serve.compare import Comparison, compare
+from rewound.effects.serve.compare import Comparison, compare, is_dropped_read
 from rewound.effects.serve.loans import Lender, Loan, key_of
-from rewound.effects.serve.responders import BORROWED, RecordedResponder
+from rewound.effects.serve.responders import RecordedResponder
 from rewound.effects.serve.result import Refusal, ShadowRunResult, stopped
 from rewound.effects.serve.rules import Rules
 from rewound.effects.serve.run import perform, preflight
@@ -41,9 +44,11 @@ class Examined(Struct, frozen=True, omit_defaults=True):
     exception: str | None = None  # What the app raised, where it does not match.
     causes: tuple[str, ...] = ()
     skipped: bool = False  # It passed over a recorded call, as code with a warm cache does.
+    lines: Lines = {}  # Those that ran, of the files that the rules trace.
 
     @property
     def matches(self) -> bool:
+        """But for changed queries that got an answer."""
         return self.result.replayable and self.comparison is not None and self.comparison.matches
 
 
@@ -53,8 +58,14 @@ class Examiner:
     app_name: str
     rules: Rules
     ignore: tuple[str, ...]
+    tracer: Tracer
+    database: int | None  # The descriptor on which the scratch database answers.
 
     def examine(self, job: Job) -> Examined:
+        examined = self._examined(job)
+        return replace(examined, lines=self.tracer.take()) if self.rules.traced else examined
+
+    def _examined(self, job: Job) -> Examined:
         try:
             recording = Recording.load(job.path)
             lender = Lender(job.loans, job.path) if job.loans else None
@@ -74,24 +85,38 @@ class Examiner:
             result.attempts,
             unserved=tuple(replace(call, answer=None, error=None) for call in result.unserved),
             ending=None if comparison and comparison.matches else result.redacted_ending or result.ending,
+            queries=result.queries,
         )
         if comparison and comparison.matches:
             return Examined(brief, comparison, len(result.calls))
-        why = tuple(causes.causes(recording, result, comparison, exception))
+        doubt = tuple(filter(None, [result.queries.doubt]))
+        if result.refusals and result.refusals[0].reason is EffectReason.QUERIES_CHANGED:
+            return Examined(brief, None, len(result.calls), causes=doubt)  # What it did then means nothing.
+        why = (*causes.causes(recording, result, comparison, exception), *doubt)
         return Examined(brief, comparison, len(result.calls), exception, why, _has_skipped(result))
 
     def _run(self, recording: Recording, job: Job, lender: Lender | None) -> ShadowRunResult:
-        """The result leaves the borrowed calls out."""
+        """The result leaves out the calls that were borrowed, or answered from the scratch database."""
         invocation = recording.invocation
+        rewrites = Rewrites(recording, self.rules.columns, self._scratch(recording))
         result = preflight(recording, self.rules.guard) or perform(
             causes.watched(body_for(recording, entry_of(self.app, self.app_name, invocation.kind))),
-            RecordedResponder(recording, job.substitutes, lender),
+            RecordedResponder(recording, job.substitutes, lender, None if job.substitutes else rewrites),
             self.rules,
         )
-        if BORROWED not in result.served:
+        if result.ran and not job.substitutes:
+            result = _with_queries(result, rewrites, self.rules.amends)
+        if min(result.served, default=0) >= 0:
             return result
-        own = [pair for pair in zip(result.calls, result.served, strict=False) if pair[1] != BORROWED]
+        own = [pair for pair in zip(result.calls, result.served, strict=False) if pair[1] >= 0]
         return replace(result, calls=tuple(call for call, _ in own), served=tuple(index for _, index in own))
+
+    def _scratch(self, recording: Recording) -> Any:
+        if self.database is None:
+            return None
+        from rewound.effects.queries.scratch import opener  # It loads sqlite3, which the app may not.
+
+        return opener(self.database, self.rules.database or "", recording)
 
     def _tested(
         self, result: ShadowRunResult, recording: Recording, job: Job, lender: Lender
@@ -100,8 +125,15 @@ class Examiner:
         again = self._run(recording, job, None)
         if any(refusal.call and key_of(refusal.call) in lender.loans for refusal in again.refusals[:1]):
             return again
+        changed = ((each.port, statement(each.replayed)) for each in again.queries.changes)
+        if {(loan.call.port, statement(loan.call.request)) for loan in lender.loans.values()}.intersection(
+            changed
+        ):
+            return again
         if not job.substitutes:
             found = compare(recording, result, self.ignore).differences if result.replayable else None
+            if found and all(map(is_read, result.unserved)):  # Its outcome may still be the same.
+                found = tuple(each for each in found if not is_dropped_read(each))
             if found is None or any(difference.kind != "reordered" for difference in found):
                 return result
             if found and again.replayable:  # Filling the cache took tasks, which renumbered the later ones.
@@ -126,6 +158,20 @@ class Examiner:
             if is_dropped and (repeated[path].replayable or loan.call.reads):
                 return True
         return False
+
+
+def _with_queries(result: ShadowRunResult, rewrites: Rewrites, amends: bool) -> ShadowRunResult:
+    """Reads that the scratch database's have replaced are not missed. If its answers do not count, nor does the run."""
+    queries, holds = rewrites.findings(reached_the_end=not result.refusals)
+    if not holds:
+        refusal = Refusal(EffectReason.QUERIES_CHANGED, queries.doubt or "")
+        return replace(result, queries=queries, refusals=(refusal, *result.refusals))
+    if amends and queries.changes and not result.refusals:
+        queries = replace(queries, amended=rewrites.amended())
+    if rewrites.uses_the_database and not result.refusals:
+        missed = tuple(call for call in result.unserved if not is_read(call))
+        result = replace(result, unserved=missed, excused=result.excused + len(result.unserved) - len(missed))
+    return replace(result, queries=queries)
 
 
 def _new_call(loan: Loan) -> Refusal:

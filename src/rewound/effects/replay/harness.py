@@ -76,7 +76,7 @@ class ReplayRunner:
             try:
                 if kind in SERVED_BY:
                     path = recording.path and startup_path(recording.path, recording)
-                    _, refusals, error = start_up(lambda: entry_point, [kind], path, rules)
+                    _, refusals, error, _ = start_up(lambda: entry_point, [kind], path, rules)
                     if refusals:
                         return ShadowRunResult(rules.guard, refusals=tuple(refusals))
                     if error:

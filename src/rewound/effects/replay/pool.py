@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from tempfile import TemporaryDirectory
 from time import monotonic
 
@@ -44,6 +44,7 @@ class _Worker:
             )
             self._confinement = plan_confinement(rules, scratch, inherits_descriptors=False)
             self._writable = Writable(self._confinement.scratch, rules.allow_write)
+            database = self._cleanup.enter_context(_scratch_database(rules))
             self.socket, theirs = socket.socketpair()
             self._cleanup.enter_context(self.socket)
             with theirs:
@@ -51,14 +52,13 @@ class _Worker:
                 theirs.setblocking(True)
                 key = group.environment.hash_key
                 launcher = hash_key.launcher(theirs.fileno()) if key else []
-                self._process = _spawn(launcher, group, theirs.fileno())
+                self._process = _spawn(launcher, group, theirs.fileno(), database)
             self._cleanup.callback(self._end)
             if key and launcher:
                 hash_key.give_key(self.socket, bytes.fromhex(key))
             self._inbox = channel.Inbox(self.socket.fileno())
-            channel.send(
-                self.socket.fileno(), msgspec.json.encode(group.setup(self._confinement, self._forks))
-            )
+            setup = replace(group.setup(self._confinement, self._forks), database=database)
+            channel.send(self.socket.fileno(), msgspec.json.encode(setup))
             self._cleanup = self._cleanup.pop_all()
 
     def _end(self) -> None:
@@ -124,14 +124,24 @@ class _Worker:
                 channel.send(self.socket.fileno(), msgspec.json.encode(self.job))
 
 
-def _spawn(launcher: list[str], group: Group, descriptor: int) -> "subprocess.Popen[bytes]":
+def _scratch_database(rules: Rules) -> AbstractContextManager[int | None]:
+    if rules.database is None:
+        return nullcontext()
+    from rewound.effects.queries.server import serving
+
+    return serving(rules.database, rules.timeout_seconds)
+
+
+def _spawn(
+    launcher: list[str], group: Group, descriptor: int, database: int | None
+) -> "subprocess.Popen[bytes]":
     recorded = {
         "TZ": group.environment.tz,
         "PYTHONHASHSEED": "random" if launcher else group.environment.hash_seed,
     }
     return subprocess.Popen(
         [*launcher, sys.executable, "-P", "-c", _WORKER, str(descriptor)],
-        pass_fds=[descriptor],
+        pass_fds=[descriptor] if database is None else [descriptor, database],
         stdin=subprocess.DEVNULL,
         stdout=2,  # What the app prints is no part of the report.
         cwd=group.folder,

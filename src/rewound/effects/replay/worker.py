@@ -17,6 +17,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rewound.effects.gateway import virtual_time
 from rewound.effects.gateway.call_sites import app_file
@@ -24,8 +25,10 @@ from rewound.effects.guard import audit, channel, confine
 from rewound.effects.guard.confine import Confinement
 from rewound.effects.guard.writable import is_under
 from rewound.effects.patching import put
+from rewound.effects.queries.findings import Queries
 from rewound.effects.reasons import EffectReason
 from rewound.effects.replay.examine import Examined, Examiner, Job
+from rewound.effects.replay.lines import Lines, Tracer
 from rewound.effects.replay.warming import Warming
 from rewound.effects.secrets.masking import Masker
 from rewound.effects.serve import causes
@@ -46,6 +49,7 @@ class Setup(Struct, frozen=True):
     kinds: list[str]
     startup: str | None
     ignore: tuple[str, ...]
+    database: int | None = None  # The descriptor on which the scratch database answers.
 
 
 class Started(Struct, frozen=True):
@@ -53,6 +57,8 @@ class Started(Struct, frozen=True):
     attempts: list[str]
     failure: str | None
     threads: list[str]
+    queries: Queries = Queries()
+    lines: Lines = {}
 
 
 _decode_job = msgspec.json.Decoder(Job).decode
@@ -69,10 +75,11 @@ def main() -> None:
     causes.watch_logging()
     sys.path[:0] = setup.search_path
     _distrust_older_bytecode()
+    tracer = Tracer(setup.rules.traced)
     app, started = _start(setup)
     confine.flush_output()
-    channel.send(parent.fileno(), _encode(started))
-    examiner = Examiner(app, setup.app, setup.rules, setup.ignore)
+    channel.send(parent.fileno(), _encode(replace(started, lines=tracer.take())))
+    examiner = Examiner(app, setup.app, setup.rules, setup.ignore, tracer, setup.database)
     serve = partial(_in_a_fork, examiner, parent, Warming(setup.app)) if setup.forks else _InOrder(examiner)
     gc.freeze()
     try:
@@ -118,16 +125,19 @@ def _distrust_older_bytecode() -> None:
 
 def _start(setup: Setup) -> tuple[Any, Started]:
     try:
-        app, refusals, error = start_up(partial(load_app, setup.app), setup.kinds, setup.startup, setup.rules)
+        app, refusals, error, queries = start_up(
+            partial(load_app, setup.app), setup.kinds, setup.startup, setup.rules, goes_on=True
+        )
     except ReplayRefusedError as refused:
         app, refusals, error = None, [Refusal(EffectReason(refused.reason), refused.message)], refused
+        queries = Queries()
     failure = None if error is None else causes.describe_exception(error, Masker())
     if failure is None and setup.must_be_under:
         found = getattr(sys.modules[setup.app.partition(":")[0]], "__file__", None) or ""
         if not is_under(os.path.realpath(found), [setup.must_be_under]):
             failure = f"it was found at {found}, outside {setup.must_be_under}"
     threads = [thread.name for thread in threading.enumerate() if thread is not threading.main_thread()]
-    started = Started(refusals, list(audit.attempts), failure, threads)
+    started = Started(refusals, list(audit.attempts), failure, threads, queries)
     audit.attempts.clear()
     return app, started
 

@@ -8,10 +8,14 @@ from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from rewound.effects.codec import decode
 from rewound.effects.codec.arguments import mutable, trees
 from rewound.effects.gateway.call_sites import app_file
 from rewound.effects.gateway.signatures import positional_names, receiver_name, short_name
+from rewound.effects.queries.findings import Queries
+from rewound.effects.queries.rewrites import Rewrites
 from rewound.effects.reasons import EffectReason
 from rewound.effects.record.entry_points import entry_points
 from rewound.effects.recording import Invocation, Outcome, Recording
@@ -127,17 +131,26 @@ def entry_of(app: Any, name: str, kind: str) -> Any:
 
 
 def start_up(
-    load: Callable[[], Any], kinds: Collection[str], path: str | None, rules: Rules
-) -> tuple[Any, list[Refusal], BaseException | None]:
-    """Loads and starts the app, answering its calls from the start-up recording at `path`."""
+    load: Callable[[], Any], kinds: Collection[str], path: str | None, rules: Rules, *, goes_on: bool = False
+) -> tuple[Any, list[Refusal], BaseException | None, Queries]:
+    """Loads and starts the app, answering its calls from the start-up recording at `path`.
+
+    With `goes_on`, a statement whose columns have changed is answered too.
+    """
     recording = Recording.load(path) if path else _NO_STARTUP
-    ledger = open_ledger(RecordedResponder(recording), rules, starting_up=True)
+    rewrites = Rewrites(recording, rules.columns, None)
+    ledger = open_ledger(
+        RecordedResponder(recording, rewrites=rewrites if goes_on else None), rules, starting_up=True
+    )
     ledger.folder = ledger.folder and os.path.dirname(ledger.folder)  # Start-ups have a folder inside it.
     try:
         app = load()
         for kind in (SERVED_BY.keys() & set(kinds)) - (_WEB if app is None else set()):
             complete(import_module(SERVED_BY[kind]).start(app))
     except BaseException as error:
-        return None, ledger.refusals, error
+        return None, ledger.refusals, error, Queries()
     end_start_up(ledger)
-    return app, ledger.refusals, None
+    queries, _ = rewrites.findings(reached_the_end=False)  # No call of a start-up is missed.
+    if rules.amends and queries.changes:
+        queries = replace(queries, amended=rewrites.amended(keep_unserved=True))
+    return app, ledger.refusals, None, queries

@@ -11,6 +11,7 @@ from msgspec import UNSET, Struct
 from rewound.effects.codec import Tree
 from rewound.effects.codec.arguments import by_name
 from rewound.effects.codec.diff import changes, clip, show
+from rewound.effects.queries.syntax import PORTS
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Call, Digest, Outcome, Recording
 from rewound.effects.secrets.masking import CONFIGURED
@@ -31,6 +32,7 @@ class Difference(Struct, frozen=True, omit_defaults=True):
     replayed: Tree = UNSET
     site: str = ""
     code: str = ""
+    port: str = ""
 
 
 class Comparison(Struct, frozen=True, omit_defaults=True):
@@ -103,7 +105,19 @@ def _argument_differences(recording: Recording, replayed: Outcome) -> Iterator[D
 
 
 def _unserved(call: Call) -> Difference:
-    return Difference("unserved", call.name, f"{call.name} is no longer called", call.request, site=call.site)
+    return Difference(
+        "unserved",
+        call.name,
+        f"{call.name} is no longer called",
+        call.request,
+        site=call.site,
+        port=call.port,
+    )
+
+
+def is_dropped_read(difference: Difference) -> bool:
+    """Given that every SQL call that is no longer made was a read."""
+    return difference.kind == "unserved" and difference.port in PORTS
 
 
 def _unchecked(digest: Digest) -> Difference:

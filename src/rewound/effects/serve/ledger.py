@@ -16,7 +16,7 @@ from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Call, request_and_manner
 from rewound.effects.serve.manners import Manners
 from rewound.effects.serve.pace import Pace
-from rewound.effects.serve.responders import HashResponder, UnansweredError
+from rewound.effects.serve.responders import BORROWED, HashResponder, UnansweredError
 from rewound.effects.serve.result import Refusal
 from rewound.effects.serve.rules import Rules
 from rewound.refusal import ReplayRefusedError
@@ -71,10 +71,10 @@ class Ledger(Run):
             self.refuse(EffectReason.PORT_UNCLASSIFIED, f"{call.name} is unclassified; {advice}", call)
         try:
             request, manner = request_and_manner(request)
-            tree = encode(request)
+            asked = Call(port, operation, encode(request), reads=reads, task=scope.task, site=site)
             with self._lock:
-                found, index = self.responder.respond(port, operation, tree, scope, stub)
-                if (manner or found.manner) and index >= 0 and self.version > 1:
+                found, index = self.responder.respond(asked, scope, stub)
+                if (manner or found.manner) and index != BORROWED and self.version > 1:
                     self.manners.check(found, manner)
                 began, ended = self.tick(), self.tick()
                 self.calls.append(
@@ -102,7 +102,7 @@ class Ledger(Run):
             message = f"the request of {port}.{operation} has {error}; pass it plain data"
             self.refuse(EffectReason.UNENCODABLE_VALUE, message, Call(port, operation, None, site=site))
         except UnansweredError as error:
-            call = Call(port, operation, error.request, site=site)
+            call = Call(port, operation, error.request, reads=reads, site=site)
             self.refuse(EffectReason(error.reason), error.message, call, error.changes)
         except ReplayRefusedError as error:
             self.refuse(EffectReason(error.reason), error.message, Call(port, operation, None, site=site))

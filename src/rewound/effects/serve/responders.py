@@ -13,6 +13,7 @@ from rewound.effects.codec import Tree, decode, encode
 from rewound.effects.codec.diff import Change, changes, clip, show
 from rewound.effects.gateway import NeverAnswered, Scope, Stub
 from rewound.effects.gateway.tape import Tape
+from rewound.effects.queries.rewrites import Rewrites
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import ROOT_TASK, Call, Recording, digest
 from rewound.effects.secrets.fitting import Fitter, has_placeholder, localised
@@ -41,10 +42,9 @@ class HashResponder:
     def __init__(self) -> None:
         self.masker = Fitter()
 
-    def respond(
-        self, port: str, operation: str, request: Tree, scope: Scope | None, stub: Stub | None
-    ) -> tuple[Call, int]:
+    def respond(self, asked: Call, scope: Scope | None, stub: Stub | None) -> tuple[Call, int]:
         """The call as answered, and its index in the recording."""
+        port, operation, request = asked.port, asked.operation, asked.request
         try:
             if stub is None:
                 raise TypeError("its adapter has none")
@@ -67,7 +67,7 @@ class RecordedResponder(HashResponder):
     """Gives each key's recorded answers first in, first out, and each at most once.
 
     `substitutes` replaces the answers of some calls, by their index in `recording.calls`, with other codec trees.
-    A `lender` answers what the recording lacks.
+    What the recording lacks is asked of the `lender`, and then of `rewrites`.
     """
 
     recording: Recording
@@ -77,8 +77,9 @@ class RecordedResponder(HashResponder):
         recording: Recording,
         substitutes: Mapping[int, Tree] | None = None,
         lender: Lender | None = None,
+        rewrites: Rewrites | None = None,
     ) -> None:
-        self.recording, self._lender = recording, lender
+        self.recording, self._lender, self._rewrites = recording, lender, rewrites
         self.masker = Fitter(recording)
         self._calls = list(recording.calls)
         if recording.configured:
@@ -100,14 +101,15 @@ class RecordedResponder(HashResponder):
                 self._configured[key[:2]].append(key)
         self._by_task: dict[tuple[Key, str], deque[int]] = defaultdict(deque)
         self._tape: Tape | None = None
+        if rewrites:
+            rewrites.serve_for(self._calls, self._served, self.masker)
 
     def answer(self, port: str, operation: str, request: object) -> Any:
         """Consumes one answer, outside any harness."""
-        return deliver(self.respond(port, operation, encode(request), None, None)[0])
+        return deliver(self.respond(Call(port, operation, encode(request)), None, None)[0])
 
-    def respond(
-        self, port: str, operation: str, request: Tree, scope: Scope | None, stub: Stub | None
-    ) -> tuple[Call, int]:
+    def respond(self, asked: Call, scope: Scope | None, stub: Stub | None) -> tuple[Call, int]:
+        port, operation, request = asked.port, asked.operation, asked.request
         key = key_for(port, operation, request)
         # Recorded requests are redacted already, so a request that equals one has nothing left to redact.
         if key not in self._queues:
@@ -117,6 +119,13 @@ class RecordedResponder(HashResponder):
         if self._lender and (borrowed := self._borrow(self._lender, key, index)):
             return borrowed, BORROWED
         if index is None:
+            if (
+                self._rewrites
+                and scope
+                and not scope.run.is_refused
+                and (found := self._rewrites.answer(asked, request, stub))
+            ):
+                return found.call, found.origin
             raise self._unanswered(key, request, scope.task if scope else ROOT_TASK)
         if scope is not None and self._calls[index].task != scope.task:
             index = self._prefer_own(key, index, scope)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from rewound.effects.codec import decode
 from rewound.effects.codec.diff import Change, clip, show
+from rewound.effects.queries.findings import Queries
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Call, Digest, Outcome, Tasks
 from rewound.effects.secrets.masking import Masker
@@ -62,6 +63,7 @@ class ShadowRunResult(Struct, frozen=True, omit_defaults=True):
     ending: Outcome | None = None
     redacted_ending: Outcome | None = None  # Set where it differs from `ending`.
     allowed_writes: tuple[str, ...] = ()
+    queries: Queries = Queries()  # Only `rewound replay` goes on past a changed one.
 
     @property
     def status(self) -> ShadowStatus:

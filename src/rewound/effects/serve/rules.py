@@ -6,6 +6,9 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from rewound.effects.codec import Tree
+from rewound.effects.queries.rows import value_of
+
 GUARDS = ("kernel", "process")
 
 
@@ -17,6 +20,10 @@ class Rules(Struct, frozen=True):
     ports: dict[str, str] = {}
     allow_write: tuple[str, ...] = ()
     map_hosts: dict[str, str] = {}
+    columns: dict[str, Tree] = {}  # New columns as `table.name`, to their values.
+    database: str | None = None  # The scratch database's URL.
+    amends: bool = False  # Whether to give back a recording with its changed queries taken in.
+    traced: tuple[str, ...] = ()  # Files and folders whose lines are noted as they run.
 
 
 def make_rules(
@@ -37,6 +44,19 @@ def make_rules(
     paths = [allow_write] if isinstance(allow_write, str | os.PathLike) else allow_write
     writable = tuple(os.path.realpath(path) for path in paths)
     return Rules(guard, timeout, dict(ports or {}), writable, dict(map_hosts or {}))
+
+
+def column_values(texts: Iterable[str]) -> dict[str, Tree]:
+    values: dict[str, Tree] = {}
+    for text in texts:
+        column, equals, value = text.partition("=")
+        parts = [part.strip().strip('"`').lower() for part in column.split(".")]
+        if not equals or len(parts) not in (2, 3) or not all(parts):
+            raise ValueError(f"--column takes TABLE.NAME=VALUE, such as orders.archived=false, not {text!r}")
+        if (name := ".".join(parts[-2:])) in values:
+            raise ValueError(f"--column names {name} twice; keep one")
+        values[name] = value_of(value.strip())
+    return values
 
 
 def host_pairs(texts: Iterable[str]) -> dict[str, str]:

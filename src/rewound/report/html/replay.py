@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from rewound.effects.replay.verdicts import BatchResult, Verdict
 from rewound.effects.serve.compare import Difference
 from rewound.report.html.pages import environment, page, table_scripts, write_page
-from rewound.report.replay.verdicts import diff_lines, difference_heading, grouped, note_lines, startup_lines
-from rewound.report.words import counted
+from rewound.report.replay import review
+from rewound.report.replay.diffs import diff_lines, difference_heading
+from rewound.report.replay.verdicts import grouped, headline, note_lines, startup_lines, telling
 
 if TYPE_CHECKING:
     from rewound.bridge.consequences import BridgeResult
@@ -38,32 +39,13 @@ def write_replay(
         startup=[line.strip() for line in startup_lines(result.startup) if line.startswith(" ")],
         notes=list(note_lines(result)),
         diffs=_diffs,
+        telling=telling,
+        review=review,
         tones=_TONES,
         most={"groups": MOST_GROUPS, "differences": MOST_DIFFERENCES, "files": MOST_FILES},
         **context,
     )
     write_page(path, text, 0o600)  # It quotes recordings, which only their owner can read.
-
-
-def headline(result: BatchResult) -> str:
-    """Says "No changes" only if every recording matched as it stood, after a clean start."""
-    counts = result.summary
-    total = counted(counts["recordings"], "recording")
-    unjudged = counts["recordings"] - counts["matched"] - counts["diverged"]
-    if counts["diverged"]:
-        return (
-            f"{counts['diverged']:,} of {total} diverged"
-            + f", and {unjudged:,} could not be judged" * bool(unjudged)
-        )
-    if unjudged:
-        return f"No full answer: {unjudged:,} of {total} could not be judged"
-    if result.exit_status:
-        return "No full answer: the app did not start cleanly"
-    if accepted := sum(replayed.accepted for replayed in result.recordings):
-        return f"Accepted a new outcome for {accepted:,} of {total}"
-    calls = sum(replayed.calls for replayed in result.recordings)
-    other = "other " * any(replayed.ignored for replayed in result.recordings)
-    return f"No {other}changes in {total} and {counted(calls, 'call')} checked"
 
 
 def _diffs(differences: Sequence[Difference]) -> Iterator[tuple[str, str, list[str]]]:

@@ -1,0 +1,107 @@
+"""Random rewrites of queries, judged by a replay and then really run. Set REWOUND_SEEDS for more of them."""
+
+import json
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import sys
+from collections import Counter
+from contextlib import closing, suppress
+from itertools import islice
+
+import pytest
+
+from tests.effects.queries import rewriting
+from tests.effects.support import recordings_in, replay_cli, write_app
+
+CASES = 200
+APP = """
+import json, os, sqlite3
+from rewound.effects import Recorder, recorded
+
+CASES = json.load(open("cases.json"))
+database = sqlite3.connect("live.db")
+
+@recorded
+def view(number):
+    cursor = database.execute(*CASES[number][int(os.environ.get("NEW", 0))])
+    names = [column[0] for column in cursor.description]
+    return [[dict(zip(names, row)).get(name) for name in CASES[number][2]] for row in cursor.fetchall()]
+
+if __name__ == "__main__":
+    with Recorder("recordings"):
+        for number in range(len(CASES)):
+            view(number)
+"""
+
+
+def response(database, query, shown):
+    """As the app's, or None if the query fails."""
+    with suppress(sqlite3.OperationalError):
+        cursor = database.execute(*query)
+        names = [column[0] for column in cursor.description]
+        return [[dict(zip(names, row, strict=True)).get(name) for name in shown] for row in cursor]
+
+
+def fill(path, seed, *more):
+    with closing(sqlite3.connect(path)) as database, database:
+        database.executescript(";".join(rewriting.SCHEMA))
+        for table, rows in rewriting.rows(random.Random(seed)).items():
+            database.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        database.commit()
+        database.executescript(";".join(more))
+
+
+@pytest.fixture(scope="module", params=range(int(os.environ.get("REWOUND_SEEDS", 1))))
+def trial(request, tmp_path_factory):
+    """Gives a function that replays, and counts each pair of an outcome and the truth."""
+    folder, seed = tmp_path_factory.mktemp("rewrites"), request.param
+    fill(folder / "live.db", seed)
+    fill(folder / "migrated.db", seed, *rewriting.MIGRATION)
+    fill(folder / "empty.db", seed, *rewriting.MIGRATION, "DELETE FROM doc", "DELETE FROM team")
+    with (
+        closing(sqlite3.connect(folder / "live.db")) as old,
+        closing(sqlite3.connect(folder / "migrated.db")) as new,
+    ):
+        valid = (case for case in rewriting.cases(seed) if response(old, case[0], case[2]) is not None)
+        cases = list(islice(valid, CASES))
+        is_same = [response(old, was, shown) == response(new, now, shown) for was, now, shown in cases]
+    (folder / "cases.json").write_text(json.dumps(cases))
+    write_app(folder, APP)
+    subprocess.run([sys.executable, "app.py"], cwd=folder, check=True)
+    numbers = {
+        os.path.basename(r.path): r.invocation.input["args"]["number"]
+        for r in recordings_in(folder / "recordings")
+    }
+
+    def judge(*options):
+        _, report = replay_cli(
+            folder, "recordings", "--app", "app", "--workers=1", *options, env={"NEW": "1"}
+        )
+        found = {numbers[os.path.basename(each["file"])]: each["outcome"] for each in report["recordings"]}
+        assert len(found) == CASES
+        wrong = [
+            (outcome, cases[n])
+            for n, outcome in found.items()
+            if outcome == ("changed" if is_same[n] else "same")
+        ]
+        assert not wrong, wrong[0]
+        return Counter(found.values())
+
+    yield judge
+    shutil.rmtree(folder)
+
+
+def test_no_outcome_from_the_recorded_rows_is_false(trial):
+    counts = trial(*rewriting.VALUES)
+    assert counts["same"] > CASES / 10 and counts["changed"] > CASES / 50
+
+
+def test_with_a_copy_of_the_database_nearly_all_are_known_and_none_is_false(trial):
+    assert trial("--database", "sqlite:///migrated.db", *rewriting.VALUES)["unknown"] < CASES / 5
+
+
+def test_an_empty_database_decides_nothing(trial):
+    assert trial("--database", "sqlite:///empty.db", *rewriting.VALUES) == trial(*rewriting.VALUES)
