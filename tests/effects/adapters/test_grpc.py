@@ -157,15 +157,15 @@ def test_the_target_and_the_timeout_are_compared_and_a_deadline_may_drift(librar
 
     fixed, elsewhere = record(tmp_path, asking(lambda: 30)), address.replace("127.0.0.1", "localhost")
     assert_matches(fixed, asking(lambda: 30.0))
-    assert changed(fixed, asking(lambda: 29.5)) == changed(fixed, asking(lambda: None)) == ["request.timeout"]
-    assert changed(fixed, asking(lambda: 30, elsewhere)) == ["request.target"]
+    assert changed(fixed, asking(lambda: 29.5)) == changed(fixed, asking(lambda: None)) == ["timeout"]
+    assert changed(fixed, asking(lambda: 30, elsewhere)) == ["target"]
     assert_matches(fixed, asking(lambda: 30, elsewhere), map_hosts={"127.0.0.1": "localhost"})
 
     deadline = time.time() + 300
     left = record(tmp_path, asking(lambda: deadline - time.time()))
     assert_matches(left, asking(lambda: deadline - time.time()))
-    assert_matches(left, asking(lambda: left.calls[0].request["timeout"] + 0.7))
-    assert changed(left, asking(lambda: deadline - 200 - time.time())) == ["request.timeout"]
+    assert_matches(left, asking(lambda: left.calls[0].manner["timeout"] + 0.7))
+    assert changed(left, asking(lambda: deadline - 200 - time.time())) == ["timeout"]
 
 
 FORKING = """
@@ -293,5 +293,5 @@ def test_a_channel_made_at_import_replays_with_no_server_and_no_core(tmp_path):
         subprocess.run(
             [sys.executable, "app.py"], cwd=tmp_path, env=os.environ | {"SHOP": address}, check=True
         )
-    _, report = replay_cli(tmp_path, "recordings", "--app", "app", env={"SHOP": address})
+    _, report = replay_cli(tmp_path, "recordings", "--app", "app", env={"SHOP": "localhost:1"})
     assert [each["verdict"] for each in report["recordings"]] == ["matched"] * 2

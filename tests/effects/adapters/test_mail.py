@@ -165,3 +165,21 @@ def test_replies_come_back_and_a_mail_moved_behind_quit_is_caught(tmp_path):
         recording = record(tmp_path, lambda: body())
     assert assert_matches(recording, lambda: body()).outcome == [{}, (221, b"Bye")]
     assert replay(recording, lambda: body(late=True)).ending.raised["$error"].endswith("Disconnected")
+
+
+def test_a_dropped_starttls_or_login_is_caught_on_the_same_host(mailbox, authority, tmp_path):
+    def sending(*steps, host="127.0.0.1"):
+        def body():
+            with smtplib.SMTP(host, mailbox.port) as smtp:
+                if "tls" in steps:
+                    smtp.starttls(context=context)
+                if "login" in steps:
+                    smtp.login("shop", PASSWORD)
+                smtp.send_message(mail())
+
+        return body
+
+    authority.configure_trust(context := ssl.create_default_context())
+    recording = record(tmp_path, sending("tls", "login"))
+    assert_matches(recording, sending(host="localhost"))
+    assert findings(recording, sending("login")) == findings(recording, sending("tls")) == ["answer-missing"]

@@ -16,7 +16,7 @@ from typing import Any
 from rewound.effects.adapters.connecting import serve_opening, step_name, watch_opening
 from rewound.effects.adapters.intercepting import Described, as_port, intercept, uncovered
 from rewound.effects.codec import Deferred, plain_text
-from rewound.effects.gateway import Run, Scope, current
+from rewound.effects.gateway import Run, Scope, current, manners
 from rewound.effects.gateway.boundary import MUTED, Watching
 from rewound.effects.patching import Function
 
@@ -30,7 +30,7 @@ _STEPS = {
     "quit": 221,
     **dict.fromkeys(("ehlo", "helo", "noop", "rset"), 250),
 }
-_REPLIES = "smtp_replies"
+_REPLIES, _HOSTS = "smtp_replies", "smtp_hosts"  # Notes.
 _ACCEPTED = (250, 251)
 _SHADOW_FEATURES = dict.fromkeys(("8bitmime", "smtputf8", "starttls", "auth"), "")
 
@@ -70,6 +70,21 @@ def _mail(sender: str, recipients: list[str], data: str | bytes, options: list[s
     return {"from": sender, "to": recipients, **_content(data)} | ({"options": options} if options else {})
 
 
+def _manner(scope: Scope, smtp: Any) -> str:
+    """Whether the mail goes by TLS, and after a login. Another server than production's may need neither."""
+    if scope.run.version < 2:
+        return ""
+    hosts = scope.notes.setdefault(_HOSTS, [])
+    if smtp._host and not scope.replaying and smtp._host not in hosts:
+        hosts.append(smtp._host)
+    if smtp._host not in hosts:
+        return manners.written({"session": manners.UNKNOWN})
+    is_tls = (
+        hasattr(smtp.sock, "cipher") or vars(smtp).get("_rewound_tls") or isinstance(smtp, smtplib.SMTP_SSL)
+    )
+    return manners.written({"session.tls": is_tls, "session.login": "user" in vars(smtp)})
+
+
 def _sendmail(
     scope: Scope,
     smtp: Any,
@@ -92,7 +107,9 @@ def _sendmail(
             raise smtplib.SMTPServerDisconnected("please run connect() first")
         return refused
 
-    return Described(PORT, "send", request, stub=lambda _: {}, load=load)
+    return Described(
+        PORT, "send", manners.in_manner(request, _manner(scope, smtp)), stub=lambda _: {}, load=load
+    )
 
 
 @dataclass
@@ -191,8 +208,12 @@ def _pretend(step: str, live: Function, smtp: Any, /, *args: Any, **options: Any
     name = _begin_step(scope, step, smtp)
     serve_opening(PORT, step)
     if step in ("connect", "quit"):
-        smtp._rewound_closed = step == "quit"
-    if step == "ehlo":
+        smtp._rewound_closed, smtp._rewound_tls = step == "quit", False
+    if step == "starttls":
+        smtp._rewound_tls = True
+    elif step == "login":
+        smtp.user = args[0] if args else options.get("user")
+    elif step == "ehlo":
         smtp.ehlo_resp, smtp.does_esmtp = b"OK", True
         smtp.esmtp_features = dict(scope.notes.get(PORT, _SHADOW_FEATURES))
     elif step == "quit":

@@ -88,6 +88,14 @@ class TransactionSuite:
         assert_matches(recording, lambda: body())
         assert findings(recording, lambda: body(moved=True)) == ["answer-missing"]
 
+    def test_a_read_moved_to_a_connection_that_cannot_see_the_write_is_caught(self, connect, tmp_path):
+        def body(moved=False):
+            with closing(connect()) as first, closing(connect()) as second:
+                first.cursor().execute(self.WRITE[0].replace("?", self.mark), ["a"])
+                (second if moved else first).cursor().execute(self.READ)
+
+        assert findings(record(tmp_path, lambda: body()), lambda: body(moved=True)) == ["answer-missing"]
+
     @pytest.mark.parametrize("closed", ["cursor", "connection"])
     def test_a_statement_moved_behind_a_close_is_caught(self, connect, tmp_path, closed):
         def body(early=False):

@@ -281,5 +281,5 @@ def test_a_secret_column_in_a_copy_is_named_and_not_kept(warm, tmp_path):
 
 def test_django_replays_on_cold_and_warm_connections(url, tmp_path):  # noqa: F811
     database = {name.upper().removeprefix("DB"): value for name, value in extensions.parse_dsn(url).items()}
-    database["ENGINE"] = "django.db.backends.postgresql"
+    database |= {"ENGINE": "django.db.backends.postgresql", "OPTIONS": {"isolation_level": 3}}
     assert_django_replays(tmp_path, database, "import sys; sys.modules['psycopg'] = None")

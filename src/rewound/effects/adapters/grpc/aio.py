@@ -40,9 +40,7 @@ def _ending(core: Any) -> tuple[Any, dict[str, Any] | None]:
 
 def _asked(scope: Any, given: dict[str, Any]) -> tuple[Scope, dict[str, Any], Any, Any]:
     core = given["channel"]
-    asked = head(
-        scope, given["method"], given["metadata"], core, getattr(core, "target", None), _timeout.get()
-    )
+    asked = head(given["method"], given["metadata"], core, getattr(core, "target", None), _timeout.get())
     return scope, asked, given.get("request", STREAMED), given["request_serializer"]
 
 

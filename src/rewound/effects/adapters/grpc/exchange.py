@@ -15,6 +15,7 @@ from rewound.effects.adapters.grpc.routes import route
 from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.spies import Spy
 from rewound.effects.patching import Function
+from rewound.effects.recording import MANNER
 
 PORT = "grpc"
 STREAMED: Any = object()  # In place of the one request.
@@ -27,10 +28,10 @@ def _same(message: Any) -> Any:
     return message
 
 
-def head(scope: Scope, method: bytes, metadata: Any, core: Any, target: Any, timeout: Any) -> dict[str, Any]:
+def head(method: bytes, metadata: Any, core: Any, target: Any, timeout: Any) -> dict[str, Any]:
     """An RPC's request without its message."""
     compared = {name: value for name, value in by_name(metadata).items() if name not in _VARYING}
-    return {"method": method.decode(), "metadata": compared} | route(scope, method, core, target, timeout)
+    return {"method": method.decode(), "metadata": compared, MANNER: route(core, target, timeout)}
 
 
 def _request(head: dict[str, Any], message: Frozen | None) -> dict[str, Any]:

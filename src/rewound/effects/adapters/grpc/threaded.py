@@ -45,8 +45,8 @@ def _split(
     return options.pop("request_iterator", request), metadata, (timeout, metadata, *rest), options
 
 
-def _head(scope: Scope, stub: Any, metadata: Any, timeout: Any) -> dict[str, Any]:
-    return head(scope, stub._method, metadata, stub._channel, getattr(stub, "_target", None), timeout)
+def _head(stub: Any, metadata: Any, timeout: Any) -> dict[str, Any]:
+    return head(stub._method, metadata, stub._channel, getattr(stub, "_target", None), timeout)
 
 
 def _drawn(requests: Any) -> Iterator[Any]:
@@ -64,7 +64,7 @@ def _ending(state: Any) -> tuple[Any, dict[str, Any] | None]:
 def _watch(streamed: bool, scope: Scope, stub: Any, /, *args: Any, **kwargs: Any) -> Watching:
     request, metadata, rest, options = _split(*args, **kwargs)
     codecs = stub._request_serializer, stub._response_deserializer
-    rpc = Recorded(scope, _head(scope, stub, metadata, rest[0]), STREAMED if streamed else request, *codecs)
+    rpc = Recorded(scope, _head(stub, metadata, rest[0]), STREAMED if streamed else request, *codecs)
     spied = copy(stub)
     spied._request_serializer, spied._response_deserializer = rpc.serializer, rpc.deserializer
     if streamed:
@@ -146,9 +146,7 @@ def _serve(streamed: bool, name: str, live: Function, stub: Any, /, *args: Any, 
     streams = name == "__call__"
     asked = STREAMED if streamed else request
     scope: Any = current()
-    rpc = Replayed(
-        scope, _head(scope, stub, metadata, timeout), asked, stub._request_serializer, streams=streams
-    )
+    rpc = Replayed(scope, _head(stub, metadata, timeout), asked, stub._request_serializer, streams=streams)
     server = _Server(rpc, stub._response_deserializer, streams)
     if streamed:
         feeder = threading.Thread(target=server.feed, args=[request], daemon=True)

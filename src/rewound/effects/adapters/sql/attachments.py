@@ -14,10 +14,10 @@ class Attachments(dict[int, T]):
         self._watchers: dict[int, object] = {}
 
     def attach(self, owner: object, value: T) -> T:
+        """Gives the value that another thread attached first, if one did."""
         key = id(owner)
         self._watchers[key] = ref(owner, partial(self._drop, key))
-        self[key] = value
-        return value
+        return self.setdefault(key, value)
 
     def _drop(self, key: int, _: object) -> None:
         del self[key], self._watchers[key]

@@ -199,7 +199,10 @@ class Execution(Exchange):
         except session.rejections as error:
             self.statement, self.rejection = _UNSENDABLE, type(error).__name__
         self.reads = self.statement.reads or self.statement.inspects
-        if not (self.statement.reads or self.autocommit or self.operation == "executescript"):
+        if self.statement.reads:
+            if uncommitted.hides_writes(self.scope, session):
+                self.extra["misses_uncommitted"] = True
+        elif not (self.autocommit or self.operation == "executescript"):
             session.wrote = True
             uncommitted.note(self.scope, session, self.statement.text)
 

@@ -69,7 +69,7 @@ class Offline:
 
     @isolation_level.setter
     def isolation_level(self, level: Any) -> None:
-        self._level = _LEVELS[level.upper()] if isinstance(level, str) else level
+        self._level = _LEVELS[level.upper()] if isinstance(level, str) else level and int(level)
 
     def parameter_status(self, name: str) -> str | None:
         return server().get(name)
@@ -117,6 +117,7 @@ def _connect(live: Function, connection: Any, dsn: str, *args: Any, **options: A
     with suppress(psycopg2.OperationalError):
         live(connection, "sslmode=offline")  # libpq rejects it before it looks for a server.
     _give_decoder(connection)
+    _offline.pop(id(connection), None)
     _offline.attach(connection, Offline(extensions.parse_dsn(dsn)))
 
 

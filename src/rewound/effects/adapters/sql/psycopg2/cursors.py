@@ -108,7 +108,7 @@ def result_of(cursor: Any) -> Recorded:
 
 
 def show(cursor: Any, saved: dict[str, Any], sent: tuple[Any, Any] | None) -> None:
-    before = _results.get(id(cursor))
+    before = _results.pop(id(cursor), None)
     now = _results.attach(cursor, Recorded(saved))
     now.is_closed, now.sent = bool(before and before.is_closed), sent
 

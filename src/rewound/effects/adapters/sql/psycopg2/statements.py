@@ -229,6 +229,8 @@ def install() -> None:
     _fetches("fetchall", lambda cursor: "FETCH FORWARD ALL", cursors.fetchall)
     _fetches("scroll", lambda cursor, value, mode="relative": f"MOVE {mode.upper()} {value}", cursors.scroll)
     in_harness(_follow_iteration)
+    # A cursor that a function has declared gets no `execute`.
+    intercept(cursor, "__iter__", lambda scope, it: _follow_iteration() if it.name else None)
     for method in ("commit", "rollback"):
         exchanges(extensions.connection, method, partial(_end, method.upper()))
     _rolls_back("reset", reset)
