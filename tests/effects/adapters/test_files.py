@@ -523,3 +523,12 @@ def test_what_an_unrecorded_invocation_writes_beside_data_files_is_data_too(tmp_
             step()
     for recording in recordings_in(tmp_path / "recordings"):
         assert_matches(recording, next_generation)
+
+
+def test_an_archive_of_a_temporary_file_has_productions_time_in_it(tmp_path):
+    def export():
+        with tempfile.NamedTemporaryFile() as sheet, zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+            archive.write(sheet.name, "sheet.xml")
+            return out.getvalue(), os.stat(sheet.name).st_mtime_ns
+
+    assert_matches(record(tmp_path, export), export)

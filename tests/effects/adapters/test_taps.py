@@ -5,6 +5,7 @@ import hashlib
 import os
 import pickle
 import random
+import resource
 import secrets
 import string
 import subprocess
@@ -31,6 +32,11 @@ def store(value=None, token=None):
 
 SOURCES = {
     "time": lambda: (time.time(), time.time_ns(), time.strftime("%c"), tuple(time.gmtime())),
+    "machine": lambda: (
+        os.times().elapsed,
+        os.getloadavg(),
+        resource.getrusage(resource.RUSAGE_SELF).ru_utime,
+    ),
     "stopwatch": lambda: (time.perf_counter(), time.monotonic_ns()),
     "datetime": lambda: (datetime.now(), datetime.now(UTC), datetime.today(), date.today()),
     "from time import time": lambda: imported_time(),

@@ -110,3 +110,29 @@ def test_a_value_that_is_worked_out_from_a_stand_in_is_named(tmp_path, body, cau
     subprocess.run([sys.executable, "-Bc", script], cwd=tmp_path, check=True)
     (found,) = replay_cli(tmp_path, "recordings", "--app", "app")[1]["recordings"]
     assert cause in found["causes"][0]
+
+
+def test_a_client_without_an_adapter_is_named(tmp_path):
+    (library := tmp_path / "site-packages").mkdir()
+    (library / "pigeon.py").write_text("def send(sock, address): sock.connect(address)")
+    write_app(
+        tmp_path,
+        """
+        import socket, sys
+        from rewound.effects import Recorder, recorded
+        sys.path.append("site-packages")
+        import pigeon
+
+        @recorded
+        def notify(port):
+            with socket.socket() as sock:
+                pigeon.send(sock, ("127.0.0.1", port))
+
+        if __name__ == "__main__":
+            with socket.create_server(("127.0.0.1", 0)) as server, Recorder("recordings"):
+                notify(server.getsockname()[1])
+        """,
+    )
+    subprocess.run([sys.executable, "-B", "app.py"], cwd=tmp_path, check=True)
+    (found,) = replay_cli(tmp_path, "recordings", "--app", "app")[1]["recordings"]
+    assert found["verdict"] == "refused" and "used pigeon here, which has no adapter" in found["causes"][0]

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 
+import pyotp
 import pytest
 import qrcode
 import qrcode.image.svg
@@ -16,6 +17,7 @@ import segno
 import zxcvbn
 import zxcvbn_rs_py
 
+from rewound.effects import port
 from tests.effects.support import assert_matches, findings, record, replay_cli, text_on_disk, write_app
 
 
@@ -123,3 +125,36 @@ def test_a_time_in_a_token_can_still_be_read(tmp_path):
     recording = record(tmp_path, age, f"7.{int(time.time()):x}.{signature}")
     assert signature[:16] not in text_on_disk(tmp_path)
     assert assert_matches(recording, age).outcome is True
+
+
+SEED = "JBSWY3DPEHPK3PXPJBSWY3DPEHPK3PXQ"
+
+
+@port("db", shadow="stub", reads=True)
+def find_user():
+    return {"totp_secret": SEED}
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_one_time_code_is_checked_as_it_was(tmp_path, is_right):
+    def log_in(code, counter=7):
+        return pyotp.HOTP(find_user()["totp_secret"]).verify(code, counter=counter)
+
+    recording = record(tmp_path, lambda code: log_in(code), pyotp.HOTP(SEED).at(7 if is_right else 8))
+    assert SEED not in text_on_disk(tmp_path)
+    assert assert_matches(recording, lambda code: log_in(code)).outcome is is_right
+    assert findings(recording, lambda code: log_in(code, 8)) == ["answer-missing"]
+
+
+def test_a_drawn_code_in_groups_and_a_keys_ending_follow_their_stand_ins(tmp_path):
+    shown = []
+
+    def issue():
+        code = secrets.token_hex(8).upper()
+        key = "".join(secrets.choice(letters) for letters in ["bcdfg", "23456"] * 12)
+        shown.append("-".join(code[at : at + 4] for at in range(0, 16, 4)))
+        return shown[-1], key, f"ends in {key[-4:]}"
+
+    recording = record(tmp_path, issue)
+    assert shown[0] not in text_on_disk(tmp_path)
+    assert_matches(recording, issue)

@@ -41,14 +41,19 @@ ADAPTERS = (
     Adapter("threading", "runtime.threads"),
     Adapter("queue", "runtime.queues"),
     Adapter("concurrent.futures.thread", "runtime.executors"),
+    Adapter("concurrent.futures", "runtime.finishing"),
     Adapter("multiprocessing.pool", "runtime.thread_pools"),
     Adapter("asyncio", "runtime.asyncio_tasks"),
+    Adapter("asyncio", "runtime.finishing:install_asyncio"),
     Adapter("asyncio", "runtime.queues:install_asyncio"),
     Adapter("uvloop", "runtime.asyncio_tasks:install_uvloop", "uvloop", "0.17"),
     Adapter("time", "runtime.clocks"),
     Adapter("_time_machine", "runtime.clocks:install_time_machine", "time-machine"),
     Adapter("os", "runtime.identities"),
-    *(Adapter(name, f"runtime.identities:install_{name}") for name in ("socket", "platform", "tempfile")),
+    *(
+        Adapter(name, f"runtime.identities:install_{name}")
+        for name in ("socket", "platform", "tempfile", "uuid", "shutil", "resource")
+    ),
     Adapter("werkzeug.utils", "runtime.identities:install_werkzeug", "Werkzeug", optional=True),
     Adapter("random", "runtime.randomness"),
     Adapter("os", "files"),
@@ -269,6 +274,7 @@ ADAPTERS = (
         Adapter(module, f"credentials.{part}", distribution, oldest, optional=True)
         for module, part, distribution, oldest in (
             ("django.contrib.auth.password_validation", "strength:install_django", "Django", "4.2"),
+            ("pyotp", "pyotp", "pyotp", ""),
             ("zxcvbn", "strength:install_zxcvbn", "zxcvbn", ""),
             ("zxcvbn_rs_py", "strength:install_zxcvbn_rs", "zxcvbn-rs-py", ""),
             ("segno", "qr_codes:install_segno", "segno", ""),

@@ -16,6 +16,7 @@ from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.adapters.runtime.taps import replace_function
 from rewound.effects.gateway import Run, Scope
 from rewound.effects.gateway.boundary import guest
+from rewound.effects.gateway.call_sites import app_file
 
 PORT = "unported"
 _GO_BETWEENS = frozenset({"rewound", "socket", "ssl", "asyncio", "anyio", "gevent", "contextlib", "os"})
@@ -45,7 +46,11 @@ def note(scope: Scope, operation: str, target: str) -> None:
         frame = frame.f_back
     if package not in _TELEMETRY and package not in _COVERED:
         _noted.setdefault(run, set()).add((operation, target))
-        scope.record(PORT, operation, {"target": target}).close(None)
+        is_library = (
+            frame and package not in sys.stdlib_module_names and not app_file(frame.f_code.co_filename)
+        )
+        by = {"library": package} if is_library else {}
+        scope.record(PORT, operation, {"target": target} | by).close(None)
 
 
 def _text(address: Any) -> str:

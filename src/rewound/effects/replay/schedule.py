@@ -226,7 +226,10 @@ def _is_final(stretch: Stretch, examined: Examined, passed_over: list[Skip]) -> 
 def _state_cause(stretch: Stretch, examined: Examined) -> str | None:
     """Says so where a new read may be only a cache's, whose filling no recording holds."""
     first = next(iter(examined.result.refusals), None)
-    is_new_call = first and first.reason == "answer-missing" and not first.changes and not examined.exception
+    if not (first and first.call and first.reason == "answer-missing") or examined.exception:
+        return None
+    # Another request from a line that had none left to make is no changed call, however like one it looks.
+    is_new_call = not first.changes or all(call.site != first.call.site for call in examined.result.unserved)
     if is_new_call and stretch.chain[stretch.at - 1][1].number > stretch.at:
         return (
             "Earlier invocations of its process are not among these recordings, and one may have left this answer in "

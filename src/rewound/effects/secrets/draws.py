@@ -14,6 +14,10 @@ from rewound.effects.secrets.digests import spellings
 from rewound.effects.secrets.stand_ins import StandIns
 
 _SHORTEST, _UNMISTAKABLE = 4, 8
+_LONGEST_READ = 64
+_GROUPINGS = (("", 64), ("-", 3), ("-", 4), ("-", 5), ("-", 6), ("-", 8), (" ", 4))
+_ORDINARY = re.compile(r"\d+|[A-Z]?[a-z]+")
+_READABLE = (0, 1, 3, 8)  # Among `spellings`: hexadecimal, base64, base32, and hexadecimal in capitals.
 _MAX_SEARCHED_BYTES = 1 << 28
 
 
@@ -21,6 +25,10 @@ def number_spellings(number: int, below: int) -> list[str]:
     """A code of six digits is `f"{number:06}"` or `100_000 + number`."""
     width = len(str(below - 1))
     return [f"{number:0{width}}", str(number + 10 ** (width - 1)), str(number), f"{number:x}"]
+
+
+def _grouped(text: str, gap: str, size: int) -> str:
+    return gap.join(text[at : at + size] for at in range(0, len(text), size))
 
 
 class Draws:
@@ -71,7 +79,20 @@ class Draws:
             # The usual spellings are remembered even if unseen, since a later invocation may show them.
             if (at < 2 and len(text) >= 16) or (len(text) >= _SHORTEST and self._shows_as_a_word(text[:8])):
                 self.pairs.setdefault(text, its)
+            if at in _READABLE:
+                self._dress(text, its)
         return other
+
+    def _dress(self, text: str, its: str) -> None:
+        """Pairs what is made of a token for people to read: `AB12-CD34`, or the `...CD34` of a list of keys."""
+        end = text[-_SHORTEST:]
+        if len(text) >= 16 and end.isalnum() and not _ORDINARY.fullmatch(end) and self._shows_as_a_word(end):
+            self.pairs.setdefault(end, its[-_SHORTEST:])
+        own, others = (each.replace("-", "").replace("_", "") for each in (text, its))
+        if _UNMISTAKABLE <= len(own) == len(others) <= _LONGEST_READ and self._shows(own[:3]):
+            for grouping in _GROUPINGS:
+                if self._shows(grouped := _grouped(own, *grouping)):
+                    self.pairs.setdefault(grouped, _grouped(others, *grouping))
 
     def _number(self, number: int, below: int) -> int:
         if below < 9000 or below.bit_length() > 4096:
@@ -95,6 +116,7 @@ class Draws:
             for spell in (str.lower, str.upper):
                 if self._shows_as_a_word(spell(piece)):
                     self.pairs.setdefault(spell(piece), spell(self.pairs[piece]))
+            self._dress(piece, self.pairs[piece])
         for (at, _, choices), char in zip(line, result, strict=True):
             self._set(at, int(char) if choices[0] == "<" else char)
 

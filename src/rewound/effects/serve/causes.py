@@ -14,13 +14,14 @@ from rewound.effects.codec import Tree
 from rewound.effects.codec.diff import clip, show
 from rewound.effects.gateway.call_sites import app_file
 from rewound.effects.patching import Function, wrap
-from rewound.effects.recording import Recording
+from rewound.effects.recording import SECRET_BYTES, SECRET_DRAW, Recording
 from rewound.effects.secrets.blame import stand_in_involved
 from rewound.effects.secrets.masking import Masker
 from rewound.effects.serve.compare import Comparison
 from rewound.effects.serve.result import ShadowRunResult
 
 _SHORT_CHARACTERS = 400
+_CODE = re.compile(r"\d{6,20}|(?=.{8,200}$)(?=.*\d)(?=.*[A-Za-z])[\w+/=-]+")
 _WORDS = re.compile(r"[\w.-]+")
 # The exceptions that the app has raised, logged or been handling in this run, as far as they were seen.
 exceptions: list[BaseException] = []
@@ -91,6 +92,11 @@ def causes(
     refusal = result.refusals[0] if result.refusals else None
     if refusal:
         changes = [(change.recorded, change.replayed) for change in refusal.changes]
+    unported = (call.request for call in recording.calls if call.port == "unported")
+    for library in sorted(
+        {str(each["library"]) for each in unported if type(each) is dict and "library" in each}
+    ):
+        yield f"Production used {library} here, which has no adapter. Put the code that calls it behind a @port."
     if changes and _is_reordering(changes):
         yield "Only the order of the same values differs. If it is a set's order, sort the set."
     elif stand_in := stand_in_involved(recording, exception, *_shown_sides(changes)):
@@ -98,7 +104,12 @@ def causes(
     elif comparison and _may_derive_from_a_stand_in(recording, comparison):
         yield (
             "This invocation handles a secret, and a replay has its stand-in. What is worked out from that, such as a "
-            "QR code or a password's score, differs on unchanged code too; --baseline shows whether this does."
+            "checksum or a picture, differs on unchanged code too; --baseline shows whether this does."
+        )
+    elif changes and _may_derive_from_a_draw(recording, changes):
+        yield (
+            "This invocation draws a secret, and a replay draws its stand-in. What is worked out from that, such as a "
+            "checksum, differs on unchanged code too; --baseline shows whether this does. If so, make it a @port."
         )
     if refusal and refusal.call and not refusal.changes and result.unserved:
         call = result.unserved[0]
@@ -120,6 +131,13 @@ def _may_derive_from_a_stand_in(recording: Recording, comparison: Comparison) ->
     recorded = [each.recorded for each in comparison.differences if each.recorded is not UNSET]
     return bool(
         stand_in_involved(recording, given.get("body") if isinstance(given, dict) else None, *recorded)
+    )
+
+
+def _may_derive_from_a_draw(recording: Recording, changes: list[tuple[Tree, Tree]]) -> bool:
+    """A secret was drawn, and one random-looking code has taken the place of another."""
+    return any(reading.source in (SECRET_BYTES, SECRET_DRAW) for reading in recording.readings) and any(
+        all(_CODE.fullmatch(str(side)) for side in change) for change in changes
     )
 
 

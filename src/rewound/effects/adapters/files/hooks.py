@@ -81,6 +81,8 @@ def _watch_use(scope: Scope | None, use: Look | Change | None) -> Watching | Non
         witness = _witness(scope.run)
         if not witness.is_ignored(use.path):
             _live(witness.look, use.path, reading=use.reading)
+        elif not use.reading and witness.is_temporary(use.path) and (found := _live(status, use.path)):
+            witness.temporary_time(scope, use.path, found)
     return None
 
 
@@ -110,6 +112,8 @@ def _serve_use(use: Look | Change | None, make: Function, given: tuple[Any, ...]
     try:
         if isinstance(use, Look):
             real = _live(overlay.look, use.path, reading=use.reading)
+            if not use.reading and overlay.is_temporary(use.path):
+                return overlay.with_temporary_time(scope, use.path, _live(make, real))
             if real != use.path:
                 return _live(make, real)
             return (

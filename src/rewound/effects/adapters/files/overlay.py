@@ -126,12 +126,11 @@ class Overlay(Tracker):
         facts = None if self.is_ignored(path) else self._facts.get(self.name(path))
         if not (facts and stat.S_ISREG(found.st_mode) and facts[0].mode and facts[0].size == found.st_size):
             return found
-        fields, named = cast("Any", found.__reduce__()[1])
-        seconds, rest = divmod(facts[0].mtime_ns, 10**9)
-        times = {"st_mtime": seconds + rest * 1e-9, "st_mtime_ns": facts[0].mtime_ns}
-        return os.stat_result(
-            (*fields[: stat.ST_MTIME], seconds, *fields[stat.ST_MTIME + 1 :]), named | times
-        )
+        return _modified_at(found, facts[0].mtime_ns)
+
+    def with_temporary_time(self, scope: Scope, path: str, found: Any) -> Any:
+        is_status = type(found) is os.stat_result
+        return _modified_at(found, self.temporary_time(scope, path, found)) if is_status else found
 
     def _fill(self, path: str) -> None:
         """This machine's copy stands in for content that was not recorded, if it may be the same."""
@@ -206,6 +205,13 @@ class Overlay(Tracker):
             super().finish()
         finally:
             self.shadow.discard()
+
+
+def _modified_at(found: os.stat_result, nanoseconds: int) -> os.stat_result:
+    fields, named = cast("Any", found.__reduce__()[1])
+    seconds, rest = divmod(nanoseconds, 10**9)
+    times = {"st_mtime": seconds + rest * 1e-9, "st_mtime_ns": nanoseconds}
+    return os.stat_result((*fields[: stat.ST_MTIME], seconds, *fields[stat.ST_MTIME + 1 :]), named | times)
 
 
 def is_admitted(run: Run, path: str) -> bool:

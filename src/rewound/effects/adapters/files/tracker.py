@@ -19,6 +19,7 @@ from rewound.effects.adapters.files import paths
 from rewound.effects.adapters.files.notes import Moment, status
 from rewound.effects.adapters.files.written import BELOW, ITSELF, Mark, Written, written_for
 from rewound.effects.gateway import Run, Scope
+from rewound.effects.gateway.tape import line_digest
 
 PORT = "file"
 # A content's size, and how to get it. It is read only if the recording has room.
@@ -107,7 +108,16 @@ class Tracker(ABC):
         """Whether it is a library's cache, or a file that `tempfile` has named in this run."""
         if paths.is_under(path, paths.USER_CACHE) and not paths.is_under(self.root, paths.USER_CACHE):
             return True
-        return paths.is_cache(path) or any(name in path for name in self.random_names)
+        return paths.is_cache(path) or self.is_temporary(path)
+
+    def is_temporary(self, path: str) -> bool:
+        return any(name in path for name in self.random_names)
+
+    def temporary_time(self, scope: Scope, path: str, found: os.stat_result) -> int:
+        """A temporary file's time is a reading of the clock. Archives hold it, and so spreadsheets do."""
+        line = line_digest(os.path.basename(path))
+        taped: int = self.run.read(scope, "file-time", "", line, found.st_mtime_ns)
+        return taped
 
     def is_scratch(self, path: str) -> bool:
         """Whether changing it is no effect."""

@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 from rewound.effects.adapters.intercepting import intercept
+from rewound.effects.adapters.runtime.finishing import name_future
 from rewound.effects.adapters.runtime.taps import read
 from rewound.effects.gateway import Scope, scope_var, virtual_time
 from rewound.effects.gateway.boundary import WATCH, Instead, Watching, guest, tap
@@ -55,6 +56,7 @@ def _create_task(scope: Scope, /, *args: Any, context: object = None, **options:
         child.end()
         return
     child.worker = task
+    name_future(task, child)
     task.add_done_callback(partial(_ended, child))
 
 

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from rewound.effects.adapters.intercepting import intercept
+from rewound.effects.adapters.runtime.finishing import name_future
 from rewound.effects.gateway import Scope, scope_var, spawning_scope
 from rewound.effects.gateway.boundary import WATCH, Instead, Watching
 from rewound.effects.patching import Function
@@ -39,5 +40,7 @@ def _submit(scope: Scope, pool: Any, work: Function, /, *args: Any, **kwargs: An
     future, error = yield Instead(None, (pool, child.perform, work, *args), kwargs)
     if error is not None:
         child.end()
-    elif child.ended is None:
+        return
+    name_future(future, child)
+    if child.ended is None:
         child.worker = future

@@ -1,6 +1,7 @@
-"""Taps on the names of where the code runs: the host, the process, the thread, its folder and temporary files."""
+"""Taps on where the code runs: the host and its load, the process, the thread, its folder and temporary files."""
 
 import inspect
+import json
 import linecache
 import os
 import re
@@ -27,11 +28,32 @@ def install() -> None:
     tap_function(os, "getppid", partial(_for_the_app, "parent-pid"))
     if hasattr(os, "uname"):
         tap_function(os, "uname", _uname)
+    for name in {"times", "getloadavg"}.intersection(dir(os)):
+        tap_function(os, name, partial(_gauge, name))
+    tap_function(os, "cpu_count", partial(_for_the_app, "cores"))
     # Not `get_ident`, which locks and thread-locals call hundreds of times in a request.
     tap_function(threading, "get_native_id", partial(_for_the_app, "thread-get_native_id"))
     for name in ("name", "ident", "native_id"):
         live = inspect.getattr_static(threading.Thread, name)  # gevent's Thread inherits them.
         put(threading.Thread, name, live.getter(tap(live.fget, partial(_for_the_app, f"thread-{name}"))))
+
+
+def install_uuid() -> None:
+    tap_function(sys.modules["uuid"], "getnode", partial(_for_the_app, "node"))
+
+
+def install_shutil() -> None:
+    tap_function(sys.modules["shutil"], "disk_usage", partial(_gauge, "disk"))
+
+
+def install_resource() -> None:
+    tap_function(sys.modules["resource"], "getrusage", partial(_gauge, "usage"))
+
+
+def _gauge(source: str, scope: Scope, caller: FrameType, live: Any, *_: object, **__: object) -> Any:
+    """A tuple of numbers about the machine, such as a health page shows."""
+    taped = json.loads(_for_the_app(source, scope, caller, json.dumps(live)))
+    return getattr(live, "_make", type(live))(taped) if scope.replaying else live
 
 
 def install_socket() -> None:
