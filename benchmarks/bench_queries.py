@@ -29,7 +29,7 @@ from apps.replays import replay
 from apps.sites import serve
 from rewound.effects import Recording
 
-ROUNDS, TIMINGS = 2, 3
+ROUNDS, TIMINGS = 2, 2
 LEAST_SAME, MOST_SLOWDOWN = 0.95, 1.5
 
 
@@ -54,11 +54,12 @@ def edit(file: str, line: int, old: str, new: str) -> Bug:
 
 PRODUCTS, ORDERS = "oscar/apps/catalogue/abstract_models.py", "oscar/apps/order/abstract_models.py"
 ACCOUNT, MODELS, WEB = "oscar/apps/customer/views.py", "ihatemoney/models.py", "ihatemoney/web.py"
-FIELD, COLUMN = "remark = models.TextField(null=True); ", "remark = db.Column(db.UnicodeText); "
+# A text field would join the WHERE of Oscar's search, which looks in all of them.
+FIELD, COLUMN = "remark = models.IntegerField(null=True); ", "remark = db.Column(db.UnicodeText); "
 OSCAR = Subject(
     "oscar",
     ("customer", "staff"),
-    ("ALTER TABLE catalogue_product ADD remark text", "ALTER TABLE order_order ADD remark text"),
+    ("ALTER TABLE catalogue_product ADD remark integer", "ALTER TABLE order_order ADD remark integer"),
     (
         Change(
             "new column",

@@ -1,4 +1,4 @@
-"""Records the shop, then replays four changes against the recordings while the payment server keeps count.
+"""Records the shop, then replays six changes against the recordings while the payment server keeps count.
 
 python tutorial.py [FOLDER]     FOLDER takes the database, the recordings and the changed copies (default: .run)
 """
@@ -13,11 +13,14 @@ from pathlib import Path
 from rig import HERE, outside_world, running_shop, send, traffic
 
 REQUESTS = 12
-# Each change, what it does, and the exit status that `rewound replay` should give it.
+ALLOW = "--allow-query-changes"
+# Each change, what it does, the exit status that `rewound replay` should give it, and its options.
 CHANGES = [
     ("refactor", "A harmless refactor: the price moves into a function of its own.", 0),
     ("double-charge", "A bug: the card is charged twice.", 1),
     ("rounding", "A bug: tax is cut off, not rounded.", 1),
+    ("migration", "A migration: products get a column, and every query of them changes.", 0, ALLOW),
+    ("migration-bug", "The same migration, with a bug: NULL counts as discontinued.", 1, ALLOW),
 ]
 
 
@@ -25,11 +28,11 @@ def say(text):
     print(f"\n== {text}\n", flush=True)
 
 
-def replay(change, folder, settings):
+def replay(change, folder, settings, *options):
     (folder / change).mkdir(exist_ok=True)
     patch = ["patch", "--silent", "-o", folder / change / "shop.py", HERE / "shop.py"]
     subprocess.run([*patch, HERE / "changes" / f"{change}.patch"], check=True)
-    return rewound_replay(folder / change, settings)
+    return rewound_replay(folder / change, settings, *options)
 
 
 def rewound_replay(code, settings, *options):
@@ -48,9 +51,9 @@ def main(folder):
         charges, mails = len(world.charges), len(world.mails)
         say(f"Recorded {REQUESTS} requests. They made {charges} charges and sent {mails} mails.")
         surprises = []
-        for change, story, expected in CHANGES:
+        for change, story, expected, *options in CHANGES:
             say(f"{story} (changes/{change}.patch)")
-            if replay(change, folder, world.settings).returncode != expected:
+            if replay(change, folder, world.settings, *options).returncode != expected:
                 surprises.append(change)
         say("A change of limit, with the refactored code: one order an hour for each customer.")
         if rewound_replay(folder / "refactor", world.settings, "--policy", "api=gcra 1/1h").returncode != 1:

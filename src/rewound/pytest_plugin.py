@@ -37,7 +37,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def _given(config: pytest.Config, name: str) -> Any:
     key = f"rewound_{name.replace('-', '_')}"
-    return config.getoption(key) or config.getini(key)
+    return config.getoption(key) or config.getini(key) or None
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -63,7 +63,7 @@ def _options(config: pytest.Config) -> "Options":
 
     given = {name.replace("-", "_"): _given(config, name) for name, _, _ in _OPTIONS}
     base = config.invocation_params.dir if config.getoption("rewound_recordings") else config.rootpath
-    given["recordings"] = [str(base / folder) for folder in given["recordings"]]
+    given["recordings"] = [str(base / folder) for folder in given["recordings"] or ()] or None
     given["timeout"] = float(given["timeout"]) if given["timeout"] else None
     return Options.load(config.rootpath).overridden(given)
 
@@ -80,7 +80,8 @@ class _Replays:
         if not self._files:
             raise pytest.UsageError("name the recordings, with --rewound-recordings or rewound_recordings")
         if config.getoption("rewound_recordings") or not named:
-            config.args += [str(path) for path in folders if path not in named and path.exists()]
+            places = folders if all(path.exists() for path in folders) else sorted(self._files)  # A glob's.
+            config.args += [str(path) for path in places if path not in named]
         self._config, self._options = config, options
         self._result: BatchResult | ReplayRefusedError | None = None
         self._verdicts: dict[str, Replayed] = {}

@@ -131,7 +131,7 @@ def test_a_customer_over_the_limit_gets_429_and_it_replays(tmp_path):
     assert (status, report["summary"]["matched"]) == (0, 3)
 
 
-def test_the_tutorial_shows_both_bugs_and_charges_nobody(tmp_path, monkeypatch):
+def test_the_tutorial_shows_each_bug_and_charges_nobody(tmp_path, monkeypatch):
     require("patch")
     for name in ("DATABASE_URL", "REDIS_URL"):
         monkeypatch.delenv(name, raising=False)

@@ -134,6 +134,17 @@ SCENARIOS = {
     "tie_break": ([BY_TITLE], [TIE], TITLES, "unknown same"),
     "reversed": ([BY_TITLE], [[f"{DOCS} ORDER BY title DESC"]], TITLES, "unknown changed"),
     "joined": (N_PLUS_1, [[JOINED]], PEOPLE, "unknown same"),
+    "read_again": ([*N_PLUS_1, LOG, [ONE, 1]], [[JOINED], LOG, [ONE, 1]], PEOPLE, "unknown same"),
+    "renumbered": (
+        [["SELECT count(*) AS n FROM (SELECT DISTINCT id AS col1, title AS col2 FROM doc) subquery"]],
+        [
+            [
+                "SELECT count(*) AS n FROM (SELECT DISTINCT id AS col1, note AS col2, title AS col3 FROM doc) subquery"
+            ]
+        ],
+        "rows",
+        "same same",
+    ),
     "lost_filter": ([[f"{DOCS} WHERE owner = ?", 1]], [[DOCS]], TITLES, "unknown changed"),
     "after_other_write": ([LOG, BY_TITLE], [LOG, TIE], TITLES, "unknown same"),
     "after_own_write": (

@@ -228,17 +228,14 @@ class _Matcher:
                 _require(alias is not None and syntax.is_select(was) and syntax.is_select(now))
                 before, after, outputs = self._select(was, now)
                 old_names, new_names = ([item.name.lower() for item in each] for each in (before, after))
+                kept = {""}
                 for item, output in zip(after, outputs, strict=True):
-                    if isinstance(output.origin, int):
-                        _require(old_names[output.origin] == item.name.lower())
-                    else:
-                        _require(item.name.lower() not in old_names)
+                    if isinstance(output.origin, Added):
                         derived[alias or "", item.name] = output.origin
-                named = [each for each in new_names if each]
-                _require(len(set(named)) == len(named))
-                self._check_uses(
-                    whole, new, at, set(old_names) - set(new_names), set(new_names) - set(old_names)
-                )
+                    elif old_names[output.origin] == item.name.lower():
+                        kept.add(item.name.lower())
+                _require(all(new_names.count(each) == 1 for each in new_names if each))
+                self._check_uses(whole, new, at, set(old_names) - kept, set(new_names) - kept)
         return derived
 
     @staticmethod
@@ -249,13 +246,13 @@ class _Matcher:
         _require(not (following[1:] and type(following[1]) is tuple and name(following[0])))
         outside = tuple(node for node in whole if node is not joined[at])
         tokens = [name(token).lower() or token for token in syntax.flat(outside)]
-        _require((lost - {""}).isdisjoint(tokens))
+        _require(lost.isdisjoint(tokens))
         alias = name(following[0]).lower() if following else ""
         uses = [tokens[place + 1 : place + 3] for place, token in enumerate(tokens) if token == alias]
         _require(sum(use[:1] != ["."] or use[1:] == ["*"] for use in uses) <= 1)
         # Where the unchanged text has a new column's name, it meant something else by it.
         start = next(place for place, node in enumerate(outside) if word(node) == "from")
-        _require((gained - {""}).isdisjoint(_bare_names(outside[start:])))
+        _require(gained.isdisjoint(_bare_names(outside[start:])))
 
     def _outputs(
         self,

@@ -70,6 +70,8 @@ class Rewrites:
                 found = self._new(replace(call, answer=stub("0")))
         except DoubtError as doubt:
             self._doubt = self._doubt or str(doubt)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            return None  # A recorded call is not as an adapter writes it. The app must not take that for its own error.
         if found:
             self.answered.append(found)
             if found.origin != FROM_DATABASE:

@@ -5,6 +5,7 @@ Identity first: its answers count only if it gives the recorded rows for the rec
 
 import os
 import sqlite3
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
@@ -57,7 +58,8 @@ class Scratch:
         detect_types = getattr(session, "detect_types", 0)
         zone = recording.notes.get(port, {}).get("TimeZone", "")
         converters = tuple(sqlite3.converters) if detect_types else ()
-        self._client = server.Client(session.driver, zone, detect_types, converters)
+        decodes_json = "sqlalchemy.dialects.postgresql.asyncpg" in sys.modules
+        self._client = server.Client(session.driver, zone, detect_types, converters, decodes_json)
         self._reproduced: dict[int, bool] = {}
         self._stand_ins: dict[bytes, Tree] = {}  # The scratch database's secrets, to the recording's.
         self._read: dict[str, Call] = {}  # The first call that was answered from each table.

@@ -5,6 +5,7 @@ statement must be a plain read, and runs in a read-only transaction that is roll
 """
 
 import asyncio
+import json
 import math
 import os
 import signal
@@ -56,6 +57,7 @@ class Client(Struct, frozen=True):
     zone: str = ""
     detect_types: int = 0
     converters: tuple[str, ...] = ()
+    decodes_json: bool = False  # asyncpg leaves it as text, unless SQLAlchemy has set it up.
 
 
 class Question(Struct, frozen=True):
@@ -241,7 +243,7 @@ def _connect(url: str, seconds: float, client: Client) -> _Connection:
     begin = ["BEGIN READ ONLY", f"SET LOCAL statement_timeout = {math.ceil(seconds * 1000)}"]
     if client.zone:
         begin.append("SET LOCAL TimeZone = '{}'".format(client.zone.replace("'", "''")))
-    return _Connection(_postgresql(module, f"postgresql://{rest}"), tuple(begin))
+    return _Connection(_postgresql(module, f"postgresql://{rest}", client), tuple(begin))
 
 
 def _run(connection: Any, sql: str, params: Any) -> None:
@@ -275,10 +277,14 @@ def _sqlite(path: str, client: Client) -> _Connection:
     return _Connection(run, ("BEGIN",))
 
 
-def _postgresql(module: Any, url: str) -> Callable[[str, Any], object]:
+def _postgresql(module: Any, url: str, client: Client) -> Callable[[str, Any], object]:
     if module.__name__ == "asyncpg":
         loop = asyncio.new_event_loop()
         opened = loop.run_until_complete(module.connect(url, timeout=_CONNECT_SECONDS))
+        for kind in ("json", "jsonb") if client.decodes_json else ():
+            loop.run_until_complete(
+                opened.set_type_codec(kind, schema="pg_catalog", encoder=str, decoder=json.loads)
+            )
 
         async def fetch(scope: Scope | None, sql: str, params: Any) -> None:
             scope_var.set(scope)

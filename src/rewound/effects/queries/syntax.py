@@ -185,14 +185,14 @@ def sources(nodes: Nodes, is_optional: bool = False) -> Iterator[Source]:
         yield Source(alias or name(node), name(node), node, optional)
 
 
-def all_sources(nodes: Nodes) -> Iterator[Source]:
+def all_sources(nodes: Nodes, is_statement: bool = True) -> Iterator[Source]:
     """Those of the statement first, and then those of its subqueries."""
-    for keyword, rest in clauses(nodes):
+    for keyword, rest in clauses(nodes) if is_statement else ():
         if keyword in ("from", "into", "update"):
             yield from (source for source in sources(rest) if source.table not in _AFTER_A_TABLE)
     for node in nodes:
         if type(node) is tuple:
-            yield from all_sources(node)
+            yield from all_sources(node, "select" in map(word, node))  # Unlike EXTRACT(year FROM made).
 
 
 @lru_cache(maxsize=2048)

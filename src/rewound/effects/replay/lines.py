@@ -16,7 +16,7 @@ from rewound.effects.gateway.call_sites import app_file
 from rewound.effects.guard.writable import is_under
 
 Lines = dict[str, set[int]]  # By each file's real path.
-_NOT_THE_APP = ("node_modules", "site-packages", "__pycache__", "tests", "migrations", "build")
+_NOT_THE_APP = ("node_modules", "site-packages", "__pycache__", "tests", "migrations")
 _TESTS = ("test_*.py", "*_test.py", "tests.py", "conftest.py")
 
 

@@ -78,7 +78,7 @@ class Options(Struct, frozen=True, rename="kebab"):
             **{
                 name: tuple(value) if isinstance(value, list) else value
                 for name, value in own.items()
-                if value not in (None, "", []) and value is not False
+                if value is not None and value is not False
             },
         )
 

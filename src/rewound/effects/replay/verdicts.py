@@ -21,9 +21,7 @@ from rewound.effects.serve.result import Refusal
 _BEHAVIOUR = (EffectReason.ANSWER_MISSING, EffectReason.ANSWERS_EXHAUSTED, EffectReason.QUERIES_CHANGED)
 # Whether the response and every effect but the changed statements themselves are as recorded.
 Sameness = Literal["same", "changed", "unknown"]
-_REWRITTEN = (
-    "More than new columns changed in this write, so nobody knows what it does. If it is right, record again."
-)
+_REWRITTEN = "This statement may write, and more than its columns changed. If it is right, record again."
 
 
 class Verdict(StrEnum):

@@ -13,6 +13,7 @@ from rewound.effects.codec import Tree, decode, encode
 from rewound.effects.codec.diff import Change, changes, clip, show
 from rewound.effects.gateway import NeverAnswered, Scope, Stub
 from rewound.effects.gateway.tape import Tape
+from rewound.effects.queries.findings import is_read
 from rewound.effects.queries.rewrites import Rewrites
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import ROOT_TASK, Call, Recording, digest
@@ -129,6 +130,8 @@ class RecordedResponder(HashResponder):
             raise self._unanswered(key, request, scope.task if scope else ROOT_TASK)
         if scope is not None and self._calls[index].task != scope.task:
             index = self._prefer_own(key, index, scope)
+        elif self._rewrites and self._rewrites.answered and is_read(asked):
+            index = self._since_the_last_write(key, index)
         self._served[index] = True
         return self._calls[index], index
 
@@ -166,6 +169,22 @@ class RecordedResponder(HashResponder):
         while queue and self._served[queue[0]]:
             queue.popleft()
         return queue[0] if queue else None
+
+    def _since_the_last_write(self, key: Key, oldest: int) -> int:
+        """A join may have done away with a read before a write, and left the same read after it."""
+        calls, task = self._calls, self._calls[oldest].task
+        later = range(len(calls) - 1, oldest, -1)
+        write = next(
+            (at for at in later if self._served[at] and not calls[at].reads and calls[at].task == task), -1
+        )
+        return next(
+            (
+                at
+                for at in self._queues[key]
+                if at > write and not self._served[at] and calls[at].task == task
+            ),
+            oldest,
+        )
 
     def _prefer_own(self, key: Key, oldest: int, scope: Scope) -> int:
         """Concurrent tasks that make one request each get their own answer, whichever of them asks first."""

@@ -125,7 +125,7 @@ def untested_heading(result: BatchResult) -> str:
     if result.changed_lines is None:
         return ""
     if not result.changed_lines:
-        return "No line of Python differs from the baseline."
+        return "The app's Python has no changed line to test."
     total, missed = counted(result.changed_lines, "changed line"), sum(map(len, result.untested.values()))
     return (
         f"Not tested: no recording ran {missed:,} of {total}."
