@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -13,6 +14,7 @@ from itertools import islice
 
 import pytest
 
+from rewound.effects.queries.columns import plan
 from tests.effects.queries import rewriting
 from tests.effects.support import recordings_in, replay_cli, write_app
 
@@ -105,3 +107,36 @@ def test_with_a_copy_of_the_database_nearly_all_are_known_and_none_is_false(tria
 
 def test_an_empty_database_decides_nothing(trial):
     assert trial("--database", "sqlite:///empty.db", *rewriting.VALUES) == trial(*rewriting.VALUES)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "SELECT a{, b|} FROM t UNION SELECT a{, b|} FROM u",
+        "SELECT a{, unnest(b)|} FROM t",
+        "SELECT a{, b|} FROM t GROUP BY ALL",
+        "SELECT {a, b|b, a} FROM t ORDER BY (1)",
+        "SELECT {a, b|b, a} FROM t ORDER BY %s",
+        "SELECT {a, b|b, a} FROM t ORDER BY 1 USING >",
+        "SELECT DISTINCT ON (1) {a, b|b, a} FROM t",
+        "SELECT a{|, n} FROM t GROUP BY a{|, n} WITH ROLLUP",
+        "SELECT {a AS x, b AS y|a AS y, b AS x} FROM t WHERE x > 1",
+        "SELECT a{|, current_date} FROM t",
+        "SELECT a{|, t} FROM t",
+        "SELECT t.a{|, n} FROM t, u",
+        "SELECT row_to_json(q) FROM (SELECT a{|, n} FROM t) q",
+        "SELECT q.x FROM (SELECT {a, b|b, a} FROM t) q (x, y)",
+        "SELECT u.a FROM (SELECT a{, b|} FROM t) q NATURAL JOIN u",
+        "WITH q AS (SELECT * FROM t) SELECT a{|, b} FROM q",
+        "INSERT INTO t ({a, b|b, a}) VALUES (1, 2)",
+        "INSERT INTO t ({a, b|b, a}) SELECT x, y FROM u",
+        "INSERT INTO t (a{|, n}) VALUES (1{|, nextval('s')})",
+        "UPDATE t SET {a = 1, b = a|b = a, a = 1}",
+        "CREATE TABLE t (a int{|, n int DEFAULT 1})",
+        "SELECT a{|, n} FROM t; DELETE FROM t",
+        "SELECT a{|, n} FROM t WHERE " + "(" * 50 + "a" + ")" * 50,
+    ],
+)
+def test_a_list_of_columns_that_reaches_further_is_not_gone_past(template):
+    old, new = (re.sub(r"\{(.*?)\|(.*?)\}", side, template) for side in (r"\1", r"\2"))
+    assert plan(old, new, "postgresql") is None

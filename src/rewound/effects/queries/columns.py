@@ -402,7 +402,7 @@ def _terms(clause: Nodes, items: list[_Item], keyword: str) -> list[Nodes]:
             term = aliases[name(first).lower()].expression + rest
         else:  # A parameter, or a number in brackets, may be a position too.
             lead = next((token for token in syntax.flat(term) if name(token)), "")
-            _require(word(lead) not in ("", "asc", "desc", "nulls", "collate"))
+            _require(word(lead) not in ("", "asc", "desc", "nulls", "collate", "using", "all", "distinct"))
         terms.append(term)
     return terms
 

@@ -1,5 +1,6 @@
 """What a replay reports of a recording's queries."""
 
+import sys
 from typing import Literal
 
 from msgspec import Struct
@@ -24,6 +25,10 @@ class QueryChange(Struct, frozen=True, omit_defaults=True):
     site: str
     answered_from: Literal["recording", "database"] | None = None
     times: int = 1
+
+    def __post_init__(self) -> None:
+        for request in filter(statement, (self.recorded, self.replayed)):
+            request["sql"] = sys.intern(request["sql"])  # Thousands of recordings have the same long texts.
 
 
 class Queries(Struct, frozen=True, omit_defaults=True):

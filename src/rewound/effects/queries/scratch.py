@@ -4,12 +4,14 @@ Identity first: its answers count only if it gives the recorded rows for the rec
 """
 
 import os
+import re
 import sqlite3
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+from rewound.effects.adapters.sql.text import parse
 from rewound.effects.codec import Tree, canonical, decode, encode, identity
 from rewound.effects.gateway import unrecorded
 from rewound.effects.queries import rows, server, syntax
@@ -36,6 +38,12 @@ _INDIRECT = {
 
 def _tables(call: Call) -> tuple[str, ...]:
     return syntax.tables(statement(call.request), call.port)
+
+
+def _only_looks(call: Call) -> bool:
+    """Takes a SELECT that counts as no read. A lock changes no row, and nor does a function in SQLite."""
+    text = re.sub(r"(?i) FOR (?:NO KEY |KEY )?(?:UPDATE|SHARE)\b", "", statement(call.request))
+    return call.port == "sqlite" or parse(text, call.port).reads  # type: ignore[arg-type]
 
 
 def opener(descriptor: int, url: str, recording: Recording) -> Callable[[str, Any], "Scratch"]:
@@ -199,7 +207,7 @@ class Scratch:
             if call.port != read.port or call.reads or not is_query(call):
                 continue
             verb = statement(call.request).partition(" ")[0].lower()
-            if verb in _HARMLESS:
+            if verb in _HARMLESS or (verb == "select" and _only_looks(call)):
                 continue
             written, is_plain = set(_tables(call)[:1]), verb in ("insert", "update")
             if not is_plain or not written or written & set(_tables(read)):

@@ -122,8 +122,12 @@ def _list_lines(old: str, new: str, port: str) -> list[str]:
     kept = [item for item in was if item in now]
     if not kept or kept != [item for item in now if item in was] or len(was) == len(now) == len(kept):
         return []
-    sides = (("-", was), ("+", now))
-    return [f"{sign} {after[1]} ..., {item}" for sign, side in sides for item in side if item not in kept]
+    gone, new_items = ([item for item in side if item not in kept] for side in (was, now))
+    return [
+        f"{sign} {after[1]} ..., {', '.join(items)}"
+        for sign, items in (("-", gone), ("+", new_items))
+        if items
+    ]
 
 
 def essence(lines: list[str]) -> tuple[str, ...]:

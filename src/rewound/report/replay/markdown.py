@@ -14,10 +14,10 @@ from rewound.report.replay.verdicts import (
     startup_lines,
     tally_line,
 )
-from rewound.report.words import shortened
+from rewound.report.words import counted, shortened
 
 MOST_BYTES = 60_000  # GitHub takes 65,536 characters.
-_MOST_ROWS = 30
+_MOST_ROWS, _MOST_GROUPS = 30, 15
 
 
 def replay_markdown(result: BatchResult, more: str = "") -> str:
@@ -48,12 +48,15 @@ def _blocks(result: BatchResult, more: str) -> Iterator[str]:
             for route, *counts in routes[:_MOST_ROWS]
         )
         yield "\n".join(["| Route | Recordings | Queries before | After |", "|---|--:|--:|--:|", *rows])
-    for group in grouped(result.recordings):
+    groups = grouped(result.recordings)
+    for group in groups[:_MOST_GROUPS]:
         title, *lines = group_lines(group)
         # A diff's signs must be first in their lines.
         yield f"**{markdown(title[2:])}**\n\n" + _fenced(
             re.sub(r"^ {6}(?=[-+@] )|^ {2}", "", line) for line in lines
         )
+    if more_groups := len(groups[_MOST_GROUPS:]):
+        yield f"And {counted(more_groups, 'more kind')} of difference."
     for change in review.changed_queries(result):
         yield f"<details><summary>{markdown(change.heading)}</summary>\n\n{_fenced(change.lines)}\n\n</details>"
 

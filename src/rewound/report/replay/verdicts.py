@@ -44,6 +44,7 @@ def replay_document(result: BatchResult) -> dict[str, Any]:
                     "answered_from": each.first.answered_from,
                     "times": each.times,
                     "recordings": len(each.files - {review.START_UP}),
+                    "files": sorted(map(_path, each.files - {review.START_UP})),
                     "sites": [site for site, _ in each.sites.most_common() if site],
                 }
                 for each in review.changed_queries(result)
@@ -56,9 +57,13 @@ def replay_document(result: BatchResult) -> dict[str, Any]:
     }
 
 
+def _path(file: str) -> str:
+    return file.encode(errors="backslashreplace").decode()
+
+
 def _recording_document(replayed: Replayed) -> dict[str, Any]:
     return {
-        "file": replayed.file.encode(errors="backslashreplace").decode(),
+        "file": _path(replayed.file),
         "entry": replayed.entry,
         "verdict": replayed.verdict,
         "reason": replayed.reason,
@@ -73,7 +78,6 @@ def _recording_document(replayed: Replayed) -> dict[str, Any]:
         "queries": {
             "before": replayed.queries.before,
             "after": replayed.queries.after,
-            "changes": replayed.queries.changes,
             "assumed": replayed.queries.assumed,
         },
         "unserved": [
