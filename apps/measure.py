@@ -11,8 +11,8 @@ from apps.replays import explain, replay, shell_command
 from apps.sameness import changed
 from apps.sites import prepare, serve
 
-# Two plain runs can agree by chance, as on the order of a set of classes. A change must outlast this many more.
-SECOND_OPINIONS = 4
+# Plain runs agree on the order of a set of two classes half of the time. A change must outlast this many more.
+SECOND_OPINIONS = 12
 
 
 @dataclass

@@ -246,6 +246,17 @@ def test_the_baseline_shows_that_no_unrecorded_invocation_emptied_a_new_cache(st
     assert replay(*CACHED_FOR_EVER, options=["--baseline", "before"]) == ["matched", DIVERGED]
 
 
+def test_a_cache_that_was_filled_with_another_answer_than_productions_is_named(tmp_path):
+    cached = STOCK_APP.replace(*CACHED_FOR_EVER)
+    script = "show(), add(), count.cache_clear(), show(), show(), show()"
+    write_app(tmp_path, cached)
+    subprocess.run([sys.executable, "-Bc", f"import app; app.run({script!r})"], cwd=tmp_path, check=True)
+    _, _, filler, *later = recordings_in(tmp_path / "recordings")
+    os.unlink(filler.path)
+    document = replay_cli(tmp_path, *(each.path for each in later), "--app", "app")[1]
+    assert ["A cache was filled" in each["causes"][0] for each in document["recordings"]] == [True, True]
+
+
 def test_the_names_of_a_statements_parameters_do_not_count_but_their_places_do(stock):
     replay = stock("between(0, 5), between(1, 6), between(2, 7)", unrecorded=[2])
     assert replay() == ["matched"] * 2

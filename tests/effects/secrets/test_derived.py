@@ -4,6 +4,7 @@ import base64
 import hashlib
 import hmac
 import io
+import re
 import secrets
 import subprocess
 import sys
@@ -158,3 +159,11 @@ def test_a_drawn_code_in_groups_and_a_keys_ending_follow_their_stand_ins(tmp_pat
     recording = record(tmp_path, issue)
     assert shown[0] not in text_on_disk(tmp_path)
     assert_matches(recording, issue)
+
+
+@pytest.mark.parametrize("form", ["acme_live_e7Nzs1ua.{}", "acme_Xk4mr2:{}", "MyApp-{}", "Token_{}"])
+def test_a_key_keeps_its_prefix(tmp_path, form):
+    prefix, secret = re.match(r".*[_-]", form)[0], "ZtRT9nX1BielEdaY2qSpkZ1aMyxWARnr"
+    recording = record(tmp_path, lambda api_key: api_key.startswith(prefix), form.format(secret))
+    assert not any(part in text_on_disk(tmp_path) for part in (secret, "e7Nzs1ua", "Xk4mr2"))
+    assert_matches(recording, lambda api_key: api_key.startswith(prefix))

@@ -55,6 +55,13 @@ ADAPTERS = (
         for name in ("socket", "platform", "tempfile", "uuid", "shutil", "resource")
     ),
     Adapter("werkzeug.utils", "runtime.identities:install_werkzeug", "Werkzeug", optional=True),
+    Adapter(
+        "django.core.mail.backends.filebased",
+        "runtime.identities:install_django_mail",
+        "Django",
+        "4.2",
+        optional=True,
+    ),
     Adapter("random", "runtime.randomness"),
     Adapter("os", "files"),
     Adapter("socket", "unported"),

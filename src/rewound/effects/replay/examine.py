@@ -44,6 +44,7 @@ class Examined(Struct, frozen=True, omit_defaults=True):
     exception: str | None = None  # What the app raised, where it does not match.
     causes: tuple[str, ...] = ()
     skipped: bool = False  # It passed over a recorded call, as code with a warm cache does.
+    borrowed: tuple[str, ...] = ()  # The calls with which it filled a cache, where it then did not match.
     lines: Lines = {}  # Those that ran, of the files that the rules trace.
 
     @property
@@ -93,7 +94,10 @@ class Examiner:
         if result.refusals and result.refusals[0].reason is EffectReason.QUERIES_CHANGED:
             return Examined(brief, None, len(result.calls), causes=doubt)  # What it did then means nothing.
         why = (*causes.causes(recording, result, comparison, exception), *doubt)
-        return Examined(brief, comparison, len(result.calls), exception, why, _has_skipped(result))
+        loans = tuple(loan.call.name for loan in lender.loans.values()) if lender and comparison else ()
+        return Examined(
+            brief, comparison, len(result.calls), exception, why, _has_skipped(result), borrowed=loans
+        )
 
     def _run(self, recording: Recording, job: Job, lender: Lender | None) -> ShadowRunResult:
         """The result leaves out the calls that were borrowed, or answered from the scratch database."""

@@ -162,6 +162,12 @@ class Schedule:
             stretch.doubtful.clear()
 
     def report(self, lane: Lane, job: Job, examined: Examined) -> None:
+        if examined.borrowed:
+            filled = (
+                f"A cache was filled with another recording's answer to {examined.borrowed[0]}, and production's may "
+                "have been different. Raise the sample, or put a @port outside that cache."
+            )
+            examined = replace(examined, causes=(*examined.causes, filled))
         if isinstance(lane, Group):
             in_order = self._in_order.pop(job.path, examined)
             self.settled[job.path] = _the_better(examined, in_order)
@@ -189,6 +195,7 @@ class Schedule:
         is_sound = all(call.reads for call in result.unserved) and not any(
             skip.is_stale for skip in passed_over
         )
+        lane.spoiled |= bool(examined.borrowed)
         lane.spoiled |= not (ran_through and is_sound) and (result.ran or _has_failed(examined))
         if not ran_through:
             lane.unbroken_since = max(lane.unbroken_since, lane.chain[lane.at - 1][1].number + 1)
@@ -229,7 +236,8 @@ def _state_cause(stretch: Stretch, examined: Examined) -> str | None:
     if not (first and first.call and first.reason == "answer-missing") or examined.exception:
         return None
     # Another request from a line that had none left to make is no changed call, however like one it looks.
-    is_new_call = not first.changes or all(call.site != first.call.site for call in examined.result.unserved)
+    sites = {"", *(call.site for call in examined.result.unserved)}
+    is_new_call = not first.changes or first.call.site not in sites
     if is_new_call and stretch.chain[stretch.at - 1][1].number > stretch.at:
         return (
             "Earlier invocations of its process are not among these recordings, and one may have left this answer in "
@@ -242,4 +250,6 @@ def _the_better(alone: Examined, in_order: Examined) -> Examined:
     """The run that got further says more about the cause."""
     if alone.matches or alone.result.attempts or _has_failed(in_order):
         return alone
-    return max(in_order, alone, key=lambda each: (each.calls, each.comparison is not None))
+    return max(
+        in_order, alone, key=lambda each: (each.calls, each.comparison is not None, bool(each.borrowed))
+    )

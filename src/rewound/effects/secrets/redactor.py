@@ -9,6 +9,7 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count, islice, starmap
 from uuid import UUID
 
@@ -244,7 +245,9 @@ class Redactor(Masker):
         if is_card(secret) or is_pem or not (has_layout(secret) or is_uuid(secret)):
             others = (self._maker.whole(secret, attempt) for attempt in count())
             return next(o for o in others if o != secret and o not in self.stand_ins and o not in self._known)
-        other = "".join(known or FIELD.sub(self._field, text) for text, known in self._parts(secret))
+        other = "".join(
+            known or FIELD.sub(partial(self._field, secret), text) for text, known in self._parts(secret)
+        )
         return other if other != secret and other.isascii() else self._maker.whole(secret)
 
     def _parts(self, secret: str) -> Iterator[tuple[str, str]]:
@@ -263,12 +266,13 @@ class Redactor(Masker):
             is_label(field.strip("_-") or "a") for field in FIELD.findall(" ".join(rest))
         )
 
-    def _field(self, match: re.Match[str]) -> str:
+    def _field(self, secret: str, match: re.Match[str]) -> str:
         """The parts of a key are secrets too: an app may split it, and look one up."""
         text = match[0]
         other = self._known.get(text) or self.spread(text)  # It may be the beginning of a known key.
         if len(other) != len(text) or (other == text and text not in self._known):
-            other = text if is_label(text.strip("_-") or "a") or is_path(text) else self._maker.field(text)
+            is_public = is_label(text.strip("_-") or "a") or is_path(text)
+            other = text if is_public else self._maker.field(text, secret[:_LONGEST_KEY].partition(text)[2])
         parts = [(text, other), *zip(re.split("[_-]", text), re.split("[_-]", other), strict=False)]
         for part, its in parts if len(match.string) <= _LONGEST_KEY else ():
             if len(part) >= _SHORTEST_PART and part != its and not (part.isalpha() and part.islower()):

@@ -16,7 +16,7 @@ from rewound.effects.secrets.rules import EMAIL, check_digit, is_card, is_token,
 FIELD = re.compile(r"[\w+/-]+", re.ASCII)
 # `pbkdf2_sha256`, `v1` and `600000` say how a token is to be read.
 _LABEL = re.compile(r"\d{1,13}|\d?[a-z]{1,12}\d*[a-z]{0,2}(?:[_-][a-z]{1,12}\d*)*|[A-Z][A-Za-z]{0,14}")
-_PREFIX = re.compile(r"(?:(?:[a-z\d]{2,12}|[A-Z]{2,8}\d?)[_-]){1,3}|A[KS]IA|AIza")
+_PREFIX = re.compile(r"(?:(?:[a-z\d]{2,12}|[A-Z]{2,8}\d?|(?:[A-Z][a-z]{1,11}){1,2})[_-]){1,3}|A[KS]IA|AIza")
 _SCHEME = re.compile(r"\$[\w-]{1,16}\$|[sr]k_(?:live|test)_|whsec_")
 _HEX = re.compile(r"(?:[0-9a-f]{2})++|(?:[0-9A-F]{2})++")
 _ALPHABETS = (digits, "0123456789abcdef", "0123456789ABCDEF", ascii_uppercase + "234567")
@@ -76,7 +76,7 @@ class StandIns:
         layout += "x" * (attempt // 20 + (not any(map(str.isalnum, layout))))
         return self._scrambled(seed, layout)
 
-    def field(self, text: str) -> str:
+    def field(self, text: str, rest_of_secret: str = "") -> str:
         """For what lies between the separators of a secret with a layout."""
         if is_label(text):
             return text
@@ -86,7 +86,10 @@ class StandIns:
             return _pour(f"{other[:12]}{plain[12]}{other[13:16]}{plain[16]}{other[17:]}", text)
         prefix = _PREFIX.match(text)
         cut = prefix.end() if prefix else 0
-        while cut and len(text) - cut < 16 and not _SCHEME.fullmatch(text, 0, cut):
+        least = (
+            4 if is_token(rest_of_secret) else 16
+        )  # As in `acme_ID.SECRET`, another field may be the long one.
+        while cut and len(text) - cut < least and not _SCHEME.fullmatch(text, 0, cut):
             cut = max(text.rfind("_", 0, cut - 1), text.rfind("-", 0, cut - 1)) + 1
         # Only the first of several parts is sure to be no secret, unless the others are plain words.
         while cut and not re.fullmatch(r"[^_-]+[_-]?(?:(?:[a-z]+|v\d|api\d+)[_-])*", text[:cut]):

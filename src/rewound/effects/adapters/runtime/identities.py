@@ -76,11 +76,19 @@ def install_tempfile() -> None:
 
 def install_werkzeug() -> None:
     """The ETag of a file has a checksum of its whole path, which is another in each checkout."""
-    wrap(sys.modules["werkzeug.utils"], "adler32", partial(tap, through=_path_checksum))
+    wrap(
+        sys.modules["werkzeug.utils"], "adler32", partial(tap, through=partial(_for_anyone, "path-checksum"))
+    )
 
 
-def _path_checksum(scope: Scope, caller: FrameType, live: int, *_: object) -> Any:
-    return read(scope, "path-checksum", live, caller)
+def install_django_mail() -> None:
+    """The backend that saves mail names each file after its own address in memory."""
+    backend = sys.modules["django.core.mail.backends.filebased"]
+    put(backend, "id", tap(id, partial(_for_anyone, "address")), new=True)
+
+
+def _for_anyone(source: str, scope: Scope, caller: FrameType, live: int, *_: object) -> Any:
+    return read(scope, source, live, caller)
 
 
 def _for_the_app(source: str, scope: Scope, caller: FrameType, live: Any, *_: object) -> Any:
