@@ -61,8 +61,12 @@ def redirect(function: Function, make: Callable[[Function], Function]) -> None:
     async def async_forward(*args: Any, _rewound: Any, **options: Any) -> Any:
         return await _rewound(*args, **options)
 
+    def generator_forward(*args: Any, _rewound: Any, **options: Any) -> Any:
+        return (yield from _rewound(*args, **options))
+
+    plain = generator_forward if inspect.isgeneratorfunction(live) else forward
     put(old, "__kwdefaults__", {**(old.__kwdefaults__ or {}), "_rewound": make(live)})
-    put(old, "__code__", (async_forward if inspect.iscoroutinefunction(live) else forward).__code__)
+    put(old, "__code__", (async_forward if inspect.iscoroutinefunction(live) else plain).__code__)
     put(old, "__defaults__", None)
     put(old, "__wrapped__", live, new=True)
 

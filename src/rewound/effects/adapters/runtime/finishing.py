@@ -123,7 +123,7 @@ def _noted(scope: Scope, futures: Iterator[Any]) -> Iterator[Any]:
             _taped(scope, "completed", [future])
         return future
 
-    yield from map(note, futures)
+    return map(note, futures)
 
 
 def _as_recorded(
