@@ -18,12 +18,11 @@ from sqlalchemy import create_engine, text
 
 from benchmarks.harness import costs, faster, heading
 from rewound.effects import Recorder, Recording, ReplayRunner, ShadowHarness, recorded
-from rewound.effects.gateway import replaying
 from rewound.effects.patching import all_or_nothing, put
 from tests.effects.servers import mariadb_server, postgres_server
 from tests.support import redis_server
 
-ROUNDS, REPLAYS = 40, 25
+ROUNDS, REPLAYS = 30, 20
 MYSQL = [import_module(name) for name in ("pymysql", "MySQLdb") if find_spec(name)]
 for driver in MYSQL:
     import_module(f"{driver.__name__}.connections")
@@ -36,7 +35,7 @@ PLAIN = [
         (psycopg2.extensions.cursor, "fetchall"),
         (asyncpg.protocol.Protocol, "bind_execute"),
         *[(driver.cursors.Cursor, name) for driver in MYSQL for name in ("execute", "_query", "nextset")],
-        *[(driver.connections.Connection, "query") for driver in MYSQL],
+        *[(driver.connections.Connection, "query") for driver in MYSQL if driver is not pymysql],
         *[(driver.cursors.Cursor, "_fetch_row") for driver in MYSQL if driver is not pymysql],
         (pymysql.Connection, "_execute_command"),
     ]
@@ -77,22 +76,24 @@ def plain():
 
 
 def measure(name, query, times, *, targets=False, loop=None):
-    def body():
-        if loop is None:
-            return timed(query, times)
-        return (asyncio.run if replaying() else loop.run_until_complete)(timed_async(query, times))
+    def sync_body():
+        return timed(query, times)
 
+    async def async_body():  # As under a server, the event loop is outside the invocation.
+        return await timed_async(query, times)
+
+    body, finish = (async_body, loop.run_until_complete) if loop else (sync_body, float)
     entry = recorded(body)
     live = on_path = with_writing = replayed = float("inf")
     with tempfile.TemporaryDirectory() as folder:
         with Recorder(folder) as recorder:
-            entry()  # Ends the start-up recording.
+            finish(entry())  # Ends the start-up recording.
             for _ in range(ROUNDS):
                 recorder.flush()
                 with plain():
-                    live = min(live, body())
+                    live = min(live, finish(body()))
                 start = stopwatch()
-                on_path = min(on_path, entry())
+                on_path = min(on_path, finish(entry()))
                 recorder.flush()
                 with_writing = min(with_writing, (stopwatch() - start) / times)
         recording = Recording.load(max(Path(folder).glob("*.json")))

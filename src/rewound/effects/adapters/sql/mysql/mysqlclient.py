@@ -105,6 +105,7 @@ def _last(name: str, connection: Any) -> Any:
 
 def install() -> None:
     cls = connections.Connection
+    uncovered(cls, "query", "mysqlclient's Connection.query")
     statements.install(_Session, cls, cursors.BaseCursor)
     intercept(cursors.BaseCursor, "_fetch_row", _watch_rows)
     opens(cls, "__init__", PORT)

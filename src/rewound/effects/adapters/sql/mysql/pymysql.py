@@ -120,4 +120,4 @@ def install() -> None:
     replace_offline(
         cls, close=_close, _send_autocommit_mode=_send_autocommit_mode, set_character_set=_set_character_set
     )
-    uncovered(cls, "_execute_command", "a command of PyMySQL's that is no statement")
+    uncovered(cls, "_execute_command", "a bare command of PyMySQL's, such as Connection.query")

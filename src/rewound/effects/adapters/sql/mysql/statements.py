@@ -108,14 +108,15 @@ class _OnCursor(Exchange):
 
     def keep(self, result: Any) -> int:
         cursor, connection = self.owner, self.connection
-        if PORT not in self.scope.run.notes:
+        notes, session = self.scope.run.notes, self.session
+        if PORT not in notes:
             version, charset = connection.get_server_info(), connection.character_set_name()
-            self.scope.notes[PORT] = {"version": version, "charset": charset}
-        converters.note(self.scope, self.session.converters(connection))
+            notes[PORT] = {"version": version, "charset": charset}
+        converters.note(self.scope, session._converters or session.converters(connection))
         self.returned, self.description = result, cursor.description
         self.counts = cursor.rowcount, cursor.lastrowid, getattr(cursor, "warning_count", 0)
-        rows, self.more = self.session.held(cursor)
-        if isinstance(cursor, self.session.unbuffered):
+        rows, self.more = session.held(cursor)
+        if isinstance(cursor, session.unbuffered):
             self.rows = arriving[cursor] = Arriving(self.scope.run)
         else:
             self.rows = Decoded(rows or (), range(len(self.description or ())))
@@ -246,7 +247,6 @@ def install(kind: type[MysqlSession], connection: type, cursor: type) -> None:
         exchanges(connection, method, partial(_command, kind, method.upper()))
     _follow_autocommit(kind, connection)
     housekeeping(connection, "set_character_set")
-    uncovered(connection, "query", f"{kind.driver}'s Connection.query")
     intercept(connection, "query", serve=_set_up)
     exchanges(connection, "select_db", partial(_select_db, kind))
     exchanges(connection, "show_warnings", partial(_show_warnings, kind))
