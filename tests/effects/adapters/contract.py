@@ -55,6 +55,8 @@ A, B = ("write", "a"), ("write", "b")
 
 
 class AdapterContract:
+    sweeps_only_a_write = False  # For a second subject of an adapter whose other steps the first has swept.
+
     def test_outside_a_run_it_calls_through(self, subject):
         ShadowHarness()
         before = subject.witnessed()
@@ -72,7 +74,8 @@ class AdapterContract:
 
     def test_a_fault_at_any_step_of_recording_never_reaches_the_app(self, subject, tmp_path):
         counts = [subject.witnessed()]
-        body = script(subject, A, *[("read",)] * bool(subject.read), ("fail",))
+        others = [] if self.sweeps_only_a_write else [*[("read",)] * bool(subject.read), ("fail",)]
+        body = script(subject, A, *others)
         survive_every_fault(tmp_path, body, after_each=lambda: counts.append(subject.witnessed()))
         assert counts == list(range(counts[0], counts[0] + len(counts)))
 

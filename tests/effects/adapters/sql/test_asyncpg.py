@@ -287,6 +287,8 @@ class CopyUser(User):
 
 
 class TestCopy(AdapterContract):
+    sweeps_only_a_write = True
+
     @pytest.fixture
     def subject(self, connect, witnessed):  # noqa: F811
         return CopyUser(connect, witnessed)

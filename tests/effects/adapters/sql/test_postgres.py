@@ -3,10 +3,11 @@
 import asyncio
 import ipaddress
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
+from random import Random
 
 import psycopg
 import pytest
@@ -563,6 +564,8 @@ class PipelineUser(DbApiUser):
 
 
 class TestPipeline(AdapterContract):
+    sweeps_only_a_write = True
+
     @pytest.fixture
     def subject(self, url, witnessed):
         return PipelineUser(lambda: psycopg.connect(url), witnessed)
@@ -590,6 +593,46 @@ def test_a_pipelines_results_and_errors_arrive_when_they_did(url, witnessed, tmp
     assert assert_matches(recording, lambda: body()).outcome[2:] == (True, 2, [("before",)])
     assert findings(recording, lambda: body(syncs=False))
     assert witnessed() == before + 5
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_mix_of_steps_in_a_pipeline_replays(url, tmp_path, seed):
+    steps = [
+        lambda connection, cursor: cursor.execute("SELECT generate_series(1, 3)") and None,
+        lambda connection, cursor: cursor.execute("SELECT 1 / 0") and None,
+        lambda connection, cursor: cursor.executemany(INSERT, [["a"], ["b"]]),
+        lambda connection, cursor: cursor.executemany(INSERT, [["a"], ["b"]], returning=True),
+        lambda connection, cursor: cursor.fetchone(),
+        lambda connection, cursor: connection.commit(),
+        lambda connection, cursor: connection.rollback(),
+    ]
+    chosen = Random(seed).choices([(step, place) for step in steps for place in range(3)], k=40)
+
+    def body():
+        seen = []
+        with closing(psycopg.connect(url, autocommit=seed % 2)) as connection:
+            cursors = [connection.cursor() for _ in range(3)]
+            with suppress(psycopg.Error), connection.pipeline():
+                for step, place in chosen:
+                    try:
+                        seen.append([step(connection, cursors[place]), [each.rowcount for each in cursors]])
+                    except psycopg.Error as error:
+                        seen.append(type(error).__name__)
+        return seen
+
+    assert_matches(record(tmp_path, body), body)
+
+
+def test_two_reads_in_a_pipeline_may_swap(warm, tmp_path):
+    def body(order):
+        with warm.pipeline():
+            cursors = {n: warm.execute("SELECT %s::int", [n]) for n in order}
+        rows = [cursors[n].fetchone() for n in sorted(order)]
+        warm.rollback()
+        return rows
+
+    warm.autocommit = True
+    assert_matches(record(tmp_path, lambda: body(range(50))), lambda: body(range(49, -1, -1)))
 
 
 def test_an_async_pipeline_replays_and_has_a_shadow(url, tmp_path):

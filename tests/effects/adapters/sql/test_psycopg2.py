@@ -242,6 +242,8 @@ class CopyUser(DbApiUser):
 
 
 class TestCopy(AdapterContract):
+    sweeps_only_a_write = True
+
     @pytest.fixture
     def subject(self, connect, witnessed):  # noqa: F811
         return CopyUser(lambda: closing(connect()), witnessed)

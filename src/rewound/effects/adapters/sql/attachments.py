@@ -16,8 +16,6 @@ class Attachments(dict[int, T]):
     def attach(self, owner: object, value: T) -> T:
         """Gives the value that another thread attached first, if one did."""
         key = id(owner)
-        self._watchers[key] = ref(owner, partial(self._drop, key))
+        # The callbacks run no Python code, so nothing can interrupt them and leave a value to the next object there.
+        self._watchers[key] = ref(owner, partial(self.pop, key)), ref(owner, partial(self._watchers.pop, key))
         return self.setdefault(key, value)
-
-    def _drop(self, key: int, _: object) -> None:
-        del self[key], self._watchers[key]

@@ -1,19 +1,21 @@
 """psycopg's pipeline mode, in which a statement's result, or its error, comes with some later step.
 
-Each statement and command is a call as usual, and so is each sync and each wait for results. A statement's answer holds
-its own results. Every answer says how many had `arrived` by its end, and a replay hands them over no sooner.
+Each statement and command is a call as usual, and so is each sync and each wait for results. A statement's answer gives
+it a ticket. Every answer says what the cursors show whose results `arrived` during the call, by their tickets.
 """
 
-from collections import deque
 from collections.abc import Generator
 from functools import partial
+from itertools import takewhile
 from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import psycopg
 
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.adapters.sql.psycopg.commands import PsycopgSession
 from rewound.effects.adapters.sql.psycopg.offline import offline
+from rewound.effects.adapters.sql.psycopg.results import Held, counts, show
 from rewound.effects.adapters.sql.session import Answer, Exchange, serve, watch
 from rewound.effects.gateway import Scope
 from rewound.effects.gateway.boundary import Watching
@@ -21,14 +23,13 @@ from rewound.effects.patching import Function
 
 
 class _Flight:
-    """A pipeline's statements whose results have not arrived, each with its cursor and a third item.
-
-    Live, that is its last entry in psycopg's queue. In a replay it is its answer.
-    """
+    """What is known of a pipeline's statements, by their tickets."""
 
     def __init__(self) -> None:
-        self.waiting: deque[tuple[Any, Any, Any]] = deque()
         self.is_busy = False  # One of psycopg's steps may take another.
+        self.senders: WeakKeyDictionary[Any, tuple[Scope, str]] = WeakKeyDictionary()  # By cursor.
+        self.cursors: WeakValueDictionary[str, Any] = WeakValueDictionary()  # In a replay.
+        self.early: dict[str, Answer] = {}  # In a replay, what arrived for a statement that now comes later.
 
 
 def _flight(pipeline: Any) -> _Flight:
@@ -39,64 +40,60 @@ def _flight(pipeline: Any) -> _Flight:
 class Step(Exchange):
     """A call during which results may arrive."""
 
-    arrived = 0
+    ticket = ""  # A statement has one.
 
     def watch(self, args: tuple[Any, ...], options: dict[str, Any]) -> Watching:
-        flight = _flight(self.connection._pipeline)
+        pipeline = self.connection._pipeline
+        flight, self._queued = _flight(pipeline), list(filter(None, pipeline.result_queue))
+        if self.owner is not None:
+            self.ticket = f"{id(self.scope.run):x}-{self.scope.run.tick()}"
+            flight.senders[self.owner] = self.scope, self.ticket
         flight.is_busy = True
         try:
             yield from super().watch(args, options)
         finally:
-            flight.is_busy = False
+            flight.is_busy, self._queued = False, []
 
     def keep(self, result: Any) -> int:
         pipeline = self.connection._pipeline
-        waiting, queued = _flight(pipeline).waiting, set(map(id, pipeline.result_queue))
-        last_by_cursor = {}
-        while waiting and id(waiting[0][2]) not in queued:
-            statement, cursor, _ = waiting.popleft()
-            if statement.scope.run is self.scope.run:
-                self.arrived += 1
-                last_by_cursor[cursor] = statement
-            else:
-                statement.scope.incomplete("a psycopg pipeline whose results another invocation fetched")
-        return sum(statement.hold(cursor) for cursor, statement in last_by_cursor.items())
+        left = set(map(id, pipeline.result_queue))
+        answered = [entry[0] for entry in takewhile(lambda entry: id(entry) not in left, self._queued)]
+        self._arrived: dict[str, tuple[Held, Answer]] = {}
+        for cursor in dict.fromkeys(answered if self.owner is None else [*answered, self.owner]):
+            scope, ticket = _flight(pipeline).senders.get(cursor, (self.scope, ""))
+            if scope.run is not self.scope.run:
+                scope.incomplete("a psycopg pipeline whose results another invocation fetched")
+            elif ticket:
+                held = Held(scope, cursor._pgconn, cursor._results[:])
+                self._arrived[ticket] = held, counts(cursor) | {"place": [cursor._iresult, cursor._pos]}
+        return sum(held.size for held, _ in self._arrived.values())
 
     def saved(self) -> Answer:
-        return {"arrived": self.arrived}
+        arrived = [
+            [ticket, {"results": held.saved()} | more] for ticket, (held, more) in self._arrived.items()
+        ]
+        return {"sent": self.ticket, "arrived": arrived}
 
     def failure(self, error: Exception) -> Answer:
-        self.scope.run.grow(Step.keep(self, None))
-        return super().failure(error) | Step.saved(self)
+        self.scope.run.grow(self.keep(None))
+        return super().failure(error) | self.saved()
 
     def finish(self, answer: Answer) -> Any:
-        waiting = _flight(self.connection._pipeline).waiting
-        for _ in range(min(answer.get("arrived", len(waiting)), len(waiting))):
-            statement, cursor, own = waiting.popleft()
-            if "results" in own:
-                statement.show(cursor, own)
+        flight = _flight(self.connection._pipeline)
+        arrived = dict(answer.get("arrived", ()))
+        if self.owner is not None:
+            self.owner._reset()
+            if self.operation == "executemany":
+                self.owner._execmany_returning = "returning" in self.extra
+            flight.cursors[ticket := answer.get("sent", "")] = self.owner
+            if "results" in answer or ticket in flight.early:  # A stub has its results.
+                arrived[ticket] = flight.early.pop(ticket, answer)
+        for ticket, saved in arrived.items():
+            if (cursor := flight.cursors.get(ticket)) is None:
+                flight.early[ticket] = saved
+            else:
+                show(cursor, saved)
         return Exchange.finish(self, answer)
-
-
-class Queued(Step):
-    """Goes before a statement's class, which has `hold` and `show`."""
-
-    held: Any = None
-
-    def keep(self, result: Any) -> int:
-        pipeline = self.connection._pipeline
-        last = next(filter(None, reversed(pipeline.result_queue)), object())
-        _flight(pipeline).waiting.append((self, self.owner, last))
-        return super().keep(result)
-
-    def saved(self) -> Answer:
-        return super().saved() | (super(Step, self).saved() if self.held else {})
-
-    def finish(self, answer: Answer) -> Any:
-        self.owner._reset()
-        if "error" not in answer:
-            _flight(self.connection._pipeline).waiting.append((self, self.owner, answer))
-        return super().finish(answer)
 
     def deliver(self, answer: Answer) -> Any:
         return self.owner if self.operation == "execute" else None

@@ -295,3 +295,22 @@ class RowLoader:
                 if adapters.get_loader(known, format) is builtin.get_loader(known, format):
                     adapters.register_loader(known, loader)
         return adapt.Transformer(adapters).get_loader(oid, format).load
+
+
+def counts(cursor: Any) -> dict[str, Any]:
+    """What a cursor shows beside its results, or without any."""
+    return {"rowcount": cursor.rowcount, "status": cursor.statusmessage or ""}
+
+
+def show(cursor: Any, saved: dict[str, Any]) -> None:
+    """In a replay, puts results in a cursor, with their `counts` and the cursor's place in them if those are given."""
+    cursor._tx = RowLoader(cursor._adapters)
+    cursor._results = list(map(Result, saved["results"]))
+    if cursor._results:
+        result, row = saved.get("place", (0, 0))
+        cursor._select_current_result(result)
+        cursor._pos = row
+    if "rowcount" in saved:
+        cursor._rowcount = saved["rowcount"]
+        if saved["status"] and hasattr(cursor, "_statusmessage"):  # Since psycopg 3.3.
+            cursor._statusmessage = saved["status"].encode()

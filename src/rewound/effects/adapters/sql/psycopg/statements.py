@@ -7,8 +7,8 @@ import psycopg
 from rewound.effects.adapters.intercepting import housekeeping, intercept, uncovered
 from rewound.effects.adapters.sql.cursor_names import declaration
 from rewound.effects.adapters.sql.psycopg.commands import PsycopgSession
-from rewound.effects.adapters.sql.psycopg.pipelines import Queued
-from rewound.effects.adapters.sql.psycopg.results import Held, Result, RowLoader
+from rewound.effects.adapters.sql.psycopg.pipelines import Step
+from rewound.effects.adapters.sql.psycopg.results import Held, counts, show
 from rewound.effects.adapters.sql.session import Answer, Exchange, Execution, exchanges
 from rewound.effects.gateway import Scope
 
@@ -24,12 +24,10 @@ class PsycopgExecution(Execution):
                 self.extra["begin"] = begin.decode()
 
     def keep(self, result: Any) -> int:
-        return self.hold(self.owner)
-
-    def hold(self, cursor: Any) -> int:
+        cursor = self.owner
         self.held = Held(self.scope, cursor._pgconn, cursor._results[:])
         if not cursor._results:
-            self.counts = {"rowcount": cursor.rowcount, "status": cursor.statusmessage or ""}
+            self.counts = counts(cursor)
         return self.held.size
 
     def saved(self) -> Answer:
@@ -41,18 +39,8 @@ class PsycopgExecution(Execution):
         return super().finish(answer)
 
     def deliver(self, answer: Answer) -> Any:
-        self.show(self.owner, answer)
+        show(self.owner, answer)
         return self.owner if self.operation == "execute" else None
-
-    def show(self, cursor: Any, answer: Answer) -> None:
-        cursor._tx = RowLoader(cursor._adapters)
-        cursor._results = [Result(saved) for saved in answer["results"]]
-        if cursor._results:
-            cursor._select_current_result(0)
-        else:
-            cursor._rowcount = answer["rowcount"]
-            if answer["status"] and hasattr(cursor, "_statusmessage"):  # Since psycopg 3.3.
-                cursor._statusmessage = answer["status"].encode()
 
 
 class _Batch(PsycopgExecution):
@@ -67,11 +55,11 @@ class _Batch(PsycopgExecution):
             self.extra["returning"] = True
 
 
-class _QueuedExecution(Queued, PsycopgExecution):
+class _QueuedExecution(Step, PsycopgExecution):
     pass
 
 
-class _QueuedBatch(Queued, _Batch):
+class _QueuedBatch(Step, _Batch):
     pass
 
 
