@@ -17,8 +17,10 @@ import qrcode.image.svg
 import segno
 import zxcvbn
 import zxcvbn_rs_py
+from django.utils.http import int_to_base36
 
 from rewound.effects import port
+from rewound.effects.secrets.stand_ins import is_label
 from tests.effects.support import assert_matches, findings, record, replay_cli, text_on_disk, write_app
 
 
@@ -116,6 +118,12 @@ def test_djangos_validators_refuse_the_same_passwords_in_the_apps_own_words(tmp_
     assert verdicts("", "") == ["matched"] * 3
     assert verdicts("Too common.", "No.") == ["diverged", "matched", "matched"]
     assert verdicts("[Common(), ", "[") == ["diverged"] * 3
+
+
+def test_the_time_in_djangos_reset_token_is_kept_whatever_its_letters():
+    since_2001 = int(time.time()) - 978_307_200
+    assert all(is_label(int_to_base36(since_2001 - age)) for age in range(0, 259_200, 97))
+    assert not is_label("a31t74")
 
 
 def test_a_time_in_a_token_can_still_be_read(tmp_path):

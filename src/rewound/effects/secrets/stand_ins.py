@@ -6,7 +6,6 @@ hexadecimal or in base64, and without the key a stand-in confirms no guess.
 
 import re
 from base64 import b64decode, b64encode
-from functools import reduce
 from hashlib import shake_128
 from string import ascii_lowercase, ascii_uppercase, digits
 from time import time
@@ -23,6 +22,7 @@ _ALPHABETS = (digits, "0123456789abcdef", "0123456789ABCDEF", ascii_uppercase + 
 _CLASSES = (ascii_lowercase, ascii_uppercase, digits)
 _ALPHANUMERIC = "".join(_CLASSES)
 _BASES = (*_ALPHABETS[1:3], digits + ascii_lowercase, digits + ascii_uppercase + ascii_lowercase)
+_EPOCHS = (0, 978_307_200)  # The tokens with which Django resets a password count from 2001.
 _RECENT_SECONDS = 31 * 86_400
 _STANDARD = str.maketrans("-_", "+/")
 
@@ -38,13 +38,11 @@ def is_label(field: str) -> bool:
 
 def _is_a_time(field: str) -> bool:
     """Whether it spells a second of these days, as in a signed value. The app will check it, or work it out again."""
-    now = time()
-    return 6 <= len(field) <= 8 and any(
-        abs(reduce(lambda total, char: total * len(base) + base.index(char), field, 0) - now)
-        < _RECENT_SECONDS
-        for base in _BASES
-        if set(field) <= set(base)
+    bases = (base for base in _BASES if 6 <= len(field) <= 8 and set(field) <= set(base))
+    numbers = (
+        sum(base.index(char) * len(base) ** at for at, char in enumerate(field[::-1])) for base in bases
     )
+    return any(abs(epoch + number - time()) < _RECENT_SECONDS for number in numbers for epoch in _EPOCHS)
 
 
 def is_path(field: str) -> bool:
@@ -86,9 +84,7 @@ class StandIns:
             return _pour(f"{other[:12]}{plain[12]}{other[13:16]}{plain[16]}{other[17:]}", text)
         prefix = _PREFIX.match(text)
         cut = prefix.end() if prefix else 0
-        least = (
-            4 if is_token(rest_of_secret) else 16
-        )  # As in `acme_ID.SECRET`, another field may be the long one.
+        least = 4 if is_token(rest_of_secret) else 16  # In `acme_ID.SECRET`, a later field is the long one.
         while cut and len(text) - cut < least and not _SCHEME.fullmatch(text, 0, cut):
             cut = max(text.rfind("_", 0, cut - 1), text.rfind("-", 0, cut - 1)) + 1
         # Only the first of several parts is sure to be no secret, unless the others are plain words.
