@@ -20,7 +20,7 @@ import zxcvbn_rs_py
 from django.utils.http import int_to_base36
 
 from rewound.effects import port
-from rewound.effects.secrets.stand_ins import is_label
+from rewound.effects.secrets.stand_ins import StandIns, is_label
 from tests.effects.support import assert_matches, findings, record, replay_cli, text_on_disk, write_app
 
 
@@ -124,6 +124,17 @@ def test_the_time_in_djangos_reset_token_is_kept_whatever_its_letters():
     since_2001 = int(time.time()) - 978_307_200
     assert all(is_label(int_to_base36(since_2001 - age)) for age in range(0, 259_200, 97))
     assert not is_label("a31t74")
+
+
+@pytest.mark.parametrize("size", [32, 64, 256, 512])
+def test_a_signature_that_begins_like_a_prefix_comes_out_of_a_decoder_the_same(size):
+    def written(data):
+        return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+    for number, prefix in enumerate(["", "se_", "Abc_", "abcd-", "ab_cd-"] * 20):
+        signature = written(hashlib.shake_128(b"%d" % number).digest(size))
+        other = StandIns(b"key").field(prefix + signature[len(prefix) :])
+        assert written(base64.urlsafe_b64decode(other + "==")) == other
 
 
 def test_a_time_in_a_token_can_still_be_read(tmp_path):

@@ -102,7 +102,8 @@ class StandIns:
         """Its base64 has `+` and `/` where the secret's has, so that a spelling with neither is not ambiguous."""
         text = b64encode(secret).decode().rstrip("=")
         other = self.drawn(text, [char if char in "+/" else _ALPHANUMERIC for char in text])
-        if len(text) % 4:  # The last character has bits to spare, and they must be 0.
+        # The last character has bits to spare, which must be 0. It may also be the last of a longer text that has.
+        if text.endswith(tuple("AEIMQUYcgkosw048")):
             other = other[:-1] + self.drawn(other, ["AQgw"])
         return b64decode(other + "==")
 
