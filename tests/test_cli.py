@@ -15,7 +15,7 @@ LOG = ROOT / "examples" / "access.log"
     [
         ("pla", "No such command 'pla'. Did you mean 'plan', 'replay'?"),
         ("plan", "Missing argument 'TRAFFIC...'."),
-        ("plan x --too a", "No such option: --too (Possible options: --set, --to, --top)"),
+        ("plan x --too a", "No such option: --too (Possible options: --lookup, --to, --top)"),
         ("plan x --mark", "No such option: --mark"),
         ("plan x --to", "Option '--to' requires an argument."),
         ("plan x --markdown=1", "Option '--markdown' does not take a value."),

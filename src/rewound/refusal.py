@@ -8,10 +8,12 @@ from enum import StrEnum
 FULL_PACKAGES = ("rewound.lens", "rewound.report.html", "rewound.traffic", "rewound.whatif")
 FULL_LIBRARIES = (
     "backports",
+    "crossplane",
     "jinja2",
     "markupsafe",
     "numba",
     "numpy",
+    "pcre2",
     "plotly",
     "polars",
     "yaml",
@@ -39,6 +41,7 @@ class Reason(StrEnum):
     TRAFFIC_UNREADABLE = "traffic-unreadable"
     TRAFFIC_AMBIGUOUS = "traffic-ambiguous"
     TOO_MANY_BAD_LINES = "too-many-bad-lines"
+    CONFIG_UNDECIDABLE = "config-undecidable"
     IO_ERROR = "io-error"
     USAGE = "usage"
     NOT_INSTALLED = "not-installed"

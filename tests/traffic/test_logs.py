@@ -183,7 +183,7 @@ def test_a_trailing_forwarded_for_is_offered_but_not_taken(read):
     log = combined()[:-1] + ' "192.0.2.7, 10.1.1.1"\n' + combined("10.0.0.2")[:-1] + ' "-"\n'
     assert keys(read(log)) == ["10.0.0.1", "10.0.0.2"]
     assert any("--key forwarded_for" in note for note in read(log).reading.notes)
-    assert keys(read(log, key="forwarded_for")) == ["192.0.2.7", "10.0.0.2"]
+    assert keys(read(log, key="forwarded_for")) == ["10.1.1.1", "10.0.0.2"]
 
 
 @pytest.mark.parametrize(

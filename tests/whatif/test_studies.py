@@ -182,7 +182,7 @@ def test_explorer_agrees_with_plan_even_where_the_two_sides_see_different_traffi
 
     current = limiters("nginx rate=30r/m burst=4", {})
     with ExitStack() as stack:
-        (row,), _, _ = open_changes(LOG, Pairing(current, limiters("none", view)), Loading(), stack)
+        (row,), *_ = open_changes(LOG, Pairing(current, limiters("none", view)), Loading(), stack)
         explorer = Explorer(row)
         for candidate in ("gcra 10/1m", "nginx rate=5r/m burst=9"):
             ours = explorer.compare(parse_spec(candidate))

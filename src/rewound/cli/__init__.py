@@ -11,10 +11,10 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
-from rewound.cli.output import print_json
+from rewound.cli.output import print_json, print_text
 from rewound.cli.parser import HELP, Command, Option, bad_usage, help_page, similar, split
 from rewound.refusal import Reason, ReplayRefusedError, refusing_if_slim
-from rewound.report.escape import printable, printable_lines
+from rewound.report.escape import markdown, printable, printable_lines
 from rewound.report.words import refusal_document, shortened
 
 COMMANDS = ("plan", "score", "tune", "verify", "replay", "audit", "show", "convert", "lens")
@@ -55,6 +55,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     with suppress(Exception):
         if "--json" in args:
             print_json({"refusal": refusal_document(refusal)})
+        elif "--markdown" in args and args[0] == "plan":  # a job that posts the comment must not post nothing
+            print_text(
+                f"### Refused ({refusal.reason}): there is no plan\n\n{markdown(shortened(refusal.message, 4000))}"
+            )
     with suppress(Exception):
         print(printable_lines(f"Refused ({refusal.reason}): {refusal.message}"), file=sys.stderr)
     return REFUSED

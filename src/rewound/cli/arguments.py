@@ -2,22 +2,26 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rewound.cli.parser import Option
 from rewound.refusal import Reason, ReplayRefusedError
 
 if TYPE_CHECKING:
+    from rewound.traffic import Selection
+    from rewound.whatif import Loading
     from rewound.whatif.policies.candidates import Edit
 
 
 From = Annotated[
     str | None,
     Option(
-        "--from", "POLICY", "Today's policy, as text or a file. Default: a trace's own, or none for a log."
+        "--from",
+        "POLICY",
+        "Today's policy, as text, a policy file or an nginx.conf. Default: a trace's own, or none for a log.",
     ),
 ]
 Set = Annotated[
@@ -28,7 +32,12 @@ Scale = Annotated[
     list[str] | None,
     Option("--scale", "FIELD=FACTOR", "Multiply a field of --to, or else of --from."),
 ]
-Name = Annotated[str | None, Option("--name", "NAME", "Which policy to take from a policy file.")]
+Name = Annotated[
+    str | None,
+    Option(
+        "--name", "NAME", "The limit of a policy file or an nginx.conf to edit, and whose requests to count."
+    ),
+]
 Html = Annotated[Path | None, Option("--html", "FILE", "Also write a page, which works offline.", Path)]
 RedactKeys = Annotated[bool, Option("--redact-keys", None, "Show a salted hash in place of each key.")]
 
@@ -51,6 +60,17 @@ def read_edits(sets: Iterable[str] | None, scales: Iterable[str] | None) -> "lis
         *(set_field(*assignment(text, "--set", "limit=50")) for text in sets or ()),
         *(scale(*assignment(text, "--scale", "limit=0.5")) for text in scales or ()),
     ]
+
+
+def read_policies(
+    policies: Sequence[str | None], name: str | None, traffic: list[str], loading: "Loading"
+) -> "tuple[list[Any], Selection]":
+    from rewound.whatif.policies.files import one_view
+    from rewound.whatif.workloads.loading import find_traces
+
+    return one_view(
+        policies, name, loading.assume, alone=bool(files(policies) and find_traces(traffic, loading))
+    )
 
 
 def read_keys(values: Iterable[str] | None) -> list[str]:

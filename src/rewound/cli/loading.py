@@ -29,11 +29,22 @@ _READING = {
     "timezone": reading.Timezone,
     "encoding": reading.Encoding,
     "max_bad_lines": reading.MaxBadLines,
+    "trusted_proxies": reading.TrustedProxies,
+    "lookup": reading.Lookup,
 }
 _LOADING = {
     "kept_prefix": Annotated[
         bool,
         Option("--kept-prefix", None, "Answer for just the part of a truncated trace that was kept."),
+    ],
+    "assume": Annotated[
+        list[str] | None,
+        Option(
+            "--assume",
+            "FACT",
+            "Settle what an nginx.conf leaves open: '$VARIABLE=VALUE'; files=none, all or FOLDER; "
+            "or the FILE:LINE of a directive that bears on no limit.",
+        ),
     ],
     "memory": Annotated[
         str | None,
@@ -69,5 +80,10 @@ def _loader(options: dict[str, Any], others: dict[str, Any]) -> Iterator["Loadin
     from rewound.traffic import ReadOptions
     from rewound.whatif import Loading
 
+    others["assume"] = others.get("assume") or ()
     with progress_bar() as progress:
-        yield Loading(options=ReadOptions(**options), progress=progress, **others)
+        yield Loading(
+            options=ReadOptions(**options),
+            progress=progress,
+            **others,
+        )

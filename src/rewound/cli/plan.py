@@ -20,17 +20,18 @@ def command(
     traffic: Traffic,
     current: arguments.From = None,
     to: Annotated[
-        str | None, Option("--to", "POLICY", 'The new policy, such as "gcra 100/1m", or a file.')
+        str | None,
+        Option("--to", "POLICY", 'The new policy, such as "gcra 100/1m", a policy file or an nginx.conf.'),
     ] = None,
     sets: arguments.Set = None,
     scales: arguments.Scale = None,
     max_newly_denied: Annotated[str | None, _budget("newly-denied", "requests are newly denied")] = None,
     max_newly_allowed: Annotated[str | None, _budget("newly-allowed", "requests are newly allowed")] = None,
-    max_flips: Annotated[str | None, _budget("flips", "decisions flip, either way")] = None,
+    max_flips: Annotated[str | None, _budget("flips", "verdicts flip, either way")] = None,
     max_affected_keys: Annotated[str | None, _budget("affected-keys", "keys have a flip")] = None,
     protect: Annotated[
         list[str] | None,
-        Option("--protect", "KEY|FILE", "Exit with 1 if this key is ever newly denied."),
+        Option("--protect", "KEY|FILE", "Exit with 1 if this key, address or network is ever newly denied."),
     ] = None,
     key_detail: Annotated[
         list[str] | None,

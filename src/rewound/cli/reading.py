@@ -34,7 +34,8 @@ Key = Annotated[
     Option(
         "--key",
         "COL[,COL]",
-        "What the limit counts by, such as user or client,path; none for one shared key. Default: the client.",
+        "What the limit counts by, such as user, client,route(path), coalesce(user, client) or "
+        "network(client, 32, 64); none for one shared key. Default: the client.",
     ),
 ]
 Time = Annotated[
@@ -90,4 +91,18 @@ Encoding = Annotated[
 MaxBadLines = Annotated[
     str | None,
     Option("--max-bad-lines", "N|P%", "How many unreadable lines may be skipped. Default: 1%, or one line."),
+]
+TrustedProxies = Annotated[
+    str | None,
+    Option(
+        "--trusted-proxies",
+        "N|CIDR[,CIDR]",
+        "How many proxies stand in front, or their networks. The client is then read from X-Forwarded-For.",
+    ),
+]
+Lookup = Annotated[
+    str | None,
+    Option(
+        "--lookup", "FILE", "A CSV file that adds columns, such as api_key,plan. Its first column is matched."
+    ),
 ]

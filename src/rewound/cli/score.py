@@ -33,15 +33,18 @@ def command(
     """Compare many candidate policies on the same traffic."""
     from rewound.report.limits.score import score_document, score_text
     from rewound.whatif import scorecard
-    from rewound.whatif.policies.files import one_view
     from rewound.whatif.policies.sweeps import swept
     from rewound.whatif.studies import study_candidates
 
     arguments.check_outputs([*traffic, *arguments.files([current, *(to or ())])], html)
-    (baseline, *policies), selection = one_view([current, *(to or ())], name)
     ranges = [arguments.assignment(text, "--sweep", "burst=1,2,5") for text in sweeps or ()]
-    candidates = swept(list(zip(to or (), policies, strict=True)), arguments.read_edits(sets, scales), ranges)
     with arguments.key_display(redact_keys) as show_key, loader as loading:
+        (baseline, *policies), selection = arguments.read_policies(
+            [current, *(to or ())], name, traffic, loading
+        )
+        candidates = swept(
+            list(zip(to or (), policies, strict=True)), arguments.read_edits(sets, scales), ranges
+        )
         study = study_candidates if html else None
         card = scorecard(
             traffic, candidates, current=baseline, loading=loading, selection=selection, study=study

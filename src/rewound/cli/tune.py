@@ -37,12 +37,11 @@ def command(
     """Find the tightest value of a field that stays within a budget."""
     from rewound.report.limits.tune import tune_document, tune_text
     from rewound.whatif import tune
-    from rewound.whatif.policies.files import one_view
     from rewound.whatif.studies import study_tuned
 
     arguments.check_outputs([*traffic, *arguments.files([to, *(ignore_key or ())])], html)
-    (policy,), selection = one_view([to], name)
     with arguments.key_display(redact_keys) as show_key, loader as loading:
+        (_, policy), selection = arguments.read_policies([None, to], name, traffic, loading)
         tuning = tune(
             traffic,
             policy,

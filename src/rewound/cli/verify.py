@@ -32,7 +32,6 @@ def command(
     """Check that a trace reproduces, or that a model of today's limiter reproduces a log's denials."""
     from rewound.report.limits import verify as report
     from rewound.whatif import verify_log
-    from rewound.whatif.policies.files import one_view
     from rewound.whatif.questions.verify import TOLERANCE
     from rewound.whatif.workloads.loading import find_traces, open_trace
 
@@ -49,7 +48,7 @@ def command(
             trace, reproduces = open_trace(traces[0], loading), True
             document, text = report.verified_trace_document(trace), report.verified_trace_text(trace)
         elif current and denied_where:
-            (policy,), selection = one_view([current], name)
+            (policy,), selection = arguments.read_policies([current], name, traffic, loading)
             tolerance = TOLERANCE if tolerance is None else tolerance
             found = verify_log(
                 traffic, policy, denied_where, tolerance=tolerance, loading=loading, selection=selection

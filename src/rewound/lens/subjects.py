@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Protocol
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.whatif.explore import Explorer
 from rewound.whatif.policies.files import Side
+from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.questions.plan import open_changes
 from rewound.whatif.questions.plan.compare import PolicyChange
 from rewound.whatif.questions.plan.pairing import Pairing
 from rewound.whatif.results.plan import PolicyPlan
+from rewound.whatif.workloads.joint import JointWorkload
 from rewound.whatif.workloads.loading import Loading, Traffic, open_trace
 
 if TYPE_CHECKING:
@@ -85,8 +87,10 @@ def recorded_subjects(
     traffic: Traffic, current: str | None, candidate: str | None, loading: Loading, stack: ExitStack
 ) -> dict[str, Subject]:
     """The traffic stays loaded until `stack` closes. Refuses if none of it can be replayed."""
-    pairing = Pairing(current, candidate or current or "none")
-    rows, facts, notes = open_changes(traffic, pairing, loading, stack)
+    pairing = Pairing(current, candidate or current or "none", assume=loading.assume)
+    rows, facts, notes, _, overall, is_joint = open_changes(traffic, pairing, loading, stack)
+    if overall and is_joint:
+        return _limits_in_turn(overall, (*facts.reading.notes, *notes), loading)
     subjects = {}
     for row in rows:
         policy = row.policy
@@ -95,7 +99,7 @@ def recorded_subjects(
         refusal = None if policy.refusal is policy.candidate.refusal else policy.refusal
         row = replace(row, policy=replace(policy, refusal=refusal))
         if row.is_replayable:
-            snapshot = Snapshot(start, Explorer(row), notes=(*facts.reading.notes, *notes))
+            snapshot = Snapshot(start, Explorer(row, loading.options), notes=(*facts.reading.notes, *notes))
         else:
             why = _refused(refusal) if refusal else "No request matched this policy."
             snapshot = Snapshot(start, obstacle=why)
@@ -104,6 +108,28 @@ def recorded_subjects(
         empty = ReplayRefusedError(Reason.TRACE_EMPTY, "no request is selected; loosen the policies' `where`")
         raise next((row.policy.refusal for row in rows if row.policy.refusal), empty)
     return dict(subjects)
+
+
+def _limits_in_turn(overall: PolicyChange, notes: Sequence[str], loading: Loading) -> dict[str, Subject]:
+    """Each limit can be edited, among the others as they are."""
+    policy, subjects = overall.policy, dict[str, Subject]()
+    before, limits = policy.current.spec, policy.candidate.spec
+    assert (
+        isinstance(before, LimitSet)
+        and isinstance(limits, LimitSet)
+        and isinstance(overall.workload, JointWorkload)
+    )
+    overall.workload.outcomes([before, limits])  # what cannot be known is refused before the page is served
+    for index, limit in enumerate(limits.members):
+        if not limit.holds:
+            focused = replace(policy, candidate=Side(limits.focusing((index,))))
+            explorer = Explorer(replace(overall, policy=focused), loading.options)
+            name = f"{limit.name} in {limit.scope}" if len(limits.named(limit.name)) > 1 else limit.name
+            name = f"{name} ({index + 1})" if name in subjects else name
+            subjects[name] = RecordedSubject(Snapshot(str(limit.spec), explorer, notes=notes))
+    if not subjects:
+        raise ReplayRefusedError(Reason.USAGE, "there is no rate limit to edit; use rewound plan")
+    return subjects
 
 
 def _start(current: Side) -> str:

@@ -77,7 +77,7 @@ class Views:
         plan = Plan(policy.facts, (policy,), notes, False, self._show_key)
         return {
             "policy": str(spec),
-            "configuration": spec.model.configure(spec) if spec.model.configure else None,
+            "configuration": self._explorer(query).settings(spec),
             "newly_denied": policy.newly_denied,
             "newly_allowed": policy.newly_allowed,
             "affected_keys": policy.affected_keys,

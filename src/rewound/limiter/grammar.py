@@ -106,8 +106,8 @@ def _without_one_key(limits: list[list[tuple[str, Any]]]) -> list[list[tuple[str
     keys = {next((str(v) for name, v in pairs if fold(str(name)) == "key"), None) for pairs in limits}
     if len(keys) > 1:
         raise PolicyError(
-            "limits on different keys that act together cannot be replayed; "
-            "name each in a policy file, with its own key, to replay them one at a time",
+            "one policy counts by one key; name each limit in a policy file, with its own key, "
+            "and they act together",
             "key",
             Reason.UNREBUILDABLE_STRATEGY,
         )

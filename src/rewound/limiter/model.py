@@ -13,7 +13,8 @@ hold what another key left there.
 Where keys interact, all of them share one state, and the caller puts a small whole number that stands for the
 key in `state[KEY]` before each step, and before asking `cold_at` whether that number can be given to another.
 
-A cost of 0 asks only what the key has left. Such a step runs on a copy of the state.
+A cost of 0 asks only what the key has left. Such a step runs on a copy of the state. A transition that
+`asks` also takes the cost `ASK`, on the state itself: it says whether a request would pass, and charges nothing.
 """
 
 import hashlib
@@ -34,6 +35,7 @@ Step: TypeAlias = Callable[[Params, State, float, float], Verdict]
 FULL: Verdict = (False, -1, 0, 0, 0)
 NEVER = float("-inf")
 KEY = 1
+ASK = -1.0
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Transition:
     step: Step
     cold_at: Callable[[Params, State], float]  # from this instant on, the state equals a cold one
     lua: tuple[str, ...] = ()  # the files that make up its Redis script
+    asks: bool = False
 
     @property
     def script(self) -> str | None:
@@ -100,6 +103,16 @@ def grow(state: State) -> None:
 
 
 @dataclass(frozen=True)
+class Reach:
+    """What a replay counted by, and which requests it saw: all, or those with one path or prefix."""
+
+    key: tuple[str, ...]  # a log's columns; none for one shared key
+    path: str | None = None
+    is_prefix: bool = False
+    has_cost: bool = False
+
+
+@dataclass(frozen=True)
 class Model:
     """A strategy or a dialect: its fields, and how to build it."""
 
@@ -110,7 +123,8 @@ class Model:
     stacks: bool = False  # takes several limits, separated by semicolons
     read_rate: Callable[[str], dict[str, Any]] = read_rate
     write: Callable[[Values], str] | None = None  # one limit's unshared fields, in the dialect's spelling
-    configure: "Callable[[Spec], str] | None" = None  # the policy as the modelled software's own settings
+    # The policy as the modelled software's own settings. Given a `Reach` too, those that have it, or None.
+    configure: Callable[..., str | None] | None = None
     meaning: "Callable[[Spec], object] | None" = None  # what the digest hashes, if fields can differ in vain
 
     @property

@@ -4,12 +4,12 @@ import logging
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from ipaddress import ip_address, ip_network
 from math import ceil
 from typing import Any, Literal, TypeAlias
 
 from rewound.clock import SystemClock
 from rewound.limiter import Decision, Limiter, MemoryStore, Policy, StoreError
+from rewound.proxies import TrustedProxies
 
 Headers: TypeAlias = list[tuple[str, str]]
 
@@ -52,9 +52,7 @@ class Enforcer:
             raise ValueError('say what an outage of the store does: on_store_error="admit" or "deny"')
         self._admits_in_outage = on_store_error == "admit"
         self._key, self._cost = key or self.client, cost
-        networks = [trusted_proxies] if isinstance(trusted_proxies, str) else trusted_proxies
-        self._hops = networks if isinstance(networks, int) else 0
-        self._networks = [] if isinstance(networks, int) else [ip_network(each, False) for each in networks]
+        self._proxies = TrustedProxies(trusted_proxies)
         self._now = (self.limiter.clock or SystemClock()).now
         self._in_outage = self._warned_of_no_address = False
 
@@ -74,28 +72,15 @@ class Enforcer:
 
     def client(self, request: Any) -> str:
         """The nearest address that no trusted proxy has. Whatever lies left of it, the client could have written."""
-        peer = self._peer(request)
-        client, proxies = peer or "", max(self._hops, peer is None)
-        if proxies or self._networks:
-            hops = filter(None, map(str.strip, reversed(self._forwarded_for(request).split(","))))
-            for passed, hop in enumerate(hops):
-                if passed >= proxies and not self._is_proxy(client):
-                    break
-                client = re.sub(r"^\[(.*)\](?::\d+)?$|^([^:]*):\d+$", r"\1\2", hop)
+        client = self._peer(request)
+        if client is None or self._proxies:
+            client = self._proxies.client(client, self._forwarded_for(request))
         if not client and not self._warned_of_no_address:
             self._warned_of_no_address = True
             _log.warning(
                 "requests with no address share one key; have the proxy set X-Forwarded-For, or pass key="
             )
         return client or "unknown"
-
-    def _is_proxy(self, text: str) -> bool:
-        try:
-            address = ip_address(text)
-        except ValueError:
-            return False
-        address = getattr(address, "ipv4_mapped", None) or address
-        return any(address in network for network in self._networks)
 
     def _charge(self, request: Any) -> tuple[str, float] | None:
         key = self._key(request)

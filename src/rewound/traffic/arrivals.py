@@ -1,6 +1,7 @@
 """Requests in columns: a batch at a time, or all of them."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,7 @@ class View:
     selected: str | None
     key_label: str
     cost_label: str | None
+    is_named: bool = True  # if not, its keys are only told apart, and from the empty one
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,10 @@ class Collector:
 
     def arrivals(self, reading: Reading, origin: tuple[Any, ReadOptions] | None = None) -> list[Arrivals]:
         """One for each view. They share every array that they can."""
-        arrays, keys = {name: array[: self.rows] for name, array in self._arrays.items()}, self._names()
+        arrays, keys = (
+            {name: array[: self.rows] for name, array in self._arrays.items()},
+            self._names(every=False),
+        )
         return [
             Arrivals(
                 keys=keys[view.key],
@@ -122,5 +127,15 @@ class Collector:
             named = (names[frame[name]].alias(name) for name, names in keys.items())
             yield Batch(frame.with_columns(pl.col("at").cast(pl.Int64), *named), tally)
 
-    def _names(self) -> dict[str, pl.Series]:
-        return {name: categories.to_series().alias("key") for name, categories in self._keys.items()}
+    def _names(self, *, every: bool = True) -> dict[str, pl.Series]:
+        named = {view.key for view in self._views if every or view.is_named}
+        return {
+            name: categories.to_series().alias("key") if name in named else self._only_empty(name)
+            for name, categories in self._keys.items()
+        }
+
+    def _only_empty(self, name: str) -> pl.Series:
+        keys = pl.Series("key", dtype=pl.String).clear(self.key_counts[name])
+        with suppress(KeyError):
+            keys = keys.scatter(int(self._keys[name][""]), "")
+        return keys

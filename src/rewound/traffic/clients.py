@@ -2,7 +2,9 @@
 
 import polars as pl
 
-from rewound.traffic.series import head_until, mended
+from rewound.proxies import TrustedProxies
+from rewound.traffic.errors import misused
+from rewound.traffic.series import each_distinct, head_until, mended, text_of
 
 _DRESSED = r"[,\]]|\.[0-9]+:|::ffff:"
 _ODD_CLIENT = rf'[ "\x00\t]|{_DRESSED}'
@@ -23,6 +25,45 @@ def address(texts: pl.Series) -> pl.Series:
     return mended(
         texts, texts.str.contains(_DRESSED), texts, lambda odd: odd.str.replace(_FIRST_ADDRESS, "$1$2$3")
     )
+
+
+def read_proxies(typed: str) -> TrustedProxies:
+    text = typed.strip()
+    try:
+        return TrustedProxies(int(text) if text.isdigit() else [each.strip() for each in text.split(",")])
+    except ValueError as error:
+        raise misused(
+            f"--trusted-proxies takes how many stand in front, or their networks, as in 10.0.0.0/8,fd00::/8; {error}"
+        ) from None
+
+
+def behind(proxies: TrustedProxies, hops: pl.Series, peers: pl.Series | None = None) -> pl.Series:
+    """The clients, from lists of X-Forwarded-For and the addresses that connected, if the log has those."""
+
+    def clients(pairs: pl.Series) -> pl.Series:
+        split = (pair.split("\n", 1) for pair in pairs)
+        return pl.Series([proxies.client(peer or None, listed) for peer, listed in split], dtype=pl.String)
+
+    lists = text_of(hops).fill_null("").replace("-", "").str.replace_all("+", " ", literal=True)
+    before = "" if peers is None else address(text_of(peers)).fill_null("").replace(["-", "unix:"], "")
+    return address(each_distinct(before + "\n" + lists, clients))
+
+
+def last_hop(hops: pl.Series, peers: pl.Series | None = None) -> pl.Series:
+    """`behind` one proxy. Most lists have one entry, which needs no counting."""
+    hops = text_of(hops)
+    last = mended(
+        address(hops),
+        hops.str.contains(",", literal=True),
+        hops,
+        lambda lists: behind(TrustedProxies(1), lists),
+    )
+    return last if peers is None else last.zip_with((~last.is_in(["", "-"])).fill_null(False), peers)
+
+
+def hops_of_prefix(prefixes: pl.Series) -> pl.Series:
+    """The list with which a line starts, where X-Forwarded-For is logged in the client's place."""
+    return prefixes.str.extract(r'^[\x00\s]*"?([^\s,"]+(?:, ?[^\s,"]+)*)')
 
 
 def address_before_port(texts: pl.Series) -> pl.Series:

@@ -1,45 +1,133 @@
 """A layout's columns by name: finding the one that the user means, and working it out from fields."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
 
 import polars as pl
 
+from rewound.proxies import TrustedProxies
+from rewound.traffic import clients
 from rewound.traffic.errors import ambiguous, choices, listed, misused
 from rewound.traffic.formats.layout import Column, Layout, first_given
-from rewound.traffic.names import client_columns, plain, time_columns
+from rewound.traffic.functions import CALL, called, split_arguments
+from rewound.traffic.lookup import Lookup
+from rewound.traffic.names import client_columns, holds_addresses, holds_hops, plain, time_columns
+from rewound.traffic.series import text_of
+
+# The address that connected, and the list of X-Forwarded-For, both as logged.
+PEER, HOPS = "\0peer", "\0hops"
+SECONDS = "\0seconds"  # how long a request took, if the log says
+_AS_KEY = "\0key "
 
 
 class Catalog:
-    def __init__(self, layout: Layout, file: str, search: Callable[[str], bool]) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        file: str,
+        search: Callable[[str], bool],
+        proxies: TrustedProxies | None = None,
+        lookup: Lookup | None = None,
+    ) -> None:
         """`search` says whether any line has a field that the first lines lack."""
         self._search: Callable[[str], bool] | None = search
+        self._proxies = proxies
         self.layout = layout
         self.file = file
         self.columns = layout.server.columns(layout.fields) if layout.server else {}
+        self.made: dict[str, Column] = {}  # those that no option takes by default, and no message lists
         for name in layout.fields:
             if not (layout.server and name.startswith("_")):
                 self.columns.setdefault(name, Column((name,), first_given))
+        self._add_clients()
+        self.looked_up: list[str] = []
+        if lookup:
+            self._add_lookup(lookup)
+
+    def _add_clients(self) -> None:
+        columns, made, proxies = self.columns, self.made, self._proxies
+        if self.layout.server:
+            self.address = "client" if "client" in columns else None
+            if self.address:
+                made[PEER] = columns["client"]
+            if "forwarded_for" in columns:
+                made[HOPS] = columns["forwarded_for"]
+                if self.address and made[PEER].fields == made[HOPS].fields:
+                    del made[PEER]
+                columns["forwarded_for"] = self._behind(HOPS)
+            if proxies is not None and "_prefix" in self.layout.fields and HOPS in made:
+                made["\0prefix"] = Column(("_prefix",), clients.hops_of_prefix)
+                made["\0either"] = Column((HOPS, "\0prefix"), _either_list, of_columns=True)
+                columns["forwarded_for"] = self._behind("\0either")
+            if proxies is not None and HOPS in made:
+                columns["client"] = columns["forwarded_for"]
+        else:
+            addresses = [name for name in columns if holds_addresses(name) and not holds_hops(name)]
+            self.address = next(iter(addresses), None)
+            if self.address:
+                made[PEER] = Column((self.address,), _address)
+            if hops := next(filter(holds_hops, columns), None):
+                made[HOPS] = columns[hops]
+                made["forwarded_for"] = self._behind(HOPS)
+                if proxies is not None and self.address:
+                    columns[self.address] = made["forwarded_for"]
+        if proxies is not None and HOPS not in made:
+            raise misused(
+                f"--trusted-proxies: {self.file} has no X-Forwarded-For; log it, or leave the option out"
+            )
+
+    def _behind(self, hops: str) -> Column:
+        make = clients.last_hop if self._proxies is None else partial(clients.behind, self._proxies)
+        return Column((hops, PEER) if PEER in self.made else (hops,), make, of_columns=True)
+
+    def _add_lookup(self, lookup: Lookup) -> None:
+        first, *self.looked_up = lookup.table.columns
+        keys = self.as_key(self.find(first, f"--lookup {lookup.file} starts with the column to match"))
+        for name in self.looked_up:
+            if name in self.columns:
+                raise misused(f"both {lookup.file} and {self.file} have a column {name}; rename the first")
+            self.made[name] = Column((keys,), partial(lookup.values, name), of_columns=True)
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns.get(name) or self.made[name]
+
+    def as_key(self, name: str) -> str:
+        """The column as a key reads it: an address loses its port, and a list of hops gives the client."""
+        if name not in self.columns or not holds_addresses(name):
+            return name
+        if self.layout.server and name in ("client", "forwarded_for"):
+            return name
+        own = self._behind(name) if holds_hops(name) else Column((name,), _address, of_columns=True)
+        self.made[_AS_KEY + name] = own
+        return _AS_KEY + name
 
     def forget_search(self) -> None:
         self._search = None
 
     def find(self, typed: str, option: str) -> str:
         typed = typed.strip()
-        if typed in self.columns:
+        if typed in self.columns or typed in self.made:
             return typed
-        alike = [name for name in self.columns if plain(name) == plain(typed) != ""]
+        if call := CALL.fullmatch(typed):
+            self.made[typed] = called(
+                call, option, lambda name: self.as_key(self.find(name.strip('`"'), option))
+            )
+            return typed
+        alike = [name for name in (*self.columns, *self.looked_up) if plain(name) == plain(typed) != ""]
         if len(alike) > 1:
             raise ambiguous(f"{option} {typed} could be {listed(alike)} in {self.file}; spell it exactly")
         if not alike:
             if self.layout.open_ended and self._search and self._search(typed):
                 self.columns[typed] = Column((typed,), first_given)
                 return typed
-            raise misused(f"{option}: {self.file} has no column {typed!r}. {choices(typed, self.columns)}")
+            known = choices(typed, (*self.columns, *self.looked_up))
+            raise misused(f"{option}: {self.file} has no column {typed!r}. {known}")
         return alike[0]
 
     def find_all(self, typed: str, option: str, separator: str) -> tuple[str, ...]:
-        parts = [typed] if typed.strip() in self.columns else re.split(separator, typed)
+        parts = split_arguments(typed) if separator == "," else re.split(separator, typed)
+        parts = [typed] if typed.strip() in self.columns else parts
         return tuple(self.find(part, option) for part in parts)
 
     def key(self, typed: str | None) -> tuple[str, ...]:
@@ -71,7 +159,14 @@ class Catalog:
         return (self._only(time_columns(self.columns), "when the request came", "--time"),)
 
     def fields(self, names: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(field for name in names for field in self.columns[name].fields))
+        columns = (self[source] for name in names for source in self.sources(name))
+        return list(dict.fromkeys(field for each in columns if not each.of_columns for field in each.fields))
+
+    def sources(self, name: str) -> Iterator[str]:
+        """The column, and all that it is made from."""
+        yield name
+        for source in self[name].fields if self[name].of_columns else ():
+            yield from self.sources(source)
 
     def _only(self, obvious: Sequence[str], meaning: str, option: str, more: str = "") -> str:
         # A header that is repeated gets its place as a suffix.
@@ -89,6 +184,21 @@ class Catalog:
         )
 
 
+def _address(texts: pl.Series) -> pl.Series:
+    return clients.address(text_of(texts))
+
+
+def _either_list(hops: pl.Series, prefixes: pl.Series) -> pl.Series:
+    return prefixes.zip_with(prefixes.str.contains(",", literal=True).fill_null(False), hops)
+
+
+def joined_key(parts: Sequence[pl.Series]) -> pl.Series:
+    if len(parts) == 1:
+        return parts[0]
+    escaped = (part.str.replace_many({"\\": "\\\\", ",": "\\,"}) for part in parts)
+    return reduce(lambda first, second: first + "," + second, escaped)
+
+
 class Values:
     """The columns of some parsed lines, each worked out once."""
 
@@ -100,10 +210,19 @@ class Values:
     def __len__(self) -> int:
         return self._fields.height
 
+    @property
+    def known(self) -> set[str]:
+        """The columns that have been asked for."""
+        return set(self._made)
+
     def __getitem__(self, name: str) -> pl.Series:
+        if name == PEER and self._catalog.made[PEER] is self._catalog.columns.get("client"):
+            return self["client"]
         if name not in self._made:
-            self._made[name] = self.make(self._catalog.columns[name]).alias(name)
+            self._made[name] = self.make(self._catalog[name]).alias(name)
         return self._made[name]
 
     def make(self, column: Column) -> pl.Series:
-        return column.make(*map(self._fields.get_column, column.fields))
+        return column.make(
+            *map(self.__getitem__ if column.of_columns else self._fields.get_column, column.fields)
+        )

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -70,8 +70,10 @@ class Sample:
     data: Any
 
 
-def open_inputs(sources: Any, options: ReadOptions) -> tuple[list[Input], dict[Layout, Sample]]:
-    opener = _Opener(options)
+def open_inputs(
+    sources: Any, options: ReadOptions, likely: Sequence[str] = ()
+) -> tuple[list[Input], dict[Layout, Sample]]:
+    opener = _Opener(options, likely)
     frames = [sources] if is_frame(sources) else sources
     if isinstance(frames, list | tuple) and frames and all(map(is_frame, frames)):
         inputs = [
@@ -83,8 +85,8 @@ def open_inputs(sources: Any, options: ReadOptions) -> tuple[list[Input], dict[L
 
 
 class _Opener:
-    def __init__(self, options: ReadOptions) -> None:
-        self._recogniser = Recogniser(options)
+    def __init__(self, options: ReadOptions, likely: Sequence[str]) -> None:
+        self._recogniser = Recogniser(options, likely)
         self._encoding = codec(options.encoding)
         self._known: dict[Layout, Layout] = {}
         # Files that start with a server's messages alone, and whether that was all of the file.

@@ -58,5 +58,13 @@ def holds_addresses(name: str) -> bool:
     return plain(name) in known or plain(name.rpartition(".")[2]) in known
 
 
+def holds_hops(name: str) -> bool:
+    return plain(name) in _FORWARDED or plain(name.rpartition(".")[2]) in _FORWARDED
+
+
+def holds_users(name: str) -> bool:
+    return plain(name.rpartition(".")[2]) in ("user", "userid", "username", "remoteuser")
+
+
 def _first(tiers: Iterable[list[str]]) -> list[str]:
     return next(filter(None, tiers), [])

@@ -1,6 +1,7 @@
 """How to read traffic, in the words of the command line."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +18,8 @@ class ReadOptions:
     timezone: str | None = None
     encoding: str | None = None
     max_bad_lines: str | int | None = None
+    trusted_proxies: str | None = None
+    lookup: str | None = None
 
 
 @dataclass(frozen=True)
@@ -26,3 +29,36 @@ class Selection:
     key: str | None = None
     cost: str | None = None
     where: str | None = None
+
+
+@dataclass(frozen=True)
+class Clients(Selection):
+    """Says whose each request is, and skips none. Where no column plainly says so, another selection's key does."""
+
+    cost: str | None = "none"
+
+
+@dataclass(frozen=True)
+class UserOrAddress(Selection):
+    """Where the key is a user, a request without one counts by its address."""
+
+
+@dataclass(frozen=True)
+class Computed(Selection):
+    """Its key is worked out by code, and taken as it is. A row where that is null is not selected."""
+
+    cost: str | None = "none"
+
+    @property
+    def is_named(self) -> bool:
+        """Whether its keys' text is needed once they are numbered."""
+        return True
+
+    @property
+    def log_formats(self) -> tuple[str, ...]:
+        """nginx formats that the logs are likely to have."""
+        return ()
+
+    def bind(self, catalog: Any, keys: list[tuple[str, ...]]) -> str:
+        """Adds its column to the `Catalog`, and names it. `keys` are those of the selections before it."""
+        raise NotImplementedError

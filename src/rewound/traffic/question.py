@@ -1,19 +1,28 @@
 """Settles, from a sample, which columns of one layout answer the options and the selections."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC
 
 import polars as pl
 
-from rewound.traffic.columns import Catalog, Values
+from rewound.refusal import ReplayRefusedError
+from rewound.traffic.columns import HOPS, SECONDS, Catalog, Values
 from rewound.traffic.errors import ambiguous, misused, quoted
-from rewound.traffic.formats.layout import Layout, date_and_time
+from rewound.traffic.formats.layout import Column, date_and_time
 from rewound.traffic.inputs import Sample
-from rewound.traffic.names import plain
-from rewound.traffic.options import ReadOptions, Selection
+from rewound.traffic.names import holds_users, plain
+from rewound.traffic.options import Clients, Computed, ReadOptions, Selection, UserOrAddress
 from rewound.traffic.series import numbers_of, present, text_of
-from rewound.traffic.times import EPOCH_SECONDS, Spelling, spelling_of, unit_in_name, unit_named, zone_named
+from rewound.traffic.times import (
+    EPOCH_SECONDS,
+    Spelling,
+    durations_us,
+    spelling_of,
+    unit_in_name,
+    unit_named,
+    zone_named,
+)
 from rewound.traffic.where import Condition, compile_condition
 
 _KNOWN_DURATIONS = {"requesttime": "s", "upstreamresponsetime": "s"}
@@ -27,6 +36,7 @@ class Wanted:
     key: tuple[str, ...]
     cost: tuple[str, ...]
     where: Condition | None
+    selection: Selection
 
 
 @dataclass(frozen=True)
@@ -35,20 +45,22 @@ class Duration:
     # None if the values carry their own.
     unit: str | None
 
+    def seconds(self, values: pl.Series) -> pl.Series:
+        return durations_us(values, self.unit) / 1e6
+
 
 class Question:
     def __init__(
         self,
-        layout: Layout,
+        catalog: Catalog,
         sample: Sample,
         options: ReadOptions,
         selections: Sequence[Selection],
         flags: Sequence[str],
-        search: Callable[[str], bool],
         extra: Sequence[str] = (),
     ) -> None:
-        self.catalog = catalog = Catalog(layout, sample.file, search)
-        self.server = layout.server
+        self.catalog = catalog
+        self.server = catalog.layout.server
         # A log's line is a request when it has a client and a time, whatever the key.
         self.needs_client = self.server is not None and "client" in catalog.columns
         self.notes: list[str] = []
@@ -60,19 +72,22 @@ class Question:
         )
         self.spelling = self._spelling(options)
         self.duration = self._duration(options)
+        if self.duration:
+            catalog.made[SECONDS] = Column((self.duration.column,), self.duration.seconds, of_columns=True)
         self.where = self._condition(options.where, "--where")
         self.flags = [self._condition(sql, "--denied-where") for sql in flags]
         conditions = {
             sql: self._condition(sql, "where") for sql in dict.fromkeys(s.where for s in selections)
         }
-        self.wanted = [
-            Wanted(
-                catalog.key(options.key if selection.key is None else selection.key),
-                catalog.cost(options.cost if selection.cost is None else selection.cost),
-                conditions[selection.where],
-            )
-            for selection in selections
-        ]
+        self.wanted: list[Wanted] = []
+        for selection in selections:
+            key = self._key(selection, options, selections)
+            cost = catalog.cost(options.cost if selection.cost is None else selection.cost)
+            self.wanted.append(Wanted(key, cost, conditions[selection.where], selection))
+        # A file in which one of these is never filled would be filtered out whole.
+        self.required = {
+            name for each in (self.where, *conditions.values()) if each for name in each.required
+        }
         self.conditions = [each for each in (self.where, *self.flags, *conditions.values()) if each]
         self.extra = [name for name in extra if name in catalog.columns]
         self.fields = self._fields()
@@ -80,6 +95,24 @@ class Question:
         # Neither is needed again, and the question is sent to other processes.
         del self._sample
         catalog.forget_search()
+
+    def _key(
+        self, selection: Selection, options: ReadOptions, others: Sequence[Selection]
+    ) -> tuple[str, ...]:
+        catalog = self.catalog
+        if isinstance(selection, Computed):
+            return (selection.bind(catalog, [each.key for each in self.wanted]),)
+        typed = options.key if selection.key is None else selection.key
+        try:
+            key = catalog.key(typed)
+        except ReplayRefusedError:
+            if typed is not None or not isinstance(selection, Clients):
+                raise
+            keys = (catalog.key(each.key) for each in others if each.key)
+            key = next(filter(None, keys), ())
+        if isinstance(selection, UserOrAddress) and len(key) == 1 and holds_users(key[0]) and catalog.address:
+            key = catalog.key(f"coalesce({key[0]}, {catalog.address})")
+        return key
 
     def times(self, values: Values) -> pl.Series:
         if len(self.time) == 1:
@@ -166,7 +199,7 @@ class Question:
         columns = [
             *self.time,
             *self.extra,
-            *(name for each in self.wanted for name in (*each.key, *each.cost)),
+            *(name for each in self.wanted for name in (*map(self.catalog.as_key, each.key), *each.cost)),
         ]
         columns += [name for condition in self.conditions for name, _ in condition.inputs]
         columns += ["client"] if self.needs_client else []
@@ -185,7 +218,11 @@ class Question:
         return fields
 
     def _explain(self, options: ReadOptions, selections: Sequence[Selection]) -> None:
-        by_default = [w for w, s in zip(self.wanted, selections, strict=True) if s.key is None is options.key]
+        by_default = [
+            w
+            for w in self.wanted
+            if w.selection.key is None is options.key and w.key and not isinstance(w.selection, Computed)
+        ]
         if self.server is None:
             chosen = [f"the key from {each.key[0]}" for each in by_default[:1]]
             if options.time is None:
@@ -199,7 +236,18 @@ class Question:
                 self.notes.append(f"Took {', '.join(chosen)}.")
         elif by_default and self._is_behind_proxy():
             self.notes.append(
-                "The log also has X-Forwarded-For addresses. If a proxy is in front, pass --key forwarded_for."
+                "The log also has X-Forwarded-For addresses. If a proxy is in front, pass --key forwarded_for, "
+                "or --trusted-proxies."
+            )
+        if options.trusted_proxies is None and self._counts_by_lists():
+            self.notes.append(
+                "X-Forwarded-For lists several hops, and the last was taken, since a client can write the others. "
+                "If more than one proxy is in front, pass --trusted-proxies."
+            )
+        if options.trusted_proxies is None and by_default and self._starts_with_lists():
+            self.notes.append(
+                "The client is logged as a list of hops, and the first was taken, which a client can forge. "
+                "To count from the right, pass --trusted-proxies."
             )
         if self.duration:
             unit = f" ({_UNIT_NAMES[self.duration.unit]})" if self.duration.unit else ""
@@ -211,6 +259,25 @@ class Question:
             self.notes.append("If the time marks the end of a request, pass --duration request_time.")
         if self.server and self.server.note:
             self.notes.append(self.server.note)
+
+    def _counts_by_lists(self) -> bool:
+        catalog = self.catalog
+        used = catalog.fields(
+            name for each in self.wanted if not isinstance(each.selection, Computed) for name in each.key
+        )
+        if (
+            HOPS not in catalog.made
+            or not any(len(each.key) and each.key != ("client",) for each in self.wanted)
+            or not set(used) & set(catalog[HOPS].fields)
+        ):
+            return False
+        return bool(text_of(self._values([HOPS])[HOPS]).str.contains(",", literal=True).any())
+
+    def _starts_with_lists(self) -> bool:
+        if not (self.server and (fields := self.catalog.fields(["client"] if self.needs_client else []))):
+            return False
+        logged = self.catalog.layout.parse(self._sample, fields[:1])[fields[0]]
+        return bool(text_of(logged).str.contains(r'^"?[0-9a-f.:]+,').any())
 
     def _is_behind_proxy(self) -> bool:
         if not {"client", "forwarded_for"} <= set(self.catalog.columns):

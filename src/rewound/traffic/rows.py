@@ -8,22 +8,21 @@ import polars as pl
 
 from rewound.traffic.arrivals import Batch, View
 from rewound.traffic.blocks import Block
-from rewound.traffic.clients import address
-from rewound.traffic.columns import Values
+from rewound.traffic.columns import Values, joined_key
 from rewound.traffic.errors import clipped, first_line, misused
 from rewound.traffic.formats.layout import IGNORED, VERDICT
-from rewound.traffic.names import holds_addresses
-from rewound.traffic.question import Question
+from rewound.traffic.options import Clients, Computed
+from rewound.traffic.question import Question, Wanted
 from rewound.traffic.series import evaluated, numbers_of, text_of
 from rewound.traffic.tally import EXAMPLES, Fault, Tally
 from rewound.traffic.text import count_bytes, scan_lines, valid_utf8
 from rewound.traffic.times import durations_us
+from rewound.traffic.watching import Watching
 from rewound.traffic.where import typed
 
 SHARED_KEY = "all"
 MOST_COST = 2**53
 _NAME_THE_FORMAT = "Pass the server's format with --log-format"
-_KEY_ESCAPES = {"\\": "\\\\", ",": "\\,"}
 
 
 def batch_of(block: Block, question: Question, views: Sequence[View], flags: Sequence[str]) -> Batch:
@@ -56,27 +55,41 @@ class _Rows:
         columns |= {name: text_of(self._values[name]) for name in question.extra}
         chosen = [in_scope & holds[id(each.where)] if each.where else in_scope for each in question.wanted]
 
-        def users_of(column: str) -> pl.Series:
-            return reduce(
-                or_,
-                (rows for view, rows in zip(views, chosen, strict=True) if column in (view.key, view.cost)),
+        def users_of(column: str, *, skipping: bool = False) -> pl.Series:
+            """The rows of the views that use the column or, with `skipping`, that skip a row without it."""
+            users = (
+                rows
+                for view, wanted, rows in zip(views, question.wanted, chosen, strict=True)
+                if column in (view.key, view.cost)
+                and not (skipping and isinstance(wanted.selection, Clients))
             )
+            return reduce(or_, users, ~self._everything)
 
         usable: dict[str | None, pl.Series] = {None: self._everything}
         for view, wanted in zip(views, question.wanted, strict=True):
             if view.key not in columns:
-                columns[view.key], usable[view.key] = self._key(wanted.key, users_of(view.key))
+                columns[view.key], usable[view.key] = self._key(wanted, users_of(view.key, skipping=True))
             if view.cost and view.cost not in columns:
                 columns[view.cost], usable[view.cost] = self._cost(wanted.cost, users_of(view.cost))
         # A row that one selection cannot use stays for the others, as if each had been read alone.
         unwanted = self._everything
-        for view, rows in zip(views, chosen, strict=True):
-            fit = usable[view.key] & usable[view.cost]
-            unwanted &= rows & ~fit
+        for view, wanted, rows in zip(views, question.wanted, chosen, strict=True):
+            fit = (
+                self._everything
+                if isinstance(wanted.selection, Clients)
+                else usable[view.key] & usable[view.cost]
+            )
+            if not isinstance(wanted.selection, Watching):
+                unwanted &= rows & ~fit
             if view.selected:
                 columns[view.selected] = rows & fit
         frame, kept = pl.DataFrame(columns), in_scope & ~unwanted
         self._account(stamps, timed, kept)
+        self._find_unfilled(timed)
+        for name in set(question.catalog.looked_up) & self._values.known:
+            self._remark(
+                f"Requests for which --lookup gives no {name}", in_scope & self._values[name].is_null()
+            )
         return Batch(frame if kept.all() else frame.filter(kept), self._tally)
 
     def _stamps(self) -> tuple[pl.Series, pl.Series]:
@@ -142,16 +155,18 @@ class _Rows:
             stamps -= spans.fill_null(0)
         return stamps // 1000
 
-    def _key(self, names: tuple[str, ...], rows: pl.Series) -> tuple[pl.Series, pl.Series]:
+    def _key(self, wanted: Wanted, rows: pl.Series) -> tuple[pl.Series, pl.Series]:
         """The keys, and the rows that have one."""
+        names = wanted.key
+        if isinstance(wanted.selection, Computed):
+            keys = self._values[names[0]]
+            return keys.fill_null(""), keys.is_not_null()
         if not names:
             return pl.Series([SHARED_KEY]).new_from_index(0, len(rows)), self._everything
         usable = self._everything
         parts = []
         for name in names:
-            texts = text_of(self._values[name])
-            if holds_addresses(name) and not (self._question.server and name in ("client", "forwarded_for")):
-                texts = address(texts)
+            texts = text_of(self._values[self._question.catalog.as_key(name)])
             empty = (texts == "").fill_null(True)
             if empty.any():
                 texts = texts.zip_with(~empty, pl.Series(["-"]))
@@ -163,16 +178,15 @@ class _Rows:
                 shared = "share the key '-'" if len(names) == 1 else "have '-' in its place in the key"
                 self._remark(f"Requests with no {name}, which {shared}", rows & (texts == "-"))
             parts.append(texts)
-        if len(parts) == 1:
-            return parts[0], usable
-        escaped = (part.str.replace_many(_KEY_ESCAPES) for part in parts)
-        return reduce(lambda first, second: first + "," + second, escaped), usable
+        return joined_key(parts), usable
 
     def _cost(self, names: tuple[str, ...], rows: pl.Series) -> tuple[pl.Series, pl.Series]:
         """The costs, and the rows that have one."""
         ones = pl.Series([1.0]).new_from_index(0, len(rows))
         if not names:
             return ones, self._everything
+        if names[0].startswith("\0"):  # that of a computed selection
+            return self._values[names[0]], self._everything
         label = "+".join(names)
         parts = [numbers_of(self._values[name]) for name in names]
         costs = reduce(add, parts)
@@ -212,9 +226,20 @@ class _Rows:
         else:
             texts = [str(self._fields.row(number, named=True)) for number in numbers.head(EXAMPLES)]
         tally.skipped = len(numbers)
+        for wanted in self._question.wanted:
+            if isinstance(wanted.selection, Watching):
+                tally.skipped_watched = self._values[wanted.key[0]].gather(numbers).count()
         for number, text in zip(numbers, texts, strict=False):
             why, remedy = next(fault[1:] for fault in self._faults if fault[0][number])
             tally.faults.append(Fault(number, why, remedy, clipped(text)))
+
+    def _find_unfilled(self, requests: pl.Series) -> None:
+        start = 0
+        for file, _, lines in self._tally.spans if self._question.required else ():
+            if requests.slice(start, lines).any():
+                for name in self._question.required:
+                    self._tally.filled[file, name] = self._values[name].slice(start, lines).count() > 0
+            start += lines
 
     def _spans(self) -> list[tuple[int, int, int]]:
         data = self._block.data

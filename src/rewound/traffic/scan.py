@@ -15,13 +15,23 @@ from rewound.budget import Budget
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic.arrivals import Arrivals, Batch, Collector, View
 from rewound.traffic.blocks import Block, Portion, blocks_of, portions_of
+from rewound.traffic.clients import read_proxies
+from rewound.traffic.columns import Catalog
 from rewound.traffic.errors import QuotingError, choices, listed, misused, quoted
 from rewound.traffic.formats.layout import Layout
 from rewound.traffic.inputs import DAMAGE, Input, Sample, damaged, open_inputs
-from rewound.traffic.options import ReadOptions, Selection
+from rewound.traffic.lookup import read_lookup
+from rewound.traffic.options import Computed, ReadOptions, Selection
 from rewound.traffic.question import Question
 from rewound.traffic.rows import batch_of
-from rewound.traffic.tally import Reading, Tally, check_bad_lines, first_bad_lines, resolution_ms
+from rewound.traffic.tally import (
+    Reading,
+    Tally,
+    check_bad_lines,
+    check_filled,
+    first_bad_lines,
+    resolution_ms,
+)
 from rewound.traffic.text import valid_utf8
 
 Progress = Callable[[str, int, int | None], object]
@@ -36,7 +46,7 @@ def read_traffic(sources: Any, **options: Any) -> Arrivals:
         if name not in known:
             raise misused(f"read_traffic has no option {name}. {choices(name, known)}")
         if isinstance(value, list | tuple):
-            options[name] = ("," if name == "key" else "+").join(value)
+            options[name] = ("," if name in ("key", "trusted_proxies") else "+").join(value)
         elif value is not None:
             options[name] = str(value)
     return open_traffic(sources, ReadOptions(**options)).read()[0]
@@ -72,14 +82,18 @@ class Scan:
         self._options = options
         most_bad = options.max_bad_lines
         self._bad_lines = None if most_bad is None else Budget.read(most_bad, "--max-bad-lines")
-        self._inputs, samples = open_inputs(sources, options)
+        proxies = None if options.trusted_proxies is None else read_proxies(str(options.trusted_proxies))
+        lookup = None if options.lookup is None else read_lookup(options.lookup)
+        likely = [text for each in selections if isinstance(each, Computed) for text in each.log_formats]
+        self._inputs, samples = open_inputs(sources, options, list(dict.fromkeys(likely)))
         if not samples:
             raise self._empty()
         self._questions, widest = [], 0
         for layout, sample in samples.items():
             search = partial(self._has_field, layout, sample)
             try:
-                self._questions.append(Question(layout, sample, options, selections, flags, search, extra))
+                catalog = Catalog(layout, sample.file, search, proxies, lookup)
+                self._questions.append(Question(catalog, sample, options, selections, flags, extra))
                 widest = max(widest, _table_row_bytes(layout, sample, self._questions[-1], self._inputs))
             except DAMAGE as error:
                 raise damaged(sample.file, error) from None
@@ -125,6 +139,7 @@ class Scan:
         files = tuple(found.name for found in self._inputs)
         bad_lines = first_bad_lines(tallies, files)
         check_bad_lines(tallies, bad_lines, self._bad_lines)
+        check_filled(tallies, files)
         remarks: Counter[str] = Counter()
         for tally in tallies:
             remarks.update(tally.remarks)
@@ -139,6 +154,7 @@ class Scan:
             format=", ".join(dict.fromkeys(each.catalog.layout.name for each in self._questions)),
             rows=rows,
             skipped_lines=sum(tally.skipped for tally in tallies),
+            skipped_watched=sum(tally.skipped_watched for tally in tallies),
             bad_lines=bad_lines,
             resolution_ms=resolution,
             subtracted_duration=all(question.duration for question in self._questions),
@@ -213,8 +229,9 @@ def _views(questions: Sequence[Question]) -> tuple[View, ...]:
                 key=keys.setdefault(key, f"key_{len(keys)}"),
                 cost=costs.setdefault(cost, f"cost_{len(costs)}") if any(cost) else None,
                 selected=f"selected_{number}" if wanted[0].where or len(selections) > 1 else None,
-                key_label=",".join(key[0]) or "none",
+                key_label=",".join(key[0]).rpartition("\0")[2] or "none",
                 cost_label="+".join(max(cost, key=bool)) or None,
+                is_named=not isinstance(own := wanted[0].selection, Computed) or own.is_named,
             )
         )
     return tuple(views)

@@ -77,3 +77,10 @@ def head_until(texts: pl.Series, mark: str) -> pl.Series:
 
 def evaluated(frame: pl.DataFrame, *expressions: pl.Expr) -> pl.DataFrame:
     return frame.lazy().select(expressions).collect(engine="in-memory")
+
+
+def each_distinct(texts: pl.Series, work: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    """What `work` makes of the texts, though it sees each only once. Null stays null."""
+    categories = pl.Categories.random()
+    numbered = texts.cast(pl.Categorical(categories))
+    return work(categories.to_series()).gather(numbered.to_physical())

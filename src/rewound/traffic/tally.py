@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from rewound.budget import Budget
 from rewound.refusal import Reason
-from rewound.traffic.errors import QuotingError, quoted
+from rewound.traffic.errors import QuotingError, misused, quoted
 
 EXAMPLES = 5
 
@@ -30,6 +30,7 @@ class Reading:
     subtracted_duration: bool = False
     exact_format_hint: str | None = None
     notes: tuple[str, ...] = ()
+    skipped_watched: int = 0  # of the skipped lines, those of a key that was being watched
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,20 @@ class Tally:
     rows: int = 0
     kept: int = 0
     skipped: int = 0
+    skipped_watched: int = 0
     faults: list[Fault] = field(default_factory=list)
     precision: Precision | None = None
     remarks: Counter[str] = field(default_factory=Counter)
+    filled: dict[tuple[int, str], bool] = field(default_factory=dict)  # by file, and column of a condition
+
+
+def check_filled(tallies: Sequence[Tally], files: Sequence[str]) -> None:
+    filled = {place for tally in tallies for place, is_filled in tally.filled.items() if is_filled}
+    for file, column in sorted({place for tally in tallies for place in tally.filled} - filled):
+        raise misused(
+            f"no line of {files[file]} has the column {column}, which a `where` reads; leave the file out, "
+            f"or say what holds for such lines with `{column} IS NULL`"
+        )
 
 
 def check_bad_lines(tallies: Sequence[Tally], examples: Sequence[BadLine], budget: Budget | None) -> None:

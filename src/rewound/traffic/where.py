@@ -10,6 +10,7 @@ import polars as pl
 
 from rewound.traffic.columns import Catalog, Values
 from rewound.traffic.errors import clipped, first_line, misused
+from rewound.traffic.names import holds_addresses
 from rewound.traffic.series import evaluated, numbers_of, present
 
 MOST_CHARACTERS = 100_000
@@ -17,6 +18,13 @@ MOST_OPERATORS = 500
 _TOKEN = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|(?<![\w.])\$?[^\W\d]\w*(?:\.\w[\w-]*)*""")
 _DATE = re.compile(r"'\d{4}-\d\d-\d\d[^'%]*'")
 _COMPARED_WITH_NUMBER = r"""["`]?\s*(?:[<>=!]+|(?i:between))\s*[0-9]"""
+_TEXT = "'(?:[^']|'')*'"
+_ARGUMENTS = rf"(?:{_TEXT}|[^()']|\((?:{_TEXT}|[^()']|\([^()]*\))*+\))*+"
+_CALL = re.compile(rf"(?i){_TEXT}|(?P<call>(?<![\w.`\"])(?:in_network|network|route)\s*\({_ARGUMENTS}\))")
+_COMPARED_WITH_TEXT = re.compile(
+    r"""(?i)\b([\w.]++)[`"]?\s*(?:=|<>|!=|(?:not\s+)?(?:in|like)\b)\s*(\([^)]*|'[^']*')"""
+)
+_ALLOWS_NULL = r"""(?i)(?<![\w.]){0}["`]?\s+is\s|coalesce\s*\(\s*["`]?{0}\b"""
 # Words that would otherwise be taken for a column of the same name.
 _KEYWORDS = {"and", "or", "not", "in", "is", "as", "like", "between", "null", "true", "false", "from"}
 
@@ -26,6 +34,7 @@ class Condition:
     expression: pl.Expr
     # Each column that the expression reads as (column, type), under the name `type:column`.
     inputs: tuple[tuple[str, str], ...]
+    required: tuple[str, ...]  # the columns that a file's lines may lack, though the condition counts on them
 
 
 def typed(values: Values, column: str, kind: str, stamps: pl.Series, *, in_log: bool) -> pl.Series:
@@ -59,6 +68,8 @@ def compile_condition(
     operators = len(re.findall(r"(?i)[-+*/%(|&=<>:]|\b(?:and|or|not|is|case)\b", code))
     if len(sql) > MOST_CHARACTERS or operators > MOST_OPERATORS:
         raise misused(f"{shown} is too long (over {MOST_OPERATORS} operators); shorten it with IN (...)")
+    _check_networks(sql, shown)
+    sql = _CALL.sub(lambda found: _as_column(found, catalog, option), sql)
     try:
         roots = pl.sql_expr(f"({_quoted(sql, catalog, lambda name: name)}\n)").meta.root_names()
     except pl.exceptions.PolarsError as error:
@@ -91,8 +102,31 @@ def compile_condition(
             raise misused(f"{shown} is not true or false for a row; compare it with something")
         if columns and not expression.meta.is_row_separable(schema=frame.schema):
             raise misused(f"{shown} looks at other rows; a condition may use only the row's own columns")
-        return Condition(expression.fill_null(False), tuple(inputs.items()))
+        may_lack = catalog.layout.open_ended or in_log
+        required = tuple(
+            column
+            for name, column in found.items()
+            if may_lack
+            and column in catalog.columns
+            and not re.search(_ALLOWS_NULL.format(re.escape(name)), sql)
+        )
+        return Condition(expression.fill_null(False), tuple(inputs.items()), required)
     raise misused(f"{shown} cannot be evaluated: {problem}", problem)
+
+
+def _as_column(found: re.Match[str], catalog: Catalog, option: str) -> str:
+    if not found["call"]:
+        return found[0]
+    return '"' + catalog.find(found[0], option).replace('"', '""') + '"'
+
+
+def _check_networks(sql: str, shown: str) -> None:
+    """A network that is compared with an address as text equals none."""
+    for column, values in _COMPARED_WITH_TEXT.findall(sql):
+        if holds_addresses(column) and re.search(r"'[0-9a-fA-F]*[.:][0-9a-fA-F.:]+/\d+'", values):
+            raise misused(
+                f"{shown} compares a network as text; write in_network({column}, '10.0.0.0/8')", shown
+            )
 
 
 def _quoted(

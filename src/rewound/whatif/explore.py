@@ -1,19 +1,22 @@
 """Tries one candidate after another on traffic that stays loaded."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from threading import Lock
 
-from rewound.limiter import Spec, build_strategy
+from rewound.limiter import PolicyError, Spec, build_strategy
 from rewound.limiter.fields import exact, plain
+from rewound.traffic import ReadOptions
 from rewound.whatif.engine import Decisions, run
 from rewound.whatif.measures.curves import dial_values
 from rewound.whatif.measures.denials import Dial
 from rewound.whatif.measures.key_detail import KeyDetail, key_detail
+from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.questions.plan.compare import PolicyChange
 from rewound.whatif.results.plan import PolicyPlan, Study
+from rewound.whatif.results.settings import settings
 from rewound.whatif.studies import study_policy
 from rewound.whatif.workloads.workload import InMemory
 
@@ -36,9 +39,13 @@ _PERIODS = [
 
 @dataclass(frozen=True)
 class Explorer:
-    """The candidate side of `change` gives the view of the traffic, and its policy is replaced."""
+    """The candidate side of `change` gives the view of the traffic, and its policy is replaced.
+
+    If that side is a set of limits, only the one in focus is, and the figures are those of the whole set.
+    """
 
     change: PolicyChange
+    options: ReadOptions = field(default_factory=ReadOptions)
 
     @cached_property
     def _baseline(self) -> Decisions | None:
@@ -49,11 +56,22 @@ class Explorer:
 
     def _turn(self) -> AbstractContextManager[object]:
         """On disk, one question takes all of the memory that is allowed."""
-        return nullcontext() if isinstance(self.change.workload, InMemory) else _ONE_AT_A_TIME
+        return nullcontext() if self.change.workload and self.change.workload.is_one_piece else _ONE_AT_A_TIME
 
     def _with(self, candidate: Spec) -> PolicyPlan:
         policy = self.change.policy
+        if isinstance(limits := policy.candidate.spec, LimitSet):
+            if (limits.focused and limits.focused.places) and candidate.strategy not in ("nginx", "none"):
+                raise PolicyError(
+                    "a zone of an nginx.conf takes an nginx policy, such as nginx rate=10r/s burst=20"
+                )
+            candidate = limits.with_focused(candidate)
         return replace(policy, candidate=replace(policy.candidate, spec=candidate))
+
+    def settings(self, candidate: Spec) -> str | None:
+        side = self._with(candidate).candidate
+        assert side.spec and self.change.workload
+        return settings(side.spec, self.change.workload.facts, side.selection, self.options)
 
     def compare(self, candidate: Spec) -> PolicyPlan:
         """As `plan` has it, but for `denied_range`, which would take two more replays."""
@@ -71,7 +89,9 @@ class Explorer:
     def history(self, candidate: Spec, key: str) -> KeyDetail | None:
         assert self.change.workload
         with self._turn():
-            return key_detail(self.change.workload, build_strategy(candidate), key)
+            return key_detail(
+                self.change.workload, build_strategy(self._with(candidate).candidate.spec or candidate), key
+            )
 
 
 def slider_stops(spec: Spec, field: str) -> list[float]:

@@ -50,29 +50,37 @@ def _directives(policy):
         yield f"limit_req zone=z{zone} {' '.join(options)};"
 
 
+class FrozenClock:
+    """Both clocks of an nginx that is started with `environment`."""
+
+    def __init__(self, folder, now):
+        library = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None) or missing("libfaketime")
+        self._file = folder / "clock"
+        self.set(now)
+        self.environment = os.environ | {
+            "TZ": "UTC",
+            "LD_PRELOAD": str(library),
+            "FAKETIME_TIMESTAMP_FILE": str(self._file),
+            "FAKETIME_NO_CACHE": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "0",
+        }
+
+    def set(self, now):
+        # The middle of the millisecond, since the fraction is read as a float.
+        second, coming = datetime.fromtimestamp(now // 1000, UTC), self._file.with_suffix(".next")
+        coming.write_text(f"{second:%Y-%m-%d %H:%M:%S}.{now % 1000:03}5")
+        coming.replace(self._file)
+
+
 def decide(folder, policy, arrivals):
     """(allowed, delay in ms) for each arrival, with both of nginx's clocks frozen at its instant."""
-    library = next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"), None) or missing("libfaketime")
-    clock = folder / "clock"
-
-    def set_clock(now):
-        # The middle of the millisecond, since the fraction is read as a float.
-        second = datetime.fromtimestamp(now // 1000, UTC)
-        clock.with_suffix(".next").write_text(f"{second:%Y-%m-%d %H:%M:%S}.{now % 1000:03}5")
-        clock.with_suffix(".next").replace(clock)
-
-    set_clock(arrivals[0][1])
-    env = os.environ | {
-        "TZ": "UTC",
-        "LD_PRELOAD": str(library),
-        "FAKETIME_TIMESTAMP_FILE": str(clock),
-        "FAKETIME_NO_CACHE": "1",
-        "FAKETIME_DONT_FAKE_MONOTONIC": "0",
-    }
+    clock = FrozenClock(folder, arrivals[0][1])
     log_format = "$connection $msec $limit_req_status"
-    with nginx(folder, list(_directives(policy)), log_format, level="debug_event", env=env) as port:
+    with nginx(
+        folder, list(_directives(policy)), log_format, level="debug_event", env=clock.environment
+    ) as port:
         for key, now, _ in arrivals:
-            set_clock(now)
+            clock.set(now)
             with socket.create_connection(("127.0.0.1", port), 30) as client:
                 client.sendall(f"HEAD /?key={key} HTTP/1.0\r\n\r\n".encode())
                 # A delayed request is charged already, and nginx drops it on seeing that the client has left.

@@ -93,19 +93,6 @@ def test_mistake_is_an_error_with_its_place(name, text, message, tmp_path, cli):
     assert re.search(message, outcome.err), outcome.err
 
 
-def test_overlap_is_said(policies, cli):
-    def notes(where):
-        file = policies(
-            a={"policy": "none", "where": "path = '/login'"}, b={"policy": "none", "where": where}
-        )
-        return [
-            note for note in cli("plan", LOG, "--to", file, "--json").json["notes"] if "interplay" in note
-        ]
-
-    assert "a and b (299)" in notes("method = 'POST'")[0]
-    assert notes("method = 'GET'") == []
-
-
 def test_changing_only_the_key_or_the_selection_is_a_change(policies):
     traffic = pl.DataFrame(
         {"client": list("aabb"), "user": list("uvvv"), "path": list("xxyy"), "time_ms": [EPOCH] * 4}
@@ -165,7 +152,10 @@ def test_one_run_lists_every_breach(tmp_path, cli):
         == 0
     )
     assert cli(*change, "--protect", tmp_path / "missing.txt").status == 2
-    assert "No request came from 192.0.2.99" in cli(*change, "--protect", "192.0.2.99").out
+    assert (
+        "No request came from 192.0.2.99"
+        in cli(*change, "--protect", "192.0.2.99", "--protect", "198.51.100.9").out
+    )
 
 
 def test_gate_never_passes_on_what_it_did_not_see(policies, cli):
@@ -194,5 +184,5 @@ def test_markdown_keeps_keys_as_text_and_fits_a_comment(tmp_path, policies, cli)
     cells = re.findall(r"<td><code>(.*?)</code></td>\n<td>20", page)
     assert sorted(cell.replace("&lt;", "<").replace("&gt;", ">") for cell in cells) == sorted(keys)
     assert "<script>" not in page
-    many = policies(**{f"p{number}": "gcra 1/1h" for number in range(120)})
-    assert 50_000 < len(cli("plan", LOG, "--to", many, "--markdown").out) < 65_536
+    many = policies(**{f"p{n}": {"policy": "gcra 1/1h", "where": f"bytes % 120 = {n}"} for n in range(120)})
+    assert 40_000 < len(cli("plan", LOG, "--to", many, "--markdown").out) < 65_536

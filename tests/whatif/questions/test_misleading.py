@@ -134,7 +134,7 @@ def test_refusal_quotes_no_key_when_keys_are_redacted(text, options, tmp_path, c
 
 
 def test_report_shows_no_key_when_keys_are_redacted(tmp_path, cli):
-    (source := tmp_path / "t.csv").write_text("user_id,time,status\n" + f"987654,{EPOCH},200\n" * 2)
+    (source := tmp_path / "t.csv").write_text("user_id,time,status\n" + f"987654,{EPOCH},429\n" * 2)
     policy = {"policy": "gcra 1/1s", "where": "UserId IN (987654, 5)"}
     (file := tmp_path / "p.json").write_text(json.dumps(limiters(a=policy)))
     for command in (
@@ -152,9 +152,9 @@ def test_report_shows_no_key_when_keys_are_redacted(tmp_path, cli):
         ("vip.txt", "192.0.2.10  # Acme\n", 1),
         ("vip.csv", '"192.0.2.10"\n', 1),
         ("vip.csv", "key,name\n192.0.2.10,Acme\n", 2),
-        ("192.0.2.10,192.0.2.11", None, 1),
+        ("192.0.2.10,192.0.2.11", None, 2),
         ("192.0.2.0/24", None, 1),
-        ("192.0.2.99", None, 0),
+        ("192.0.2.99", None, 2),
         ("caf\udce9", None, 2),
     ],
 )
@@ -164,10 +164,10 @@ def test_gate_does_not_pass_on_a_protected_key_that_it_misread(name, text, statu
     assert cli("plan", LOG, "--to", "gcra 60/1m burst=20", "--protect", name, "--json").status == status
 
 
-def test_protected_key_must_follow_a_change_of_key():
+def test_protected_key_holds_through_a_change_of_key():
     before, after = limiters(a="gcra 600/1m"), limiters(a={"policy": "gcra 1/1m", "key": "path"})
     (breach,) = plan(LOG, before, after, expect_keys=["192.0.2.10"]).gate(protect="192.0.2.10").breaches
-    assert "now counts by path" in breach.message
+    assert "192.0.2.10 is newly denied 240 times by a" in breach.message
 
 
 def test_policy_text_says_when_it_borrows_a_key():

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from collections import Counter
 from random import Random
+from unittest import mock
 
 import polars as pl
 import pytest
@@ -56,6 +57,7 @@ def test_public_traffic_flips_both_ways(cli):
         "newly_denied": 1552,
         "newly_allowed": 255,
         "affected_keys": 587,
+        "top_keys": mock.ANY,
     }
     traffic = cli("plan", SHARED / "traffic" / "apache-2015.log", "--to", "none", "--json").json["traffic"]
     assert (traffic["requests"], traffic["keys"], traffic["skipped_lines"]) == (10_000, 1753, 0)

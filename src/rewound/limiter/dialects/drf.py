@@ -8,8 +8,12 @@ from typing import Any
 from rewound.limiter.decision import MAX, MAX_FLOAT
 from rewound.limiter.dialects.history import FIRST, HEAD, LATEST, NEEDED, SLOTS, cold, expire, remember
 from rewound.limiter.fields import Field, Spelled, Values, duration, whole
-from rewound.limiter.model import FULL, Model, Params, Spec, State, Strategy, Transition, Verdict
+from rewound.limiter.model import FULL, Model, Params, Reach, Spec, State, Strategy, Transition, Verdict
 
+_BY_ADDRESS = """
+
+    def get_cache_key(self, request, view):
+        return self.cache_format % {"scope": self.scope, "ident": request.META["REMOTE_ADDR"]}"""
 _UNITS = {1000: "second", 60_000: "minute", 3_600_000: "hour", 86_400_000: "day"}
 
 
@@ -98,9 +102,12 @@ def _notes(spec: Spec) -> Iterator[str]:
     )
 
 
-def _configure(spec: Spec) -> str:
+def _configure(spec: Spec, reach: Reach | None = None) -> str | None:
+    by_address = reach is not None and reach.key == ("client",)
+    if reach and (reach.path or not (by_address or reach.key == ("coalesce(user,client)",))):
+        return None
     rates = [f"{limit['limit']}/{_UNITS[limit['period']]}" for limit in spec.limits]
-    if len(rates) == 1:
+    if len(rates) == 1 and not by_address:
         return (
             "REST_FRAMEWORK = {\n"
             '    "DEFAULT_THROTTLE_CLASSES": ["rest_framework.throttling.UserRateThrottle"],\n'
@@ -108,7 +115,7 @@ def _configure(spec: Spec) -> str:
             "}"
         )
     classes = {
-        f"Throttle{number}": f'    scope = "limit{number}"\n    rate = "{rate}"'
+        f"Throttle{number}": f'    scope = "limit{number}"\n    rate = "{rate}"' + _BY_ADDRESS * by_address
         for number, rate in enumerate(rates, 1)
     }
     definitions = "".join(f"class {name}(UserRateThrottle):\n{body}\n\n" for name, body in classes.items())

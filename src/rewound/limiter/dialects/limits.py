@@ -8,7 +8,7 @@ from rewound.limiter.decision import MAX, MAX_FLOAT
 from rewound.limiter.dialects import history
 from rewound.limiter.dialects.limits_windows import FIXED, LIFE, MOVING, SLIDING, WINDOWS
 from rewound.limiter.fields import Field, PolicyError, Spelled, Values, duration, fold, one_of, whole
-from rewound.limiter.model import Model, Params, Spec, Strategy
+from rewound.limiter.model import Model, Params, Reach, Spec, Strategy
 
 _DAY = 86_400_000
 _UNITS = {
@@ -124,7 +124,11 @@ def _notes(spec: Spec) -> Iterator[str]:
         yield "In limits a month is 30 days and a year 360, whatever the calendar says."
 
 
-def _configure(spec: Spec) -> str:
+def _configure(spec: Spec, reach: Reach | None = None) -> str | None:
+    if reach and (
+        reach.has_cost or (spec.strategy != "limits" and (reach.key != ("client",) or reach.is_prefix))
+    ):
+        return None
     _, strategy, limiter_class = _WINDOWS[spec.window]
     rates, uri = ";".join(map(_write, spec.limits)), _STORAGES[spec.storage]
     if spec.strategy == "limits":
@@ -133,9 +137,12 @@ def _configure(spec: Spec) -> str:
             f'allowed = all(limiter.hit(item, key) for item in limits.parse_many("{rates}"))'
         )
     app = "app=app, " if spec.strategy == "flask-limiter" else ""
-    return (
-        f'limiter = Limiter(get_remote_address, {app}strategy="{strategy}", storage_uri="{uri}")\n\n'
-        f'@limiter.limit("{rates}")'
+    made = f'limiter = Limiter(get_remote_address, {app}strategy="{strategy}", storage_uri="{uri}"'
+    if reach and not reach.path:  # a decorator would count each endpoint apart
+        middleware = "" if app else "\napp.state.limiter = limiter\napp.add_middleware(SlowAPIMiddleware)"
+        return f'{made}, application_limits=["{rates}"]){middleware}'
+    return f'{made})\n\n@limiter.limit("{rates}")' + (
+        f"  # on the view of {reach.path} alone" if reach else ""
     )
 
 

@@ -1,6 +1,8 @@
 """`nginx`: the `limit_req` module, proven against 1.22.1."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 from math import floor, inf
 
@@ -16,13 +18,22 @@ from rewound.limiter.fields import (
     whole,
     write_duration,
 )
-from rewound.limiter.model import Bucket, Model, Params, Spec, Strategy
+from rewound.limiter.model import Bucket, Model, Params, Reach, Spec, Strategy
 
 _UNITS = {1000: "s", 60_000: "m"}
+_VARIABLES = {
+    "client": "$binary_remote_addr",
+    "user": "$remote_user",
+    "host": "$host",
+    "method": "$request_method",
+    "url": "$request_uri",
+    "user_agent": "$http_user_agent",
+    "referer": "$http_referer",
+}
 _MOST = 10**9  # keeps every product that nginx forms exact in a double
 
 
-def _rate_text(limit: Values) -> str:
+def rate_text(limit: Values) -> str:
     return f"{limit['limit']}r/{_UNITS.get(limit['period']) or write_duration(limit['period'])}"
 
 
@@ -36,7 +47,7 @@ def _rate(limit: Values) -> int:
     choices = " or ".join(f"rate={n // 60}r/s" if n % 60 == 0 else f"rate={n}r/m" for n in nearest)
     raise PolicyError(
         f"nginx takes a whole number of requests per second or per minute, up to {_MOST:,}, "
-        f"not {_rate_text(limit)}; write {choices}",
+        f"not {rate_text(limit)}; write {choices}",
         "rate",
     )
 
@@ -79,9 +90,15 @@ def _build(spec: Spec) -> Strategy:
     )
 
 
+def sweeping(strategy: Strategy) -> Strategy:
+    """The policy with the idle sweep modelled, as it must be in a zone where the sweep matters to another."""
+    count, _, *limits = strategy.params
+    return replace(strategy, params=(count, 1.0, *limits), cold=cold(int(count), True), keys_interact=True)
+
+
 def _notes(spec: Spec) -> Iterator[str]:
     for limit in spec.limits:
-        rate, text = _rate(limit), _rate_text(limit)
+        rate, text = _rate(limit), rate_text(limit)
         gap = time_to_drain(REQUEST, rate)
         if rate * limit["period"] < limit["limit"] * 999_000:  # by more than one in 1,000
             yield f"nginx rounds {text} down to one request per {gap / 1000:g} s."
@@ -93,27 +110,39 @@ def _notes(spec: Spec) -> Iterator[str]:
     yield "nginx's zone size is not modelled: a full zone (about 8,000 keys per megabyte) forgets keys."
 
 
-def _options(limit: Values) -> list[str]:
+def options_text(limit: Values) -> list[str]:
     words = [f"{name}={limit[name]}" for name in ("burst", "delay") if limit.get(name)]
     return [*words, "nodelay"] if limit.get("nodelay") else words
 
 
 def _write(limit: Values) -> str:
     no_burst = ["burst=0"] if limit.get("burst") == 0 else []
-    return " ".join((f"rate={_rate_text(limit)}", *no_burst, *_options(limit)))
+    return " ".join((f"rate={rate_text(limit)}", *no_burst, *options_text(limit)))
 
 
-def _configure(spec: Spec) -> str:
+def _configure(spec: Spec, reach: Reach | None = None) -> str | None:
+    parts = reach.key if reach else ("client",)
+    variables = [
+        f"${part}" if re.fullmatch(r"http_\w+", part, re.ASCII) else _VARIABLES.get(part) for part in parts
+    ]
+    if None in variables:
+        return None
+    key = ",".join(map(str, variables)) or "all"
     zones = {f"limit{number}": limit for number, limit in enumerate(spec.limits, 1)}
+    uses = [" ".join((f"limit_req zone={name}", *options_text(limit))) + ";" for name, limit in zones.items()]
+    uses += ["limit_req_status 429;"] if reach else []
+    if reach and reach.path:
+        opening = f"location {'^~' if reach.is_prefix else '='} {reach.path} {{"
+        uses = [opening, *(f"    {line}" for line in uses), "    # and what serves these requests", "}"]
     return "\n".join(
         (
             "# In the http block:",
             *(
-                f"limit_req_zone $binary_remote_addr zone={name}:10m rate={_rate_text(limit)};"
+                f"limit_req_zone {key} zone={name}:10m rate={rate_text(limit)};"
                 for name, limit in zones.items()
             ),
-            "# In the server or location block:",
-            *(" ".join((f"limit_req zone={name}", *_options(limit))) + ";" for name, limit in zones.items()),
+            "# In the server block:" if reach else "# In the server or location block:",
+            *uses,
         )
     )
 

@@ -7,7 +7,7 @@ all keys' nodes lie in one state, and those of a limit are linked in a ring, in 
 from math import ceil, floor, inf
 
 from rewound.limiter.decision import MAX_FLOAT
-from rewound.limiter.model import FULL, KEY, NEVER, Params, State, Transition, Verdict
+from rewound.limiter.model import ASK, FULL, KEY, NEVER, Params, State, Transition, Verdict
 
 REQUEST = 1000.0
 MINUTE = 60_000.0
@@ -47,6 +47,8 @@ def step(params: Params, state: State, now: float, cost: float) -> Verdict:
             drained_at = max(drained_at, since + time_to_drain(owed, rate))
     if rejected:
         return False, 0, int(min(drained_at, MAX_FLOAT)), int(min(passes_at - now, MAX_FLOAT)), 0
+    if cost == ASK:
+        return True, 0, 0, 0, 0
     room, delay, drained_at = inf, 0.0, now
     for index in range(count):
         node, limit = first + index * size, LIMITS + 3 * index
@@ -117,4 +119,4 @@ def cold(count: int, sweeps: bool) -> Params:
     return (0.0, *(value for ring in rings for value in (0.0, 0.0, ring, ring)))
 
 
-LIMIT_REQ = Transition(step, cold_at)
+LIMIT_REQ = Transition(step, cold_at, asks=True)

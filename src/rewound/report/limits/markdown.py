@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rewound.report import layout
 from rewound.report.escape import markdown, markdown_code
-from rewound.report.limits.plan import delays_text, range_text, side_text, summary_line
+from rewound.report.limits.plan import delays_text, dry_run_text, range_text, side_text, summary_line
 from rewound.report.limits.rows import (
     POLICY_FIGURES,
     Cell,
+    by_client,
     key_rows,
     policy_rows,
     run_rows,
@@ -41,7 +42,7 @@ def _blocks(plan: Plan, gate: Gate | None, top: int) -> Iterator[str]:
             if gate.passed
             else f"**Gate broken: {counted(len(gate.breaches), 'breach', 'breaches')}.**"
         )
-        yield from _list([breach.message for breach in gate.breaches])
+        yield from _list([breach.message for breach in gate.breaches] or [*gate.budgets, *gate.left_open])
     if plan.traffic.requests:
         yield markdown(_what_was_read(plan.traffic))
     rows = sorted(policy_rows(plan), key=lambda row: _urgency(row.policy))
@@ -50,8 +51,11 @@ def _blocks(plan: Plan, gate: Gate | None, top: int) -> Iterator[str]:
     yield _table(header, (_row(plan, *row) for row in rows[:_MOST_ROWS]), 4)
     if len(policies) > _MOST_ROWS:
         yield f"And {counted(len(policies) - _MOST_ROWS, 'more policy', 'more policies')}."
-    yield from _list([*(remark for policy in policies for remark in _remarks(plan, policy)), *plan.notes])
-    for policy in policies:
+    overall = list(filter(None, [by_client(plan)]))
+    yield from _list(
+        [*(remark for policy in (*overall, *policies) for remark in _remarks(plan, policy)), *plan.notes]
+    )
+    for policy in (*overall, *(each for each in policies if not each.share)):
         yield from _details(plan, policy, top)
     yield f"<sub>Policies `{plan.from_hash}` to `{plan.to_hash}`</sub>"
 
@@ -77,6 +81,7 @@ def _remarks(plan: Plan, policy: PolicyPlan) -> list[str]:
     remarks = [
         policy.refusal and f"Refused ({policy.refusal.reason}): {policy.refusal.message}",
         range_text(policy),
+        dry_run_text(policy),
         policy.delays_after and f"It {delays_text(policy.delays_after)}.",
     ]
     return [f"{policy.name}: {remark}" if plan.is_named else str(remark) for remark in remarks if remark]
@@ -84,12 +89,24 @@ def _remarks(plan: Plan, policy: PolicyPlan) -> list[str]:
 
 def _details(plan: Plan, policy: PolicyPlan, top: int) -> Iterator[str]:
     if keys := key_rows(plan, policy, top):
-        rows = [(_code(k.shown), k.first_denied, k.requests, k.newly_denied, k.newly_allowed) for k in keys]
-        table = _table(
-            ("Key", "First newly denied (UTC)", "Requests", "Newly denied", "Newly allowed"), rows, 2
-        )
+        is_overall = policy is plan.overall
+        rows: list[Sequence[str | Cell]] = [
+            (
+                _code(k.shown),
+                k.first_denied,
+                *[_code(k.denied_by) if k.denied_by else ""] * is_overall,
+                k.requests,
+                k.newly_denied,
+                k.newly_allowed,
+            )
+            for k in keys
+        ]
+        texts = ("Key", "First newly denied (UTC)", *["By"] * is_overall)
+        table = _table((*texts, "Requests", "Newly denied", "Newly allowed"), rows, len(texts))
         yield _folded(
-            f"Most affected keys of {shortened(policy.name, 80)}" if plan.is_named else "Most affected keys",
+            f"Most affected keys of {shortened(policy.name, 80)}"
+            if plan.is_named and not is_overall
+            else "Most affected keys",
             table,
         )
     for detail in policy.key_details:

@@ -11,13 +11,15 @@ from rewound.report.limits.key_detail import key_detail_document, key_detail_lin
 from rewound.report.limits.rows import (
     POLICY_FIGURES,
     Cell,
+    by_client,
     key_rows,
     policy_rows,
 )
-from rewound.report.words import counted, instant, length, refusal_document, share
+from rewound.report.words import counted, instant, length, refusal_document, share, shortened
 from rewound.trace.model import number
 from rewound.whatif.measures.impact import NEWLY_ALLOWED, NEWLY_DENIED, Impact
 from rewound.whatif.policies.files import Side
+from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.results.gate import Gate
 from rewound.whatif.results.plan import Delays, Plan, PolicyPlan
 from rewound.whatif.workloads.workload import Facts
@@ -31,14 +33,36 @@ def plan_text(plan: Plan, gate: Gate | None = None, top: int = 10) -> str:
     sections = [layout.what_was_read(plan.traffic, show_lines=not plan.is_redacted)]
     for policy in plan.policies:
         is_news = policy.change != "unchanged" or not plan.is_named
-        if is_news or policy.refusal:
+        if is_news or policy.refusal or policy.affected_keys or (policy.share and policy.share.dry_run):
             sections.append(_sides(plan, policy))
-        if policy.impact and policy.affected_keys:
-            sections += [_keys(plan, policy, top), _timeline(policy.impact)]
-        sections += [key_detail_lines(each, plan.show_key) for each in policy.key_details]
+        if not policy.share:
+            sections += _findings(plan, policy, top)
+    if overall := by_client(plan):
+        sections += [_sides(plan, overall), *_findings(plan, overall, top)]
     if plan.is_named:
         sections.append(_overview(plan))
     return layout.page(*sections, layout.notes(plan.notes), gate_lines(gate), [summary_line(plan)])
+
+
+def _findings(plan: Plan, policy: PolicyPlan, top: int) -> list[list[str]]:
+    flips = (
+        [_keys(plan, policy, top), _timeline(policy.impact)] if policy.impact and policy.affected_keys else []
+    )
+    return flips + [key_detail_lines(each, plan.show_key) for each in policy.key_details]
+
+
+def overall_title(plan: Plan) -> str:
+    limits = plan.overall.candidate.spec if plan.overall else None
+    return (
+        f"All limits together ({limits.together})"
+        if plan.is_joint and isinstance(limits, LimitSet)
+        else "All policies"
+    )
+
+
+def dry_run_text(policy: PolicyPlan) -> str | None:
+    count = policy.share.dry_run if policy.share else 0
+    return f"It is a dry run: enforced, it would deny {count:,}." if count else None
 
 
 def summary_line(plan: Plan) -> str:
@@ -50,8 +74,8 @@ def summary_line(plan: Plan) -> str:
         return f"No changes in {counted(summary.requests, 'decision')} checked: {counts}."
     line = f"Plan: {counts}, {summary.requests - summary.flips:,} unchanged."
     if plan.delays_change:
-        was = sum(policy.delays_before.count for policy in plan.policies if policy.delays_before)
-        now = sum(policy.delays_after.count for policy in plan.policies if policy.delays_after)
+        was = sum(policy.delays_before.count for policy in plan.replayed if policy.delays_before)
+        now = sum(policy.delays_after.count for policy in plan.replayed if policy.delays_after)
         line += f" Delays change: {now:,} delayed, from {was:,}."
     if plan.not_replayed:
         line += f" Not replayed: {counted(plan.not_replayed, 'policy', 'policies')}."
@@ -62,7 +86,11 @@ def gate_lines(gate: Gate | None) -> list[str]:
     if gate is None:
         return []
     if gate.passed:
-        return ["Gate passed."]
+        return [
+            "Gate passed.",
+            *(f"  {line}" for line in gate.budgets),
+            *(f"  ? {line}" for line in gate.left_open),
+        ]
     return [f"Gate broken: {counted(len(gate.breaches), 'breach', 'breaches')}"] + [
         f"  ! {breach.message}" for breach in gate.breaches
     ]
@@ -74,7 +102,8 @@ def side_text(plan: Plan, side: Side) -> str:
     parts = [
         f"{name} {text}" for name, text in (("key", view.key), ("cost", view.cost), ("where", where)) if text
     ]
-    return str(side) + (f" ({'; '.join(parts)})" if parts else "")
+    text = str(side) + (f" ({'; '.join(parts)})" if parts else "")
+    return shortened(text, 200) if " | " in side.written else text  # a zone that many locations use
 
 
 def range_text(policy: PolicyPlan) -> str | None:
@@ -100,6 +129,7 @@ def delays_text(delays: Delays) -> str:
 
 def _sides(plan: Plan, policy: PolicyPlan) -> list[str]:
     lines = [f"Policy {policy.name} ({policy.change})" if plan.is_named else "Policy"]
+    lines = [overall_title(plan)] if policy is plan.overall else lines
     texts = [side_text(plan, side) for side in (policy.current, policy.candidate)]
     figures = ((policy.denied_before, policy.delays_before), (policy.denied_after, policy.delays_after))
     for sign, text, (denied, delays) in zip("-+", texts, figures, strict=True):
@@ -111,9 +141,7 @@ def _sides(plan: Plan, policy: PolicyPlan) -> list[str]:
         lines += layout.wrapped(f"Refused ({policy.refusal.reason}): {policy.refusal.message}", "  ! ")
     elif not policy.impact:
         lines.append("  ! No request matched it, so it was not replayed.")
-    if bounds := range_text(policy):
-        lines.append(f"    {bounds}")
-    return lines
+    return lines + [f"    {remark}" for remark in (range_text(policy), dry_run_text(policy)) if remark]
 
 
 def _keys(plan: Plan, policy: PolicyPlan, top: int) -> list[str]:
@@ -124,6 +152,7 @@ def _keys(plan: Plan, policy: PolicyPlan, top: int) -> list[str]:
             _signed("+", k.newly_denied),
             _signed("-", k.newly_allowed),
             k.first_denied,
+            *[k.denied_by] * (policy is plan.overall),
         )
         for k in key_rows(plan, policy, top)
     ]
@@ -131,8 +160,15 @@ def _keys(plan: Plan, policy: PolicyPlan, top: int) -> list[str]:
     heading = f"{affected:,} of {counted(keys, 'key')} affected" + (
         f"; the top {top}" if 0 < top < affected else ""
     )
-    header = ("key", "requests", "newly denied", "newly allowed", "first newly denied")
-    return [heading, *(layout.table(header, rows, "<>>><") if rows else [])]
+    header = (
+        "key",
+        "requests",
+        "newly denied",
+        "newly allowed",
+        "first newly denied",
+        *["by"] * (policy is plan.overall),
+    )
+    return [heading, *(layout.table(header, rows, "<>>><<"[: len(header)]) if rows else [])]
 
 
 def _signed(sign: str, count: Cell) -> str:
@@ -189,14 +225,23 @@ def plan_document(plan: Plan, gate: Gate | None = None, top: int = 10) -> dict[s
         "policies": [_policy_document(plan, policy, top) for policy in plan.policies],
         "added": [policy.name for policy in plan.policies if policy.change == "added"],
         "removed": [policy.name for policy in plan.policies if policy.change == "removed"],
-        "summary": asdict(plan.summary),
+        "summary": {**asdict(plan.summary), "top_keys": _top_keys(plan, None, top)},
+        **({"together": _policy_document(plan, plan.replayed[0], top)} if plan.is_joint else {}),
         "gate": {
             "set": gate is not None,
             "passed": gate is None or gate.passed,
             "breaches": gate.breaches if gate else [],
+            **({"budgets": gate.budgets, "left_open": gate.left_open} if gate else {}),
         },
         "notes": plan.notes,
     }
+
+
+def _top_keys(plan: Plan, policy: PolicyPlan | None, top: int) -> list[dict[str, Any]]:
+    return [
+        {**row, "first_denied_ms": optional_number(row["first_denied_ms"])}
+        for row in plan.top_keys(policy, top)
+    ]
 
 
 def _policy_document(plan: Plan, policy: PolicyPlan, top: int) -> dict[str, Any]:
@@ -215,11 +260,10 @@ def _policy_document(plan: Plan, policy: PolicyPlan, top: int) -> dict[str, Any]
         "newly_denied": policy.newly_denied,
         "newly_allowed": policy.newly_allowed,
         "affected_keys": policy.affected_keys,
-        "top_keys": [
-            {**key, "first_denied_ms": optional_number(key["first_denied_ms"])}
-            for key in plan.top_keys(policy, top)
-        ],
+        "top_keys": _top_keys(plan, policy, top),
     }
+    if policy.share and policy.share.dry_run:
+        document["dry_run_denied"] = policy.share.dry_run
     if policy.delays_before or policy.delays_after:
         document["delayed"] = policy.delays_after.count if policy.delays_after else 0
         document["delays_before"] = policy.delays_before

@@ -46,6 +46,12 @@ def policy_rows(plan: Plan) -> list[PolicyRow]:
     return [PolicyRow(policy, figures(policy)) for policy in plan.policies]
 
 
+def by_client(plan: Plan) -> PolicyPlan | None:
+    """The verdicts of all policies together, unless the policies' own tables say all of that already."""
+    labels = {policy.facts.key_label for policy in plan.policies if policy.facts}
+    return plan.overall if plan.is_joint or labels != {plan.traffic.key_label} else None
+
+
 class KeyRow(NamedTuple):
     key: str  # as it is in the traffic; a report prints `shown`
     shown: str
@@ -54,11 +60,12 @@ class KeyRow(NamedTuple):
     newly_allowed: Cell
     denied_share: Cell
     first_denied: Cell
+    denied_by: str  # the limits that newly deny it, among named policies
 
 
 def key_rows(plan: Plan, policy: PolicyPlan, most: int) -> list[KeyRow]:
     rows = []
-    for found in policy.impact.top_keys(most) if policy.impact else []:
+    for found in plan.key_figures(policy, most):
         requests, denied = found["requests"], found["newly_denied"] + found["still_denied"]
         rows.append(
             KeyRow(
@@ -69,6 +76,7 @@ def key_rows(plan: Plan, policy: PolicyPlan, most: int) -> list[KeyRow]:
                 _count(found["newly_allowed"], "good"),
                 Cell(share(denied, requests), denied / requests),
                 _when(found["first_denied_ms"]),
+                ", ".join(found.get("denied_by", ())),
             )
         )
     return rows
@@ -112,7 +120,7 @@ def why(run: DenialRun, strategy: Strategy) -> str:
         return f"it cost {amount(run.cost)}, and the policy never admits more than {amount(strategy.limit)} at once"
     elapsed = run.start_ms - run.since_ms
     stretch = f"in the {length(elapsed)} before" if elapsed > 0 else "at that same instant"
-    if len(strategy.spec.limits) > 1:
+    if len(strategy.spec.limits) > 1 or strategy.spec.strategy == "set":
         allowance = "which used up one of the limits"
     elif strategy.bucket:
         refilled = round(float(strategy.bucket.per_ms) * max(elapsed, 0), 2)

@@ -21,7 +21,7 @@ def tune_text(tuning: Tuning, *, show_lines: bool = True) -> str:
     ]
     curve = layout.table(("", tuning.field, "denied", "keys affected", "budget", ""), rows, "<>>><<")
     ready = ["Policy", f"  {tuning.policy}"] if tuning.policy else []
-    settings = [f"  {line}" for line in (configuration(tuning) or "").splitlines()]
+    settings = [f"  {line}" for line in (tuning.settings or "").splitlines()]
     return layout.page(
         layout.what_was_read(tuning.traffic, show_lines=show_lines),
         [f"Budget: at most {budget_text(tuning)}", *curve],
@@ -35,11 +35,6 @@ def tune_text(tuning: Tuning, *, show_lines: bool = True) -> str:
 def budget_text(tuning: Tuning) -> str:
     budgets = ((tuning.max_denied, "denied request"), (tuning.max_affected_keys, "affected key"))
     return " and ".join(counted(most, noun) for most, noun in budgets if most is not None)
-
-
-def configuration(tuning: Tuning) -> str | None:
-    spec = tuning.policy
-    return spec.model.configure(spec) if spec and spec.model.configure else None
 
 
 def tune_summary(tuning: Tuning) -> str:
@@ -66,7 +61,7 @@ def tune_document(tuning: Tuning, *, show_lines: bool = True) -> dict[str, Any]:
         "step": tuning.step,
         "max_denied": tuning.max_denied,
         "max_affected_keys": tuning.max_affected_keys,
-        "configuration": configuration(tuning),
+        "configuration": tuning.settings,
         "curve": tuning.curve,
         "notes": tuning.notes,
     }

@@ -8,7 +8,7 @@ from rewound.traffic.formats import w3c
 from rewound.traffic.formats.delimited import recognise_delimited
 from rewound.traffic.formats.json_logs import JSON_LOGS, PLAIN_NAMES, recognise_json
 from rewound.traffic.formats.layout import Layout, is_chatter
-from rewound.traffic.formats.log_format import parse_log_format
+from rewound.traffic.formats.log_format import best_fitting, parse_log_format
 from rewound.traffic.formats.text_logs import TEXT_LOGS, recognise_text_log
 from rewound.traffic.options import ReadOptions
 
@@ -18,7 +18,8 @@ NAMES = sorted({*_TEXT_NAMES, *w3c.NAMES, *_JSON_NAMES, "csv", "tsv", "parquet"}
 
 
 class Recogniser:
-    def __init__(self, options: ReadOptions) -> None:
+    def __init__(self, options: ReadOptions, likely: Sequence[str] = ()) -> None:
+        """`likely` are nginx formats to try before any other, such as a config's own."""
         if options.format and options.log_format:
             raise misused("pass either --format or --log-format, not both")
         named = options.format
@@ -32,11 +33,12 @@ class Recogniser:
         if self.name not in (None, *NAMES):
             raise misused(f"--format {named} is unknown. {choices(str(self.name), NAMES)}")
         self._time = options.time
+        self._likely = () if named else likely
 
     def layout_of(self, lines: Sequence[str]) -> tuple[Layout, int] | None:
         """The layout and the number of lines before its first record, or None if nothing fits."""
         name = self.name
-        layout: Layout | None = self._template
+        layout: Layout | None = self._template or best_fitting(self._likely, lines)
         if layout is None and name in (None, *w3c.NAMES):
             layout = w3c.recognise_w3c(lines, name)
         if layout is None and name in (None, *_JSON_NAMES) and (name or _mostly_objects(lines)):

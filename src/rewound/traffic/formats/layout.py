@@ -38,10 +38,11 @@ is_chatter = re.compile(CHATTER).match
 
 @dataclass(frozen=True)
 class Column:
-    """A column that is worked out from fields."""
+    """A column that is worked out from fields or, with `of_columns`, from other columns."""
 
     fields: tuple[str, ...]
     make: Callable[..., pl.Series]
+    of_columns: bool = False
 
 
 def first_given(*fields: pl.Series) -> pl.Series:
@@ -76,8 +77,6 @@ class Server:
                 found[name] = Column(playing, _FromFirst(make))
         if "date" in self.roles and {"date", "time"} <= set(fields):
             found["time"] = Column(("date", "time"), date_and_time)
-        if "forwarded_for" in found and "client" in found:
-            found["forwarded_for"] = _forwarded_or_client(found["forwarded_for"], found["client"])
         return found
 
 
@@ -153,30 +152,12 @@ def _forwarded_client(texts: pl.Series) -> pl.Series:
     return clients.address(texts).replace("", "-")
 
 
-def _first_unescaped(texts: pl.Series) -> pl.Series:
-    return clients.address(_unescaped(texts))
-
-
 @dataclass(frozen=True)
 class _FromFirst:
     make: Callable[[pl.Series], pl.Series]
 
     def __call__(self, *fields: pl.Series) -> pl.Series:
         return self.make(first_given(*fields))
-
-
-@dataclass(frozen=True)
-class _Either:
-    first: Column
-    second: Column
-
-    def __call__(self, *fields: pl.Series) -> pl.Series:
-        split = len(self.first.fields)
-        return first_given(self.first.make(*fields[:split]), self.second.make(*fields[split:]))
-
-
-def _forwarded_or_client(forwarded: Column, client: Column) -> Column:
-    return Column(forwarded.fields + client.fields, _Either(forwarded, client))
 
 
 # (column, role, how the one is made from the other), best first.
@@ -202,6 +183,6 @@ _RECIPES: list[tuple[str, str, Callable[[pl.Series], pl.Series]]] = [
     ("user_agent", "escaped_user_agent", _unescaped),
     ("user_agent", "plus_user_agent", _spaced),
     ("host", "host", first_given),
-    ("forwarded_for", "forwarded_for", clients.address),
-    ("forwarded_for", "escaped_forwarded_for", _first_unescaped),
+    ("forwarded_for", "forwarded_for", first_given),
+    ("forwarded_for", "escaped_forwarded_for", _unescaped),
 ]

@@ -1,11 +1,11 @@
 """An nginx `log_format` or an Apache `LogFormat`, as pasted from a config, turned into a template."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from rewound.traffic.errors import clipped, misused
-from rewound.traffic.formats.layout import Server
+from rewound.traffic.formats.layout import Server, is_chatter
 from rewound.traffic.formats.template import Slot, Template
 
 MOST_CHARACTERS = 16_384
@@ -41,6 +41,14 @@ _LIKE = {
     "msec": "1.0",
     "request_time": "1.0",
     "request": "GET / HTTP/1.1",
+}
+_SHAPES = {
+    "time_local": r"\d\d/\w{3}/\d{4}:\S+ \S+",
+    "time_iso8601": r"\d{4}-\S+",
+    "msec": r"\d+\.\d+",
+    "request_time": r"\d+\.\d+",
+    "status": r"\d{3}",
+    "remote_addr": r"[0-9a-fA-F.:]+|unix:",
 }
 _LIST = re.compile(r"upstream_(addr|status|bytes_\w+|\w+_time|response_length)|\w+_forwarded_for")
 _FREE_TEXT = re.compile(r"request|request_body|http_(user_agent|cookie|authorization|accept\w*)|\w+_[si]_dn")
@@ -98,6 +106,27 @@ def parse_log_format(pasted: str) -> Template:
         f"--log-format {clipped(pasted)!r} has no nginx $variable or Apache %directive; "
         "put it in single quotes, so that the shell leaves it alone"
     )
+
+
+def best_fitting(formats: Sequence[str], lines: Sequence[str]) -> Template | None:
+    """Of some nginx formats, the one with the most fixed text that most of the lines have."""
+    sample = [line for line in lines[:200] if not is_chatter(line)] if formats else []
+    for text in sorted(formats, key=lambda each: -len(_NGINX_VARIABLE.sub("", each))):
+        first, *rest = map(re.escape, _NGINX_VARIABLE.sub("\0", text).split("\0"))
+        look = re.compile(
+            first + "".join(f"(?>.*?{fixed})" for fixed in rest[:-1]) + f".*{''.join(rest[-1:])}"
+        )
+        fitting = list(filter(look.fullmatch, sample))
+        if len(fitting) * 2 > len(sample) and re.search(r"\$\{?(msec|time_local|time_iso8601)\b", text):
+            slots = nginx_slots(text)
+            found = template("nginx", slots, nginx_server([slot.name for slot in slots]))
+            names = [name for name in _SHAPES if name in found.fields]
+            fields = found.parse(fitting[0].encode() + b"\n", names).row(0)
+            if all(
+                re.fullmatch(_SHAPES[name], value or "") for name, value in zip(names, fields, strict=True)
+            ):
+                return found
+    return None
 
 
 def template(name: str, slots: tuple[Slot, ...], server: Server) -> Template:

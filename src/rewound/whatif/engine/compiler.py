@@ -3,6 +3,7 @@
 import inspect
 import os
 import threading
+import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -56,6 +57,8 @@ def compile_function(function: Callable[..., Any], signature: str) -> Any:
 @cache
 def _compile(function: FunctionType, signature: str) -> Any:
     import numba
+
+    warnings.filterwarnings("ignore", "First-class function type", numba.NumbaExperimentalFeatureWarning)
 
     types = _types()
     if signature == STEP:
@@ -115,6 +118,7 @@ def _types() -> dict[str, Any]:
         "float": types.float64,
         "bool": types.boolean,
     }
+    table |= {f"steps{count}": types.UniTuple(table[STEP], count) for count in range(1, 33)}
     for name, item in (
         ("floats", types.float64),
         ("ints", types.int64),

@@ -44,6 +44,9 @@ class Groups:
     empty_keys: Sequence[int] = ()  # ids that some dialects skip
     carry: Carry | None = None
     decided: Callable[..., Any] | None = None  # answers for the models whose keys interact across partitions
+    together: Callable[..., Any] | None = (
+        None  # answers for sets of limits, and gives None for other policies
+    )
 
     def __len__(self) -> int:
         return len(self.at)

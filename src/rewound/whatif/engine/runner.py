@@ -36,6 +36,11 @@ def load(strategy: Strategy) -> None:
 def run(
     strategy: Strategy, groups: Groups, *, columns: bool = False, distributions: bool = False
 ) -> Decisions:
+    found: Decisions | None = (
+        groups.together(strategy, groups, columns, distributions) if groups.together else None
+    )
+    if found:
+        return found
     if strategy.spec.strategy == "none" and not columns and not distributions:
         return Decisions(np.ones(len(groups), bool), {}, {})
     positions = groups.judged(skip_empty_keys=strategy.skips_empty_key, skip_free=not strategy.ignores_cost)

@@ -7,6 +7,7 @@ from rewound.limiter import Spec, build_strategy
 from rewound.limiter.fields import exact
 from rewound.whatif.measures.denials import Dial, count_denials
 from rewound.whatif.policies.candidates import edited, set_field
+from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.workloads.workload import Workload
 
 _FACTORS = (0.25, 0.5, 0.75, 1.5, 2, 4)
@@ -30,6 +31,8 @@ class Curve:
 
 def dial_values(spec: Spec) -> dict[str, float]:
     """The fields that make a policy tighter or looser, as --set takes them."""
+    if isinstance(spec, LimitSet) and spec.focused:
+        spec = spec.focused.spec
     return {
         _address(spec, name, position): limit[name]
         for position, limit in enumerate(spec.limits, 1)

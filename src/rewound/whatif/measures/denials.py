@@ -11,6 +11,7 @@ from rewound.limiter.decision import MAX
 from rewound.limiter.fields import exact, plain, suggestion
 from rewound.whatif.engine import run, threads
 from rewound.whatif.policies.candidates import edited, locate, set_field
+from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.workloads.workload import Piece, Workload
 
 
@@ -18,6 +19,15 @@ class Dial:
     """The values of a field, in whole numbers of a step."""
 
     def __init__(self, spec: Spec, field: str, step: float | str | None = None) -> None:
+        self.spec, owner = spec, ""
+        if isinstance(spec, LimitSet):
+            members, own = spec.owners(field)
+            if len(names := {spec.members[index].name for index in members}) != 1:
+                example = f"{next(iter(spec.names), 'NAME')}.{field}"
+                raise PolicyError(
+                    f"{spec} has {len(names)} limits; say which to vary, as in {example}", field
+                )
+            owner, spec, field = field.removesuffix(own), spec.members[members[0]].spec, own
         name, positions = locate(spec.model, field, len(spec.limits), every=False)
         name = "limit" if name == "rate" else name
         values = spec.limits[positions[0]]
@@ -26,8 +36,8 @@ class Dial:
             raise PolicyError(
                 f"{name} does not make this policy tighter or looser; {suggestion('', dials)}", name
             )
-        self.spec, self.name, self.field = spec, name, spec.model.fields[name]
-        self._address = f"{name}.{positions[0] + 1}"
+        self.name, self.field = name, spec.model.fields[name]
+        self._address = f"{owner}{name}.{positions[0] + 1}"
         self.step = self._default_step(exact(values[name])) if step is None else self._read_step(step)
         self.start = max(1, round(exact(values[name]) / self.step))
         self.lowest = 0 if self.at(0) else 1

@@ -1,5 +1,6 @@
 """The difference between two sets of verdicts on the same arrivals: in total, by key and over time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import floor
@@ -8,8 +9,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from rewound.limiter import Strategy, build_strategy
+from rewound.limiter.strategies.counter import COUNTER, DAY
 from rewound.whatif.engine import compiler, threads
 from rewound.whatif.engine.groups import Bools, Floats, Groups, Ints
+from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.workloads.workload import Facts, Piece
 
 PASSED, NEWLY_ALLOWED, NEWLY_DENIED, STILL_DENIED = range(4)
@@ -74,27 +78,35 @@ class Impact:
     @cached_property
     def keys(self) -> pl.DataFrame:
         """A row for each key with a flip: key, requests, newly_allowed, newly_denied, still_denied, first_denied_ms."""
-        keys = pl.concat(self._keys, rechunk=False)
-        if len(self._keys) > 1 and (repeated := _repeated(keys["key"])).any():
-            # Few keys have several rows, and grouping all of them would take many times their memory.
-            sums = pl.col(_KEY_COUNTS).sum(), pl.col("first_denied_ms").min()
-            keys = pl.concat([keys.filter(~repeated), keys.filter(repeated).group_by("key").agg(*sums)])
-        flipped = (keys["newly_denied"] > 0) | (keys["newly_allowed"] > 0)
-        return keys if flipped.all() else keys.filter(flipped)
+        return merged_keys(self._keys)
 
     def settled(self) -> "Impact":
         """Once all pieces are in: drops the rows of split keys that turned out to have no flip."""
         return Impact(self.bins, self.timeline, (self.keys,)) if len(self._keys) > 1 else self
 
     def top_keys(self, count: int) -> list[dict[str, Any]]:
-        count = min(count, len(self.keys))
-        order = [-pl.col("newly_denied"), -pl.col("newly_allowed"), pl.col("key")]
-        # Ranking takes several times a frame's memory, so millions of keys are ranked a slice at a time.
-        best = [each.bottom_k(count, by=order) for each in self.keys.iter_slices(1 << 18)]
-        return pl.concat(best).sort(order).head(count).to_dicts() if best else []
+        return top_keys(self.keys, count)
 
     def __add__(self, other: "Impact") -> "Impact":
         return Impact(self.bins, self.timeline + other.timeline, self._keys + other._keys)
+
+
+def merged_keys(tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    keys = pl.concat(tables, rechunk=False)
+    if len(tables) > 1 and (repeated := _repeated(keys["key"])).any():
+        # Few keys have several rows, and grouping all of them would take many times their memory.
+        sums = pl.col(_KEY_COUNTS).sum(), pl.col("first_denied_ms").min()
+        keys = pl.concat([keys.filter(~repeated), keys.filter(repeated).group_by("key").agg(*sums)])
+    flipped = (keys["newly_denied"] > 0) | (keys["newly_allowed"] > 0)
+    return keys if flipped.all() else keys.filter(flipped)
+
+
+def top_keys(keys: pl.DataFrame, count: int) -> list[dict[str, Any]]:
+    count = min(count, len(keys))
+    order = [-pl.col("newly_denied"), -pl.col("newly_allowed"), pl.col("key")]
+    # Ranking takes several times a frame's memory, so millions of keys are ranked a slice at a time.
+    best = [each.bottom_k(count, by=order) for each in keys.iter_slices(1 << 18)]
+    return pl.concat(best).sort(order).head(count).to_dicts() if best else []
 
 
 def _repeated(keys: pl.Series) -> pl.Series:
@@ -126,6 +138,18 @@ def compare(piece: Piece, before: Bools, after: Bools, bins: Bins, groups: Group
         }
     )
     return Impact(bins, np.sum(timelines, axis=0), (keys,))
+
+
+def needs_finer_times(strategy: Strategy, resolution_ms: int) -> bool:
+    """Rounding cannot move a request across a window's edge that lies on the timestamps' own grid."""
+    if isinstance(limits := strategy.spec, LimitSet):
+        return any(needs_finer_times(build_strategy(each.spec), resolution_ms) for each in limits.members)
+    if resolution_ms <= 1 or strategy.spec.strategy == "none":
+        return False
+    if strategy.transition is not COUNTER:
+        return True
+    _, span, windows, anchor = strategy.params
+    return bool(windows > 1 or (span or DAY) % resolution_ms or anchor % resolution_ms)
 
 
 def load_comparison() -> None:

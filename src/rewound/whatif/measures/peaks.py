@@ -91,7 +91,7 @@ def peak_rates(workload: Workload, strategy: Strategy) -> tuple[Peaks, ...]:
 
 def _limits(strategy: Strategy) -> list[tuple[float, float]]:
     """A token bucket's period is the time that it takes to fill, and a calendar quota's the longest it has."""
-    if strategy.spec.strategy == "none":
+    if strategy.spec.strategy in ("none", "set"):
         return []
     whole = (strategy.limit, strategy.window_ms or strategy.ttl_ms)
     limits = strategy.spec.limits[:MOST_LIMITS]

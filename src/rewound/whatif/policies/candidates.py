@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from rewound.limiter import Policy, PolicyError, Spec, parse_spec
@@ -11,6 +11,7 @@ from rewound.limiter.fields import exact, plain
 from rewound.limiter.grammar import assemble, field_name, read_fields, used_fields
 from rewound.limiter.model import Model
 from rewound.trace import Trace, assert_replayable_trace
+from rewound.whatif.policies.sets import LimitSet
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,8 @@ def edited(base: Spec, edits: Iterable[Edit]) -> Spec:
         return base
     if not all(isinstance(edit, Edit) for edit in edits):
         raise PolicyError("an edit comes from set_field, scale or swap; a whole policy can only come first")
+    if isinstance(base, LimitSet):
+        return _edited_set(base, edits)
     swaps = [edit for edit in edits if isinstance(edit, Swap)]
     if len(swaps) > 1:
         raise PolicyError("the strategy is swapped twice; keep one swap")
@@ -124,6 +127,23 @@ def edited(base: Spec, edits: Iterable[Edit]) -> Spec:
         ):
             raise PolicyError(f"{name} is 0, which no factor changes; set it to a value instead", name)
     return _apply(model, base, changes)
+
+
+def _edited_set(limits: LimitSet, edits: list[Edit]) -> LimitSet:
+    own: dict[int, list[Edit]] = {}
+    for edit in edits:
+        members, field = limits.owners("" if isinstance(edit, Swap) else edit.field)
+        if not members:
+            raise PolicyError(f"{limits} has no limit to edit")
+        for index in members:
+            own.setdefault(index, []).append(edit if isinstance(edit, Swap) else replace(edit, field=field))
+    specs = {}
+    for index, some in own.items():
+        try:
+            specs[index] = edited(limits.members[index].spec, some)
+        except PolicyError as error:
+            raise PolicyError(f"{limits.members[index].name}: {error.message}", error.field) from None
+    return limits.with_specs(specs)
 
 
 def locate(model: Model, written: str, limits: int, *, every: bool) -> tuple[str, range]:
@@ -171,6 +191,9 @@ def _apply(model: Model, base: Spec, changes: list[dict[str, Any]]) -> Spec:
 
 def is_comparable(baseline: Spec, candidate: Spec) -> bool:
     """Whether remaining and retry figures mean the same under both: one strategy, in one dialect."""
+    if isinstance(baseline, LimitSet) and isinstance(candidate, LimitSet):
+        pairs = zip(baseline.members, candidate.members, strict=False)
+        return baseline.names == candidate.names and all(is_comparable(a.spec, b.spec) for a, b in pairs)
     variants = [name for name, field in baseline.model.fields.items() if field.shared]
     return baseline.strategy == candidate.strategy and all(
         baseline.get(n) == candidate.get(n) for n in variants

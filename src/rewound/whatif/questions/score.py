@@ -14,6 +14,8 @@ from rewound.traffic.errors import misused
 from rewound.whatif.engine import Decisions, Groups, compiler, run, threads
 from rewound.whatif.measures.reducers import DEFAULT_REDUCERS, Columns, Reducer
 from rewound.whatif.policies.candidates import Candidate, Change, Edit, as_candidate, is_comparable
+from rewound.whatif.policies.files import one_view
+from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.results.notes import strategy_notes
 from rewound.whatif.results.plan import PolicyPlan
 from rewound.whatif.workloads.loading import Loading, Traffic, open_workload
@@ -82,12 +84,22 @@ def scorecard(
         candidates = [candidates]
     loading, wanted = loading or Loading(), [as_candidate(each) for each in candidates]
     columns = tuple({reducer.name: reducer for reducer in (*DEFAULT_REDUCERS, *reducers)}.values())
-    given = parse_spec("none" if current is None else current)
-    likely = [
-        build_strategy(spec) for spec in (given, *_resolved(wanted[:1], given)) if isinstance(spec, Spec)
+    (first, *policies), _ = one_view(
+        [current, *(each.policy for each in wanted)], None, loading.assume, whole=True
+    )
+    wanted = [
+        each if own is each.policy else Candidate(each.name, own, *each.edits)
+        for each, own in zip(wanted, policies, strict=True)
     ]
+    given = parse_spec("none" if first is None else first)
+    likely = [spec for spec in (given, *_resolved(wanted, given)) if isinstance(spec, Spec)]
+    # One of each kind is enough to say what must be read and compiled.
+    kinds = {tuple(each.selections) if isinstance(each, LimitSet) else each.strategy: each for each in likely}
     check = not (skip_identity_check and wanted)
-    with open_workload(traffic, loading, likely, selection=selection, check_identity=check) as workload:
+    strategies = list(map(build_strategy, kinds.values()))
+    with open_workload(
+        traffic, loading, strategies, selection=selection, check_identity=check, detailed=True
+    ) as workload:
         baseline = given if current is not None else workload.recorded or given
         specs = _resolved(wanted, baseline)
         strategies = [

@@ -12,9 +12,12 @@ from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic import Selection
 from rewound.traffic.errors import misused
 from rewound.whatif.measures.denials import Dial, count_denials
+from rewound.whatif.policies.files import read_limits
+from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.results.gate import Allowance, key_list, read_budgets
 from rewound.whatif.results.notes import strategy_notes
 from rewound.whatif.results.plan import PolicyPlan
+from rewound.whatif.results.settings import settings
 from rewound.whatif.workloads.loading import Loading, Traffic, open_workload
 from rewound.whatif.workloads.workload import Facts, Piece, Workload
 
@@ -48,6 +51,7 @@ class Tuning:
     max_affected_keys: int | None
     curve: tuple[Point, ...]
     notes: tuple[str, ...]
+    settings: str | None = None  # the policy in the words of the software that it models
     studied: PolicyPlan | None = None  # what `study` worked out while the traffic was loaded
 
 
@@ -68,7 +72,9 @@ def tune(
     budgets = read_budgets(max_denied=max_denied, max_affected_keys=max_affected_keys)
     if not budgets:
         raise misused("there is no budget; give --max-denied or --max-affected-keys")
-    loading, dial = loading or Loading(), Dial(parse_spec(policy), vary, step)
+    loading = loading or Loading()
+    given = parse_spec(read_limits(policy, loading.assume))
+    dial = Dial(given.focusing(given.owners(vary)[0]) if isinstance(given, LimitSet) else given, vary, step)
     ignored = frozenset(key_list(ignore_keys))
     with open_workload(traffic, loading, [build_strategy(dial.spec)], selection=selection) as workload:
         facts = workload.facts
@@ -104,6 +110,7 @@ def tune(
         max_affected_keys=most_keys,
         curve=curve,
         notes=notes,
+        settings=settings(spec, facts, selection or Selection(), loading.options) if spec else None,
         studied=studied,
     )
 
@@ -158,7 +165,8 @@ class _Search:
     def _is_monotone(self) -> bool:
         """With unequal costs only "is this key ever denied" stays monotone, not how often."""
         counts_hold = self._workload.facts.unit_cost or not self._most_denied
-        return self._dial.field.monotone and len(self._dial.spec.limits) == 1 and counts_hold
+        is_one = len(self._dial.spec.limits) == 1 and not isinstance(self._dial.spec, LimitSet)
+        return self._dial.field.monotone and is_one and counts_hold
 
     def _fits(self, notch: int) -> bool:
         self._replay([notch])

@@ -9,8 +9,10 @@ import polars as pl
 from rewound.budget import Budget
 from rewound.limiter import Policy, Spec, Strategy, build_strategy
 from rewound.traffic import Selection
+from rewound.traffic.errors import misused
 from rewound.whatif.engine import run
 from rewound.whatif.measures.impact import Bins, Impact, compare, load_comparison
+from rewound.whatif.policies.files import one_view
 from rewound.whatif.results.notes import strategy_notes
 from rewound.whatif.workloads.loading import Loading, Traffic, open_workload
 from rewound.whatif.workloads.workload import Facts, Piece
@@ -58,7 +60,9 @@ def verify_log(
     selection: Selection | None = None,
 ) -> Verification:
     """The totals must agree within `tolerance` of the logged denials, and the counts by key within five times that."""
-    strategy, budget = build_strategy(policy), Budget.read(tolerance, "--tolerance")
+    loading = loading or Loading()
+    strategy = build_strategy(one_view([policy], None, loading.assume, whole=True)[0][0])
+    budget = Budget.read(tolerance, "--tolerance")
     with open_workload(
         traffic, loading, [strategy], selection=selection, flag=denied_where, preload=[load_comparison]
     ) as workload:
@@ -67,8 +71,9 @@ def verify_log(
     misplaced = impact.keys.select((pl.col("newly_denied") - pl.col("newly_allowed")).abs().sum()).item()
     notes = strategy_notes([strategy], facts)
     if not impact.denied_before:
-        notes += (
-            "The log shows no denial, so it cannot tell this policy from a looser one; check --denied-where.",
+        raise misused(
+            f"--denied-where selects none of the {facts.requests:,} requests, so the log cannot tell this policy from "
+            "a looser one; check the condition, or use a log with denials"
         )
     return Verification(facts, strategy.spec, impact, misplaced, budget.most(impact.denied_before), notes)
 

@@ -22,6 +22,8 @@ class Breach:
 @dataclass(frozen=True)
 class Gate:
     breaches: tuple[Breach, ...] = ()
+    budgets: tuple[str, ...] = ()  # each with what was spent of it
+    left_open: tuple[str, ...] = ()  # what it cannot vouch for
 
     @property
     def passed(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rewound.limiter import Strategy, build_strategy
 from rewound.limiter.fields import write_duration
-from rewound.limiter.strategies.counter import COUNTER, DAY
+from rewound.whatif.measures.impact import needs_finer_times
 from rewound.whatif.results.plan import PolicyPlan
 from rewound.whatif.workloads.workload import Facts
 
@@ -16,9 +16,7 @@ def policy_notes(policies: Sequence[PolicyPlan], named: bool) -> Iterator[str]:
         strategies = [build_strategy(side.spec) for side in (policy.current, policy.candidate) if side.spec]
         for note in (note for strategy in strategies for note in _own_notes(strategy, facts)):
             yield f"{policy.name}: {note}" if named else note
-        if policy.denied_range and policy.denied_range[0] == policy.denied_range[1]:
-            strategies.pop()
-        if any(_needs_finer_times(strategy, facts.resolution_ms) for strategy in strategies):
+        if policy.is_coarse:
             coarse.append(facts)
     if coarse:
         yield from _timestamp_notes(coarse[0])
@@ -28,30 +26,24 @@ def policy_notes(policies: Sequence[PolicyPlan], named: bool) -> Iterator[str]:
 
 def strategy_notes(strategies: Sequence[Strategy], facts: Facts) -> tuple[str, ...]:
     notes = [*facts.reading.notes, *(note for strategy in strategies for note in _own_notes(strategy, facts))]
-    if any(_needs_finer_times(strategy, facts.resolution_ms) for strategy in strategies):
+    if any(needs_finer_times(strategy, facts.resolution_ms) for strategy in strategies):
         notes += _timestamp_notes(facts)
     return tuple(dict.fromkeys(notes))
 
 
 def _own_notes(strategy: Strategy, facts: Facts) -> Iterator[str]:
     yield from strategy.notes
-    if strategy.keys_interact and facts.is_partitioned:
+    if strategy.spec.strategy == "set":
+        yield from [
+            "Limits that act together do not split by key: every key's state was in memory."
+        ] * facts.is_partitioned
+    elif strategy.keys_interact and facts.is_partitioned:
         yield (
             f"Under this {strategy.spec.strategy} policy one key can affect another, so it does not split by key: "
             "it ran on one core, in time order, with every key's state in memory."
         )
     if strategy.ignores_cost and not facts.unit_cost:
         yield f"{strategy.spec.strategy} counts requests, so their costs play no part."
-
-
-def _needs_finer_times(strategy: Strategy, resolution_ms: int) -> bool:
-    """Rounding cannot move a request across a window's edge that lies on the timestamps' own grid."""
-    if resolution_ms <= 1 or strategy.spec.strategy == "none":
-        return False
-    if strategy.transition is not COUNTER:
-        return True
-    _, span, windows, anchor = strategy.params
-    return bool(windows > 1 or (span or DAY) % resolution_ms or anchor % resolution_ms)
 
 
 def _timestamp_notes(facts: Facts) -> Iterator[str]:

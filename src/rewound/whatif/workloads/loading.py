@@ -4,14 +4,15 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
+from threading import Lock
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from rewound.limiter import Strategy
+from rewound.limiter import Strategy, build_strategy
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.trace import Trace, assert_well_formed_trace
 from rewound.traffic import (
@@ -26,16 +27,22 @@ from rewound.traffic import (
 )
 from rewound.traffic.arrivals import Collector
 from rewound.traffic.errors import misused
+from rewound.traffic.options import Clients, Computed
 from rewound.traffic.trace_files import is_trace, load_trace
-from rewound.whatif.engine import compiler, runner
+from rewound.whatif.engine import compiler, runner, together
+from rewound.whatif.engine.groups import Ints, time_order
 from rewound.whatif.engine.groups import load as load_grouping
+from rewound.whatif.policies.files import as_counted
+from rewound.whatif.policies.sets import LimitSet
+from rewound.whatif.workloads.joint import JointWorkload
 from rewound.whatif.workloads.partitions.memory import default_budget, key_bytes, read_size, row_bytes
 from rewound.whatif.workloads.traces import GroupedTrace
 from rewound.whatif.workloads.workload import (
-    Facts,
+    Arrangement,
     InMemory,
     Logs,
     Piece,
+    Stretch,
     Workload,
     count_overlaps,
     facts_of,
@@ -47,6 +54,7 @@ from rewound.whatif.workloads.workload import (
 Traffic: TypeAlias = Any
 Progress: TypeAlias = Callable[[str, float, float | None], None]
 
+_STRETCH = 1 << 17  # requests whose columns stay in the processor's cache
 WHOLE_TRACE = "A trace is replayed whole, as recorded: `where`, `key` and `cost` apply to logs only."
 
 
@@ -59,6 +67,7 @@ class Loading:
     memory: str | int | None = None
     scheduler: str | None = None
     progress: Progress | None = None
+    assume: Sequence[str] = ()  # settles what an nginx.conf leaves open, as --assume does
 
     def __post_init__(self) -> None:
         if self.memory is not None:
@@ -144,8 +153,9 @@ def open_workload(
     flag: str | None = None,
     preload: Sequence[Callable[[], None]] = (),
     check_identity: bool = True,
+    detailed: bool = False,
 ) -> Iterator[Workload]:
-    """One trace, or one view of logs, with at least one request."""
+    """One trace, or one view of logs, with at least one request. `strategies` must list every set of limits."""
     loading, selection = loading or Loading(), selection or Selection()
     if isinstance(traffic, Workload):
         yield traffic
@@ -157,12 +167,18 @@ def open_workload(
         notes = () if selection == Selection() else (WHOLE_TRACE,)
         yield open_trace(next(iter(traces.values())), loading, check_identity=check_identity, notes=notes)
     else:
+        sets = [each.spec for each in strategies if isinstance(each.spec, LimitSet)]
+        limited = [each for each in strategies if each.spec.strategy != "none"]
+        if sets and selection == Selection():
+            selection = clients_of(sets, loading) if len(sets) == len(limited) else selection
+        for strategy in strategies:
+            selection = as_counted(strategy.spec, selection)
         with open_logs(traffic, [selection], loading, strategies, flag, preload) as logs:
-            if not logs.workloads[selection].facts.requests:
+            if not (workload := logs.workload(selection)).facts.requests:
                 raise ReplayRefusedError(
                     Reason.TRACE_EMPTY, "no request is selected; loosen the policy's `where`"
                 )
-            yield logs.workloads[selection]
+            yield JointWorkload(workload, logs, detailed=detailed) if sets else workload
 
 
 @contextmanager
@@ -174,16 +190,28 @@ def open_logs(
     flag: str | None = None,
     preload: Sequence[Callable[[], None]] = (),
 ) -> Iterator[Logs]:
-    """Reads the logs once for all selections.
+    """Reads the logs once for all selections, and for those of any set of limits among `strategies`.
 
     If they are large, `strategies` are compiled meanwhile, and each of `preload` compiles a function of the caller's.
     """
-    selections, options = list(dict.fromkeys(selections)), loading.options
+    sets = [each.spec for each in strategies if isinstance(each.spec, LimitSet)]
+    grouped, options = list(dict.fromkeys(selections)), loading.options
+    # A computed selection may read the keys of those before it.
+    selections = list(dict.fromkeys([*(view for each in sets for view in each.selections), *grouped]))
+    wanted = Arrangement(selections, grouped, in_time_order=bool(sets))
     if isinstance(traffic, Arrivals):
         if options != ReadOptions():
             raise misused("these arrivals are read already; give the reading options to read_traffic")
-        if selections == [Selection()] and flag is None and not loading.scheduler:
-            yield _in_memory({Selection(): traffic})
+        if (
+            not any(
+                each.key or each.where or each.cost not in (None, "none") or isinstance(each, Computed)
+                for each in selections
+            )
+            and flag is None
+            and not loading.scheduler
+        ):
+            views = {each: replace(traffic, cost=None) if each.cost else traffic for each in selections}
+            yield _in_memory(views)
             return
         if traffic.origin is None:
             raise misused(
@@ -194,10 +222,13 @@ def open_logs(
     if loading.scheduler:
         from rewound.whatif.workloads.partitions.distributing import distributed
 
-        with distributed(scan, selections, loading.scheduler.strip(), loading.budget, loading.report) as logs:
+        with distributed(scan, wanted, loading.scheduler.strip(), loading.budget, loading.report) as logs:
             yield logs
         return
-    loaders = [partial(runner.load, strategy) for strategy in strategies if strategy.spec.strategy != "none"]
+    alone = [
+        each for each in strategies if each.spec.strategy != "none" and not isinstance(each.spec, LimitSet)
+    ]
+    loaders = [*(partial(runner.load, each) for each in alone), *(partial(_load_set, each) for each in sets)]
     compiler.expect(3 * (scan.estimated_rows or 0), load_grouping, *loaders, *preload)
     budget = loading.budget or default_budget()
     with closing(scan.stream(loading.progress)) as stream:
@@ -209,7 +240,7 @@ def open_logs(
             return
         from rewound.whatif.workloads.partitions.disk import spilled
 
-        with spilled(scan, read, selections, budget, loading.report) as logs:
+        with spilled(scan, read, wanted, budget, loading.report) as logs:
             yield logs
 
 
@@ -232,19 +263,44 @@ def _read_within(
     return collector.arrivals(scan.finish(tallies))
 
 
+def clients_of(sets: Sequence[LimitSet], loading: Loading) -> Selection:
+    """The view that says whose each request is: `--key`, or else the address as the limits see it."""
+    is_given = loading.options.key or loading.options.trusted_proxies
+    return next(
+        (each.content.clients for each in reversed(sets) if each.content.routing and not is_given), Clients()
+    )
+
+
+def _load_set(limits: LimitSet) -> None:
+    together.load([build_strategy(member.spec) for member in limits.members])
+
+
 def _in_memory(views: Mapping[Selection, Arrivals]) -> Logs:
-    workloads = {
-        each: InMemory(*group_arrivals(arrivals), len(arrivals.at)) for each, arrivals in views.items()
-    }
-    first = next(iter(views.values()))
-    if len(views) == 1:
-        return Logs(workloads, next(iter(workloads.values())).facts, {})
-    columns = {id(arrivals.key_ids): arrivals for arrivals in views.values()}.values()
-    keys = sum(int(np.count_nonzero(np.bincount(arrivals.key_ids))) for arrivals in columns)
-    label = " and ".join(dict.fromkeys(arrivals.key_label for arrivals in columns))
-    facts = Facts(len(first.at), keys, float(first.at.min()), float(first.at.max()), first.reading, label)
-    masks = {selection: arrivals.selected for selection, arrivals in views.items()}
-    return Logs(workloads, facts, count_overlaps(masks, len(first.at)))
+    at = next(iter(views.values())).at
+    rows, grouped, lock = len(at), dict[Selection, Workload](), Lock()
+    left = dict(views)
+
+    def workload(selection: Selection) -> Workload:
+        if selection not in grouped:
+            arrivals = (
+                left[selection] if len(left) > 1 else left.pop(selection)
+            )  # grouped, it is needed no more
+            grouped[selection] = InMemory(*group_arrivals(arrivals), rows)
+        return grouped[selection]
+
+    @cache
+    def order() -> Ints:
+        found = time_order(next(iter(left.values())).at)
+        return np.arange(rows) if found is None else found
+
+    def stretches() -> Iterator[Stretch]:
+        with lock:
+            ordered = order()
+        for start in range(0, rows, _STRETCH):
+            yield Stretch(ordered[start : start + _STRETCH], ordered[start : start + _STRETCH], left)
+
+    masks = {each: arrivals.selected for each, arrivals in views.items() if not isinstance(each, Computed)}
+    return Logs(workload, stretches, rows, count_overlaps(masks, rows) if len(views) > 1 else {})
 
 
 def trace_reading(files: tuple[str, ...], steps: int, notes: tuple[str, ...]) -> Reading:

@@ -4,11 +4,12 @@ Every question is a job over one piece, and a way to merge two answers. So it re
 traffic is one piece in memory, many on disk, or many on a cluster.
 """
 
+import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations_with_replacement
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -132,21 +133,49 @@ class InMemory(Workload):
 
 
 @dataclass(frozen=True)
-class Logs:
-    workloads: Mapping[Selection, Workload]
-    facts: Facts  # of all the selections together
-    overlaps: Mapping[tuple[Selection, Selection], int]
+class Arrangement:
+    """How traffic will be asked for, which must be known before it is partitioned."""
 
-    def in_common(self, one: Selection, other: Selection) -> int:
-        """How many requests both select."""
-        if one == other:
-            return self.workloads[one].facts.requests
-        return self.overlaps.get((one, other)) or self.overlaps.get((other, one), 0)
+    selections: Sequence[Selection]  # as the scan has them
+    grouped: Sequence[Selection]
+    in_time_order: bool
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Some requests in order of time: their rows in the input, and their places in the views' arrays."""
+
+    rows: Ints
+    picks: Ints
+    views: Mapping[Selection, Arrivals]  # a key keeps its number from one stretch to the next
+
+
+@dataclass(frozen=True)
+class Logs:
+    workload: Callable[[Selection], Workload]
+    stretches: Callable[[], Iterator[Stretch]]
+    rows: int
+    overlaps: Mapping[tuple[Selection, Selection], int]
+    is_partitioned: bool = False
+
+    def overlap(self, one: Selection, other: Selection) -> bool:
+        """Whether both select some request."""
+        return bool(self.overlaps.get((one, other)) or self.overlaps.get((other, one)))
+
+    def by_row(self, kind: Any) -> NDArray[Any]:
+        """A zero for each row of the input: on disk, if the traffic is."""
+        if not self.is_partitioned:
+            return np.zeros(self.rows, kind)
+        with tempfile.TemporaryFile(prefix="rewound-") as file:
+            return np.asarray(np.memmap(file, kind, "w+", shape=self.rows))
 
 
 def count_overlaps(masks: Mapping[T, Bools | None], rows: int) -> dict[tuple[T, T], int]:
     bits = {each: np.packbits(np.ones(rows, bool) if mask is None else mask) for each, mask in masks.items()}
-    return {(a, b): int(np.bitwise_count(bits[a] & bits[b]).sum()) for a, b in combinations(bits, 2)}
+    return {
+        (a, b): int(np.bitwise_count(bits[a] & bits[b]).sum())
+        for a, b in combinations_with_replacement(bits, 2)
+    }
 
 
 def group_arrivals(arrivals: Arrivals) -> tuple[Facts, Piece]:

@@ -71,13 +71,15 @@ class PolicyChange:
     def is_replayable(self) -> bool:
         return bool(self.workload and self.workload.facts.requests and not self.policy.refusal)
 
+    @property
+    def strategies(self) -> tuple[Strategy, Strategy]:
+        assert self.policy.current.spec and self.policy.candidate.spec
+        return build_strategy(self.policy.current.spec), build_strategy(self.policy.candidate.spec)
+
     @cached_property
     def sides(self) -> Sides:
-        assert self.policy.current.spec and self.policy.candidate.spec and self.workload_before
-        current, candidate = (
-            build_strategy(self.policy.current.spec),
-            build_strategy(self.policy.candidate.spec),
-        )
+        assert self.workload_before
+        current, candidate = self.strategies
         marks = None if self.workload is self.workload_before else self.workload_before.marks(current)
         return Sides(current, candidate, marks, self.baseline)
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from rewound.traffic.export import write_table
 from rewound.whatif.engine import run
+from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.questions.plan.compare import PolicyChange, Sides
 from rewound.whatif.workloads.workload import Piece
 
@@ -16,7 +17,10 @@ from rewound.whatif.workloads.workload import Piece
 def write_decisions(
     path: str | os.PathLike[str], rows: Sequence[PolicyChange], named: bool, show_key: Callable[[str], str]
 ) -> None:
-    """Named policies follow one another, told apart by a last column, `policy`."""
+    """Named policies follow one another, told apart by a last column, `policy`.
+
+    Limits that act together give one row a request, and that column names the one that denied it.
+    """
     delays = any(row.sides.candidate.delays for row in rows)
     facts = [row.workload.facts for row in rows if row.workload]
     is_whole = {
@@ -31,7 +35,11 @@ def write_decisions(
             job = partial(_decide, row.sides, delays, show_key)
             for frame in row.workload.in_input_order(job, row.sides.strategies):
                 frame = frame.with_columns(pl.col(whole).cast(pl.Int64))
-                yield frame.with_columns(policy=pl.lit(row.policy.name)) if named else frame
+                if isinstance(limits := row.policy.candidate.spec, LimitSet):
+                    names = pl.Series([None, *(member.name for member in limits.members)], dtype=pl.String)
+                    yield frame.with_columns(policy=names.gather(frame["denier"])).drop("denier")
+                else:
+                    yield frame.with_columns(policy=pl.lit(row.policy.name)) if named else frame
 
     if rows:
         write_table(path, frames())
@@ -44,7 +52,13 @@ def _decide(sides: Sides, delays: bool, show_key: Callable[[str], str], piece: P
     keys = piece.keys(numbers)
     if show_key is not str:
         keys = pl.Series(list(map(show_key, keys)), dtype=pl.String)
-    names = ["remaining", "reset_at", "retry_after_ms", *(["delay_ms"] if delays else [])]
+    names = [
+        "remaining",
+        "reset_at",
+        "retry_after_ms",
+        *(["delay_ms"] if delays else []),
+        *({"denier"} & decided.columns.keys()),
+    ]
     return pl.DataFrame(
         {
             "key": keys.gather(numbers.repeat(groups.sizes)),

@@ -1,14 +1,15 @@
 """Works out each named policy's two sides: what it is before a change, and what after."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from rewound.limiter import PolicyError, parse_spec
 from rewound.traffic import Selection
 from rewound.traffic.errors import misused
-from rewound.whatif.policies.candidates import Candidate, Edit, Swap
-from rewound.whatif.policies.files import Side, named_policies
+from rewound.whatif.policies.candidates import Candidate, Edit, Swap, edited
+from rewound.whatif.policies.files import PolicyFile, Side, named_policies
+from rewound.whatif.policies.sets import LimitSet, owner_of
 from rewound.whatif.results.plan import PolicyPlan
 from rewound.whatif.workloads.workload import Workload
 
@@ -18,10 +19,21 @@ _NO_LIMIT = parse_spec("none")
 class _Given:
     """What was given for one side of the change: a policy file, one policy for every name, or nothing."""
 
-    def __init__(self, policy: Any) -> None:
-        self.named: Mapping[str, Side] | None = named_policies(policy)
+    def __init__(self, policy: Any, assume: Sequence[str]) -> None:
+        self.file = named_policies(policy, assume)
+        self.named: Mapping[str, Side] | None = self.file.sides if isinstance(self.file, PolicyFile) else None
         self.is_absent = policy is None
-        self.single = None if self.is_absent or self.named is not None else Side(parse_spec(policy))
+        self.is_nginx = self.file is not None and self.named is None
+        self.single = None if self.is_absent or self.file else Side(parse_spec(policy))
+
+    def limits(self, writer: Any) -> LimitSet:
+        """Beside an nginx.conf, policy text is one limit on all requests."""
+        single = {"default": self.single} if self.single and self.single.spec != _NO_LIMIT else {}
+        return (self.file or PolicyFile(str(self.single or "none"), single)).limits(writer)
+
+    def become(self, limits: LimitSet) -> None:
+        refused = {name: side for name, side in (self.named or {}).items() if side.refusal}
+        self.named, self.single = {name: _side_of(limits, name) for name in limits.names} | refused, None
 
     def side(self, name: str) -> Side | None:
         return self.single if self.named is None else self.named.get(name)
@@ -34,8 +46,23 @@ class _Given:
         return self.named[name].selection if self.named and name in self.named else None
 
 
+def _side_of(limits: LimitSet, name: str) -> Side:
+    own = [limits.members[index] for index in limits.named(name)]
+    if not own[0].places:
+        return Side(own[0].spec, own[0].selection)
+    texts = [f"{each.spec}{' (dry run)' * each.dry_run}" for each in own]
+    written = "" if texts == [str(own[0].spec)] else " | ".join(texts)
+    return Side(
+        own[0].spec,
+        Selection(own[0].selection.key, where=" | ".join(each.scope for each in own)),
+        written=written,
+    )
+
+
 class Pairing:
-    def __init__(self, current: Any, candidate: Any, edits: Iterable[Edit] = ()) -> None:
+    def __init__(
+        self, current: Any, candidate: Any, edits: Iterable[Edit] = (), assume: Sequence[str] = ()
+    ) -> None:
         if isinstance(candidate, Edit | list | tuple):
             candidate = Candidate("", candidate)
         if isinstance(candidate, Candidate):
@@ -43,7 +70,20 @@ class Pairing:
         self._edits = list(edits)
         if candidate is None and not self._edits:
             raise misused("there is no change to plan; give --to, --set or --scale")
-        self._before, self._after = _Given(current), _Given(candidate)
+        self._before, self._after = _Given(current, assume), _Given(candidate, assume)
+        self.routed: tuple[LimitSet, LimitSet] | None = None  # both sides, where one is an nginx.conf
+        if self._before.is_nginx or self._after.is_nginx:
+            writer = self._before.file if self._before.is_nginx else None
+            before = self._before.limits(writer)
+            after = edited(before if self._after.is_absent else self._after.limits(writer), self._edits)
+            assert isinstance(after, LimitSet)
+            if not (before.members or after.members):
+                raise PolicyError(
+                    "there is no limit_req or limit_conn on either side; check the files and their includes"
+                )
+            self.routed, self._edits = (before, after), []
+            self._before.become(before)
+            self._after.become(after)
         self.is_named = self._before.named is not None or self._after.named is not None
         self.names = list({**(self._before.named or {}), **(self._after.named or {})})
         if self.is_named and not self.names:
@@ -78,6 +118,23 @@ class Pairing:
         is_changed = before.digest != after.digest or (edits and not after.spec)
         return PolicyPlan(name, "changed" if is_changed else "unchanged", before, after, refusal=refusal)
 
+    def sets(self, policies: Sequence[PolicyPlan]) -> tuple[LimitSet, LimitSet]:
+        """The paired policies as they act together before the change and after it, each in its file's order."""
+
+        def limits(given: _Given, other: _Given, sides: Mapping[str, Side]) -> LimitSet:
+            file = given.file or other.file
+            assert isinstance(file, PolicyFile)
+            own = {name: sides[name] for name in file.sides if name in sides}
+            return PolicyFile(file.title if given.file else "the limits", own, file.together).limits()
+
+        if self.routed:
+            return self.routed
+        usable = [policy for policy in policies if not policy.refusal]
+        return (
+            limits(self._before, self._after, {each.name: each.current for each in usable}),
+            limits(self._after, self._before, {each.name: each.candidate for each in usable}),
+        )
+
     def pair_without_trace(self, name: str) -> PolicyPlan:
         if not self._before.is_absent:
             return self.pair(name)
@@ -89,7 +146,7 @@ class Pairing:
         edits: list[Edit] = []
         removed = self._after.lacks(name)
         for edit in self._edits:
-            if isinstance(edit, Swap) or (owner := self._owner(edit.field)) is None:
+            if isinstance(edit, Swap) or (owner := owner_of(edit.field, self.names)) is None:
                 edits += [] if removed else [edit]
             elif owner == name and removed:
                 raise PolicyError(
@@ -98,6 +155,3 @@ class Pairing:
             elif owner == name:
                 edits.append(replace(edit, field=edit.field.removeprefix(f"{name}.")))
         return edits
-
-    def _owner(self, field: str) -> str | None:
-        return max((name for name in self.names if field.startswith(f"{name}.")), key=len, default=None)

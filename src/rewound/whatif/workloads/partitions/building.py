@@ -2,17 +2,19 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
 
+import numpy as np
 import polars as pl
 
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic import Batch, Reading, Scan, Selection, Tally, View
 from rewound.traffic.arrivals import Collector
 from rewound.whatif.workloads.partitions.division import (
+    Cuts,
     Division,
     frame_bytes,
     positions_by_place,
@@ -22,7 +24,14 @@ from rewound.whatif.workloads.partitions.division import (
 )
 from rewound.whatif.workloads.partitions.partitioned import Partition, Partitioned
 from rewound.whatif.workloads.partitions.site import Memo, Parts, Site, Stored, Task
-from rewound.whatif.workloads.workload import Facts, Logs, count_overlaps, group_arrivals
+from rewound.whatif.workloads.workload import (
+    Arrangement,
+    Facts,
+    Logs,
+    Stretch,
+    count_overlaps,
+    group_arrivals,
+)
 
 
 @dataclass(frozen=True)
@@ -66,11 +75,18 @@ class Builder:
     """Its two steps are apart so that the caller can free the chunks between them."""
 
     def __init__(
-        self, scan: Scan, sampler: Sampler, chunks: Sequence[Chunk], note: str, least_partitions: int = 1
+        self,
+        scan: Scan,
+        wanted: Arrangement,
+        sampler: Sampler,
+        chunks: Sequence[Chunk],
+        note: str,
+        least_partitions: int = 1,
     ) -> None:
         reading = scan.finish(tally for chunk in chunks for tally in chunk.tallies)
         self._reading = replace(reading, notes=(*reading.notes, note))
-        self._views, self._flags, self._chunks = scan.views, scan.flag_columns, chunks
+        self._views = dict(zip(wanted.selections, scan.views, strict=True))
+        self._wanted, self._flags, self._chunks = wanted, scan.flag_columns, chunks
         self._first_rows = list(accumulate((chunk.rows for chunk in chunks), initial=0))
         self._rows = self._first_rows[-1]
         even = sum(chunk.bytes for chunk in chunks) // least_partitions
@@ -80,10 +96,12 @@ class Builder:
             for chunk, first in zip(chunks, self._first_rows, strict=False)
             if chunk.sample is not None
         )
-        # The keys of several selections together are counted over all rows.
-        whole = {view.key: replace(view, cost=None, selected=None) for view in self._views}
-        views = [*self._views, *(whole.values() if len(self._views) > 1 else ())]
-        self._divisions = [Division.of(view, sample, self._size, sampler.seed) for view in views]
+        self._divisions = [
+            Division.of(self._views[each], sample, self._size, sampler.seed) for each in wanted.grouped
+        ]
+        row_bytes = sum(chunk.bytes for chunk in chunks) / self._rows
+        weighed = sample.with_columns(bytes=pl.col("rows") * row_bytes)
+        self._timeline = Cuts.of(weighed, self._size) if wanted.in_time_order else None
         self._firsts = list(accumulate((len(each.chains) for each in self._divisions), initial=0))
 
     def deal(self, site: Site, stored: Sequence[Stored]) -> list[Stored]:
@@ -93,37 +111,33 @@ class Builder:
             for run in runs_of([chunk.bytes for chunk in self._chunks], self._size)
         ]
         index = pl.UInt32() if self._rows < 1 << 32 else pl.Int64()
-        work = partial(
-            _deal, list(zip(self._firsts, self._divisions, strict=False)), self._flags, index, self._size
-        )
-        return site.shuffle(site.keep(work, tasks), self._firsts[-1])
+        divisions = list(zip(self._firsts, self._divisions, strict=False))
+        work = partial(_deal, divisions, self._timeline, self._flags, index, self._size)
+        stretches = self._timeline.stretches if self._timeline else 0
+        return site.shuffle(site.keep(work, tasks), self._firsts[-1] + stretches)
 
-    def group(self, site: Site, dealt: Sequence[Stored], selections: Sequence[Selection]) -> Logs:
-        found = [
-            self._partitions(site, division, dealt[first:end], keep=number < len(selections))
-            for number, (division, (first, end)) in enumerate(
-                zip(self._divisions, pairwise(self._firsts), strict=True)
-            )
-        ]
+    def group(self, site: Site, dealt: Sequence[Stored]) -> Logs:
+        places = zip(self._wanted.grouped, self._divisions, pairwise(self._firsts), strict=True)
         workloads = {
-            selection: Partitioned(site, facts, partitions, division.timeline, self._rows)
-            for selection, division, (facts, partitions) in zip(
-                selections, self._divisions, found, strict=False
+            selection: Partitioned(
+                site, *self._partitions(site, division, dealt[a:b]), division.timeline, self._rows
             )
+            for selection, division, (a, b) in places
         }
-        if len(selections) == 1:
-            return Logs(workloads, found[0][0], {})
-        wholes = [facts for facts, _ in found[len(selections) :]]
-        label = " and ".join(dict.fromkeys(facts.key_label for facts in wholes))
-        facts = replace(wholes[0], keys=sum(facts.keys for facts in wholes), key_label=label, cost_label=None)
-        shared = sum((chunk.overlaps for chunk in self._chunks), Counter[tuple[int, int]]())
-        return Logs(workloads, facts, {(selections[a], selections[b]): n for (a, b), n in shared.items()})
+        stored = site.keep(_in_time_order, [Task(inputs=[rows]) for rows in dealt[self._firsts[-1] :]])
+        shared, selections = (
+            sum((chunk.overlaps for chunk in self._chunks), Counter[tuple[int, int]]()),
+            list(self._views),
+        )
+        overlaps = {(selections[a], selections[b]): count for (a, b), count in shared.items()}
+        stretches = partial(_stretches, site, stored, self._views)
+        return Logs(workloads.__getitem__, stretches, self._rows, overlaps, is_partitioned=True)
 
     def _partitions(
-        self, site: Site, division: Division, dealt: Sequence[Stored], *, keep: bool
+        self, site: Site, division: Division, dealt: Sequence[Stored]
     ) -> tuple[Facts, list[Partition]]:
         view, chains = replace(division.view, selected=None), division.chains
-        work = partial(_group, view, self._flags, Reading((), "", 0), keep)
+        work = partial(_group, view, self._flags, Reading((), "", 0))
         tasks = [Task(key is not None, [rows]) for key, rows in zip(chains, dealt, strict=True)]
         partitions, known, huge_keys, keys = [], [], dict[int, list[str]](), 0
         for key, (found, stored) in zip(chains, site.run(work, tasks), strict=True):
@@ -142,6 +156,7 @@ class Builder:
 
 def _deal(
     divisions: Sequence[tuple[int, Division]],
+    timeline: Cuts | None,
     flags: Sequence[str],
     index: pl.UInt32 | pl.Int64,
     size: int,
@@ -159,11 +174,35 @@ def _deal(
                 frame = frame.filter(everything[view.selected]) if view.selected else frame
                 for place, positions in positions_by_place(division.place(frame)):
                     yield first + place, frame[positions]
+            if timeline:
+                first = divisions[-1][0] + len(divisions[-1][1].chains)
+                places = timeline.place(everything["at"].to_numpy(), everything["row"].to_numpy())
+                for place, positions in positions_by_place(places):
+                    yield first + place, everything[positions]
         if start != end:  # a cluster reads a file again when a worker is lost
             message = "the traffic changed while it was being read; copy the files, and name the copies"
             raise ReplayRefusedError(Reason.TRAFFIC_UNREADABLE, message)
 
     return None, parts()
+
+
+def _in_time_order(memo: Memo, _: None, parts: Iterator[pl.DataFrame]) -> tuple[None, Parts]:
+    frames = list(parts)
+    return None, [(0, pl.concat(frames).sort("at", "row"))] if frames else []
+
+
+def _fetch(memo: Memo, _: None, parts: Iterator[pl.DataFrame]) -> tuple[pl.DataFrame | None, Parts]:
+    return next(parts, None), ()
+
+
+def _stretches(site: Site, stored: Sequence[Stored], views: Mapping[Selection, View]) -> Iterator[Stretch]:
+    collector = Collector(list(views.values()), (), 0)
+    for frame, _ in site.run(_fetch, [Task(inputs=[each]) for each in stored]):
+        if frame is not None:
+            collector.rows = 0  # the keys keep their numbers
+            collector.add(frame)
+            arrivals = dict(zip(views, collector.arrivals(Reading((), "", 0)), strict=True))
+            yield Stretch(frame["row"].cast(pl.Int64).to_numpy(), np.arange(frame.height), arrivals)
 
 
 def _runs(frames: Iterable[pl.DataFrame], size: int) -> Iterator[pl.DataFrame]:
@@ -182,7 +221,6 @@ def _group(
     view: View,
     flags: Sequence[str],
     reading: Reading,
-    keep: bool,
     memo: Memo,
     split: bool,
     parts: Iterator[pl.DataFrame],
@@ -198,7 +236,7 @@ def _group(
     del frame, frames
     facts, piece = group_arrivals(collector.arrivals(reading)[0])
     piece = replace(piece, groups=replace(piece.groups, rows=rows[piece.groups.rows]), split=split)
-    return (facts, list(piece.names) if split else []), [(0, piece)] if keep else []
+    return (facts, list(piece.names) if split else []), [(0, piece)]
 
 
 def _together(parts: Sequence[Facts], keys: int, reading: Reading, view: View) -> Facts:

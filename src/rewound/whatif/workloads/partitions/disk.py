@@ -14,13 +14,13 @@ from contextlib import contextmanager
 from typing import IO, Any, NamedTuple, TypeVar
 
 from rewound.refusal import Reason, ReplayRefusedError
-from rewound.traffic import Batch, Scan, Selection
+from rewound.traffic import Batch, Scan
 from rewound.whatif.engine import threads
 from rewound.whatif.workloads.partitions.building import Builder, Sampler
 from rewound.whatif.workloads.partitions.division import partition_bytes
 from rewound.whatif.workloads.partitions.memory import write_size
 from rewound.whatif.workloads.partitions.site import Memo, Parts, Site, Stored, Task, Work, pack, unpack
-from rewound.whatif.workloads.workload import Logs
+from rewound.whatif.workloads.workload import Arrangement, Logs
 
 T = TypeVar("T")
 _LANE_BYTES = 200_000_000  # more partitions at once would make each too small
@@ -30,7 +30,7 @@ _LANE_BYTES = 200_000_000  # more partitions at once would make each too small
 def spilled(
     scan: Scan,
     batches: Iterable[Batch],
-    selections: Sequence[Selection],
+    wanted: Arrangement,
     budget: int,
     report: Callable[[str], None],
 ) -> Iterator[Logs]:
@@ -46,11 +46,11 @@ def spilled(
                     chunk, parts = sampler.chunk([batch])
                     chunks.append(chunk)
                     stored.append(raw.store(parts))
-                builder = Builder(scan, sampler, chunks, note)
+                builder = Builder(scan, wanted, sampler, chunks, note)
                 report("Partitioning")
                 dealt = builder.deal(shuffled, stored)
             report("Grouping")
-            logs = builder.group(disk, dealt, selections)
+            logs = builder.group(disk, dealt)
         del builder, chunks
         yield logs
 

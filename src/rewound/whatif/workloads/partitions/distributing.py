@@ -2,7 +2,7 @@
 
 import socket
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
@@ -10,14 +10,14 @@ from itertools import pairwise
 from pathlib import Path
 
 from rewound.refusal import Reason, ReplayRefusedError
-from rewound.traffic import Portion, Scan, Selection
+from rewound.traffic import Portion, Scan
 from rewound.traffic.blocks import PORTION_BYTES, Part, blocks_of
 from rewound.traffic.inputs import Input
 from rewound.whatif.workloads.partitions.building import Builder, Chunk, Sampler
 from rewound.whatif.workloads.partitions.division import partition_bytes
 from rewound.whatif.workloads.partitions.memory import default_budget
 from rewound.whatif.workloads.partitions.site import Memo, Parts, Site, Task
-from rewound.whatif.workloads.workload import Logs
+from rewound.whatif.workloads.workload import Arrangement, Logs
 
 _CHECKED_BYTES = 4096
 _PARTITIONS_A_LANE = 2
@@ -29,7 +29,7 @@ _Imprint = tuple[Path, int, int]
 @contextmanager
 def distributed(
     scan: Scan,
-    selections: Sequence[Selection],
+    wanted: Arrangement,
     address: str,
     budget: int | None,
     report: Callable[[str, float, float | None], None],
@@ -51,9 +51,9 @@ def distributed(
             stored.append(parts)
             report("Reading", len(chunks), len(tasks))
         note = f"The traffic was read and replayed by the Dask cluster at {address}."
-        builder = Builder(scan, sampler, chunks, note, _PARTITIONS_A_LANE * cluster.lanes)
+        builder = Builder(scan, wanted, sampler, chunks, note, _PARTITIONS_A_LANE * cluster.lanes)
         report("Partitioning", 0, None)
-        logs = builder.group(cluster, builder.deal(cluster, stored), selections)
+        logs = builder.group(cluster, builder.deal(cluster, stored))
         del builder, chunks, stored, parts
         yield logs
 

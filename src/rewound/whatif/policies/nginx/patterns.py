@@ -1,0 +1,86 @@
+"""nginx's regular expressions, over columns of text."""
+
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pcre2
+import polars as pl
+from numpy.typing import NDArray
+
+from rewound.limiter import PolicyError
+from rewound.traffic.series import each_distinct
+from rewound.whatif.policies.nginx.syntax import Directive, as_text
+
+# Polars matches many times faster than a loop in Python can. It gets the patterns that are made of these tokens
+# alone, which mean the same to it as to PCRE once `_SPELLINGS` is applied.
+_TOKEN = re.compile(
+    r"""\\[-./+*?()\[\]{}|^$\\dwsDWSb]
+    |\[\^?(?:\\[-./+*?()\[\]{}|^$\\dw](?!-[^\]])|[0-9]-[0-9]|[a-z]-[a-z]|[A-Z]-[A-Z]
+        |[\w./+*?()$%@=:,;!|](?!-[^\]])|-(?=\])|(?<=[\[^])-(?!-))+\]
+    |\((?:\?:|\?P?<[A-Za-z_]\w*>|(?![?*]))|^\(\?i\)
+    |(?<![(|^$])(?:[*+?]|\{\d{1,2}(?:,\d{0,2})?\})\??(?![*+?{])
+    |[\w/\ ,:;=@!%"'<>~&\#.|)^$-]""",
+    re.VERBOSE | re.ASCII,
+)
+_SPELLINGS = {
+    "$": r"(?:\n?\z)",
+    r"\b": r"(?-u:\b)",
+    **{rf"\{letter}": f"[[:{name}:]]" for letter, name in (("d", "digit"), ("w", "word"), ("s", "space"))},
+    **{rf"\{letter}": f"[[:^{name}:]]" for letter, name in (("D", "digit"), ("W", "word"), ("S", "space"))},
+}
+
+
+@cache
+def _compiled(text: str, caseless: bool) -> Any:
+    return pcre2.compile(text.encode("latin-1"), pcre2.ASCII | (pcre2.IGNORECASE if caseless else 0))
+
+
+class Pattern:
+    def __init__(self, text: str, caseless: bool, directive: Directive) -> None:
+        self._source, self._place = (text, caseless), directive.place
+        try:
+            compiled = _compiled(text, caseless)
+        except pcre2.LibraryError as error:
+            raise directive.invalid(f"{as_text(text)[:80]!r} is no regular expression ({error})") from None
+        self.names: dict[str, int] = {name.lower(): number for name, number in compiled.groupindex.items()}
+        self.groups: int = compiled.groups
+        tokens = _TOKEN.findall(text)
+        self._in_polars = None
+        if "".join(tokens) == text and len(text) < 4000 and not re.search(r"\$[^|)]|[*+?]\)[*+{]", text):
+            spelt = (
+                re.sub(r"\\.|^\$", lambda found: _SPELLINGS.get(found[0], found[0]), each) for each in tokens
+            )
+            self._in_polars = "(?i)" * caseless + "".join(spelt)
+
+    def search(self, text: str) -> Any:
+        try:
+            return _compiled(*self._source).search(text.encode("latin-1", "replace"))
+        except pcre2.LibraryError as error:
+            raise PolicyError(
+                f"{self._place}: its regular expression gives up on a request ({error}); simplify it"
+            ) from None
+
+    def matches(self, texts: pl.Series) -> pl.Series:
+        if self._in_polars is not None:
+            return texts.str.contains(self._in_polars)
+        return each_distinct(
+            texts, lambda some: pl.Series([bool(self.search(each)) for each in some], dtype=pl.Boolean)
+        )
+
+    def mask(self, texts: pl.Series) -> NDArray[np.bool_]:
+        return self.matches(texts).fill_null(False).to_numpy()
+
+    def group(self, texts: pl.Series, number: int) -> pl.Series:
+        """Empty where the group took no part, and null where the text is."""
+
+        def extract(text: str) -> str:
+            found = self.search(text)
+            return (found[number] or b"").decode("latin-1") if found else ""
+
+        if number > self.groups:
+            return texts.str.slice(0, 0)
+        if self._in_polars is not None and number and not texts.str.ends_with("\n").any():
+            return texts.str.extract(self._in_polars, number).fill_null(texts.str.slice(0, 0))
+        return each_distinct(texts, lambda some: pl.Series(list(map(extract, some)), dtype=pl.String))

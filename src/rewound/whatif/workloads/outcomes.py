@@ -1,0 +1,211 @@
+"""Decides every request of some logs under a set of limits, a stretch of time at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rewound.limiter import Strategy, build_strategy
+from rewound.limiter.dialects.nginx import sweeping
+from rewound.refusal import Reason, ReplayRefusedError
+from rewound.traffic import Arrivals
+from rewound.traffic.options import Computed
+from rewound.whatif.engine import compiler
+from rewound.whatif.engine.driver import DELAY
+from rewound.whatif.engine.groups import Floats, Ints
+from rewound.whatif.engine.runner import COLUMNS
+from rewound.whatif.engine.together import Member, Pass
+from rewound.whatif.policies.sets import LimitSet, read_route
+from rewound.whatif.workloads.workload import Logs, Stretch
+
+Routes = list[tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    deniers: NDArray[np.uint16]  # by input row: 0, or one more than the member that denied it
+    columns: dict[str, NDArray[Any]]  # by input row
+    requests: Ints  # that each member selects
+    denied: Ints  # by each member; under dry run, those that it would have denied
+
+
+def decide(limits: LimitSet, logs: Logs, detailed: bool) -> Outcome:
+    delays = build_strategy(limits).delays and limits.members
+    columns = {
+        name: logs.by_row(np.float64) for name in COLUMNS if detailed or (delays and name == "delay_ms")
+    }
+    counts = np.zeros((2, len(limits.members)), np.int64)
+    outcome = Outcome(logs.by_row(np.uint16), columns, *counts)
+    if limits.members or detailed:
+        run, doubts = (
+            _Run(limits, outcome, compiler.worth_compiling(logs.rows * len(limits.zones))),
+            dict[str, int](),
+        )
+        for stretch in logs.stretches():
+            run.add(stretch, doubts)
+        for doubt, count in sorted(doubts.items(), key=lambda item: (-item[1], item[0])):
+            message = f"{doubt}. It bears on the limits of {count:,} of {logs.rows:,} requests"
+            raise ReplayRefusedError(Reason.CONFIG_UNDECIDABLE, message)
+        run.finish()
+    return outcome
+
+
+@dataclass(frozen=True)
+class _Requests:
+    rows: Ints
+    at: Floats
+    routes: NDArray[np.uint32]
+    keys: NDArray[np.uint32]  # [column, request]
+    costs: Floats  # the same
+
+    def __getitem__(self, chosen: Any) -> "_Requests":
+        return _Requests(*(each.take(chosen, axis=-1) for each in vars(self).values()))
+
+    def __add__(self, other: "_Requests") -> "_Requests":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return _Requests(*(np.concatenate(pair, axis=-1) for pair in pairs))
+
+
+class _Run:
+    def __init__(self, limits: LimitSet, outcome: Outcome, compiled: bool) -> None:
+        self._limits, self._outcome, self._compiled = limits, outcome, compiled
+        self._pass: Pass | None = None
+        self._key_counts: dict[int, int] = {}
+        self._routes: Routes = []
+        self._waiting: _Requests | None = None  # admitted, and not yet in progress
+        self._is_dry = np.array([False, *(member.dry_run for member in limits.members)])
+
+    def add(self, stretch: Stretch, doubts: dict[str, int]) -> None:
+        members, picks = self._limits.members, stretch.picks
+        views = [stretch.views[member.selection] for member in members]
+        if not views:
+            for name, value in (("reset_at", next(iter(stretch.views.values())).at[picks]), ("remaining", 0)):
+                self._outcome.columns[name][stretch.rows] = value
+            return
+        keys = {id(view.key_ids): view.key_ids for view in views}
+        costs = {id(view.cost): view.cost for view in views if view.cost is not None}
+        self._prepare(views, list(keys), list(costs))
+        requests = _Requests(
+            stretch.rows,
+            views[0].at.take(picks),
+            self._route(stretch, views, doubts),
+            np.stack([each.take(picks) for each in keys.values()]),
+            np.array([each.take(picks) for each in costs.values()]).reshape(len(costs), len(picks)),
+        )
+        if doubts:
+            return
+        for route, count in zip(
+            self._routes, np.bincount(requests.routes, minlength=len(self._routes)), strict=True
+        ):
+            self._outcome.requests[list(route)] += count
+        deniers, columns = self._decide(requests, holds=False)
+        if self._is_dry.any():
+            dry = np.array(
+                [any(members[n].dry_run and not members[n].holds for n in r) for r in self._routes]
+            )
+            columns[DELAY, dry[requests.routes]] = 0
+        for name, column in self._outcome.columns.items():
+            column[requests.rows] = columns[COLUMNS[name]]
+        if any(member.holds for member in members):
+            holds = np.array([any(members[index].holds for index in route) for route in self._routes])
+            late = replace(requests, at=requests.at + columns[DELAY])
+            # A logged duration includes the delay. A cost of 0 would skip the limit, and the step rounds down.
+            late = replace(late, costs=np.maximum(np.rint(late.costs * 1000) - columns[DELAY], 0.5))
+            self._hold(late[np.flatnonzero(holds[requests.routes] & (deniers == 0))], requests.at[-1])
+
+    def finish(self) -> None:
+        if self._waiting is not None:
+            self._hold(self._waiting[np.arange(0)], np.inf)
+
+    def _hold(self, admitted: _Requests, until: float) -> None:
+        """Those whose delay has ended meet the limits on requests in progress. The others wait."""
+        waiting = admitted if self._waiting is None else self._waiting + admitted
+        order = waiting.at.argsort(kind="stable")
+        due = int(waiting.at[order].searchsorted(until, "right"))
+        self._waiting = waiting[order[due:]]
+        self._decide(waiting[order[:due]], holds=True)
+
+    def _decide(self, requests: _Requests, *, holds: bool) -> tuple[Ints, Floats]:
+        assert self._pass
+        members = self._limits.members
+        routes = [[index for index in route if members[index].holds == holds] for route in self._routes]
+        deniers, columns = self._pass.decide(
+            routes, requests.routes, requests.at, requests.keys, requests.costs
+        )
+        denied = np.flatnonzero(deniers)
+        self._outcome.denied[:] += np.bincount(deniers[denied] - 1, minlength=len(members))
+        deniers[denied[self._is_dry[deniers[denied]]]] = 0
+        self._outcome.deniers[requests.rows[denied]] = deniers[denied]
+        return deniers, columns
+
+    def _prepare(self, views: Sequence[Arrivals], keys: list[int], costs: list[int]) -> None:
+        limits = self._limits
+        zones = [limits.zones.index(member.zone) for member in limits.members]
+        if self._pass is None:
+            self._strategies = _in_zones([build_strategy(member.spec) for member in limits.members], zones)
+            members = [
+                Member(
+                    strategy,
+                    zone,
+                    keys.index(id(view.key_ids)),
+                    None if view.cost is None or strategy.ignores_cost else costs.index(id(view.cost)),
+                )
+                for strategy, zone, view in zip(self._strategies, zones, views, strict=True)
+            ]
+            self._pass = Pass(members, limits.together, self._compiled)
+        for member, strategy, zone, view in zip(limits.members, self._strategies, zones, views, strict=True):
+            if self._key_counts.get(zone) != len(view.keys):
+                self._key_counts[zone] = len(view.keys)
+                empty = (
+                    [""] if isinstance(member.selection, Computed) else ["", "-"] * strategy.skips_empty_key
+                )
+                unlimited = view.keys.is_in(pl.Series(empty, dtype=pl.String).implode()).arg_true()
+                self._pass.expect_keys(zone, len(view.keys), unlimited.to_list())
+
+    def _route(
+        self, stretch: Stretch, views: Sequence[Arrivals], doubts: dict[str, int]
+    ) -> NDArray[np.uint32]:
+        """Each request's place in `self._routes`."""
+        if (routing := self._limits.content.routing) is None:
+            masks = [None if view.selected is None else view.selected.take(stretch.picks) for view in views]
+            routes, found = _combinations(masks, len(stretch.picks))
+            zones = [member.zone for member in self._limits.members]
+            self._routes = [
+                tuple(sorted({zones[n]: n for n in reversed(route)}.values())) for route in routes
+            ]
+            return found
+        view = stretch.views[routing]
+        found, read = view.key_ids.take(stretch.picks), list(map(read_route, view.keys))
+        self._routes = [() if isinstance(each, str) else each for each in read]
+        for each, count in zip(read, np.bincount(found, minlength=len(read)).tolist(), strict=True):
+            if isinstance(each, str) and count:
+                doubts[each] = doubts.get(each, 0) + count
+        return found
+
+
+def _combinations(masks: Sequence[NDArray[np.bool_] | None], size: int) -> tuple[Routes, NDArray[np.uint32]]:
+    """The sets of masks that hold together for some request, and each request's. None holds for all."""
+    routes: Routes = [tuple(index for index, mask in enumerate(masks) if mask is None)]
+    found = np.zeros(size, np.uint32)
+    given = [(index, mask) for index, mask in enumerate(masks) if mask is not None]
+    for some in (given[start : start + 8] for start in range(0, len(given), 8)):
+        bits = np.zeros(size, np.uint8)
+        for bit, (_, mask) in enumerate(some):
+            bits |= mask.view(np.uint8) * np.uint8(1 << bit)
+        codes = found << np.uint32(8) | bits
+        occurs = np.bincount(codes) > 0
+        routes = [
+            (*routes[code >> 8], *(index for bit, (index, _) in enumerate(some) if code >> bit & 1))
+            for code in np.flatnonzero(occurs).tolist()
+        ]
+        found = (occurs.cumsum() - 1).astype(np.uint32).take(codes)
+    return [tuple(sorted(route)) for route in routes], found
+
+
+def _in_zones(strategies: Sequence[Strategy], zones: Sequence[int]) -> list[Strategy]:
+    """If nginx's sweep matters to one limit of a zone, all of them must keep the zone's order."""
+    swept = {zone for strategy, zone in zip(strategies, zones, strict=True) if strategy.keys_interact}
+    return [sweeping(each) if zone in swept else each for each, zone in zip(strategies, zones, strict=True)]
