@@ -31,6 +31,9 @@ def main():
     with ProcessPoolExecutor(int(os.environ.get("JOBS", 2)), get_context("spawn")) as pool:
         for found, own in pool.map(one, range(FIRST, FIRST + CONFIGS)):
             counts.update(found)
+            for name in found:
+                if name[0] == "first wrong":
+                    print(*map(repr, name), file=sys.stderr)
             features.update(own)
     heading(f"{CONFIGS} generated configurations, {REQUESTS} requests each, against nginx")
     for question, label in QUESTIONS.items():
@@ -49,7 +52,7 @@ def main():
         features[rarest],
     )
     for name, count in sorted(counts.items(), key=str):
-        if name[0] in ("refusal", "first wrong"):
+        if name[0] == "refusal":
             print(count, *map(repr, name), file=sys.stderr)
 
 

@@ -14,10 +14,11 @@ from rewound.lens import lens_app
 from rewound.lens.app import build_app
 from rewound.lens.server import access_for
 from rewound.lens.subjects import FIRST_GUESS, recorded_subjects
-from rewound.lens.views import Views
+from rewound.lens.views import Query, Views
 from rewound.live import LiveShadow
-from rewound.whatif import Loading
+from rewound.whatif import Loading, plan, set_field
 from tests.pages import LOG, words
+from tests.support import ROOT
 
 TOKEN = "s3cret/+&"
 QUESTIONS = ("open", "answer", "study", "history")
@@ -143,3 +144,18 @@ def test_busy_port_and_missing_extra_are_named(cli, monkeypatch):
     assert outcome.status == 2 and "choose another --host or --port" in outcome.err
     monkeypatch.setattr("rewound.cli.lens.find_spec", lambda name: None)
     assert "pip install 'rewound[lens]'" in cli("lens", LOG).err
+
+
+def test_limit_of_an_nginx_conf_is_edited_among_the_others():
+    log, conf = (str(ROOT / "examples" / name) for name in ("access.log", "nginx.new.conf"))
+    with ExitStack() as stack:
+        subjects = recorded_subjects([log], conf, None, Loading(), stack)
+        views, query = (
+            Views(subjects, str),
+            Query(list(subjects).index("login"), "nginx rate=1r/m burst=2 nodelay"),
+        )
+        answer = views.answer(query)
+        assert "chart" in views.study(query)["html"]
+    edits = [set_field("login.rate", "1r/m"), set_field("login.burst", 2)]
+    assert answer["newly_denied"] == plan(log, conf, edits=edits).newly_denied > 0
+    assert "limit_req zone=login burst=2 nodelay;" in answer["configuration"]

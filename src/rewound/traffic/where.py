@@ -51,7 +51,7 @@ def typed(values: Values, column: str, kind: str, stamps: pl.Series, *, in_log: 
     if isinstance(texts.dtype, pl.Categorical | pl.Enum):
         return texts.cast(pl.String)
     # A request with a junk line still is one that `path != '/health'` keeps.
-    return texts.fill_null("") if in_log else texts
+    return texts.fill_null("") if in_log and kind == "own" and texts.dtype == pl.String else texts
 
 
 def compile_condition(
@@ -178,7 +178,7 @@ def _kinds(sample: pl.Series, is_time: bool, has_dates: bool, sql: str) -> list[
         kinds.append("boolean")
     if numeric and (texts.len() or re.search(r"[0-9]", _without_text(sql))):
         kinds.append("integer" if (numbers.abs() >= 2**53).any() else "number")
-    return [*kinds, "own"]
+    return [*kinds, "nullable" if re.search(_ALLOWS_NULL.format(re.escape(sample.name)), sql) else "own"]
 
 
 def _without_text(sql: str) -> str:

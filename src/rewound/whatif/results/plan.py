@@ -268,7 +268,7 @@ def judge(plan: Plan, budgets: Mapping[str, Budget], protected: str | Iterable[s
 
 def _unseen(plan: Plan) -> Iterator[Breach]:
     for policy in plan.policies:
-        if policy.state != "ok" and (policy.change != "unchanged" or not plan.summary.requests):
+        if policy.state != "ok" and (policy.change != "unchanged" or plan.not_replayed == len(plan.policies)):
             why = policy.refusal.reason if policy.refusal else "no request matched it"
             message = f"policy {policy.name} ({policy.change}) was not replayed: {why}"
             yield Breach(f"policy-{policy.state}", message, policy=policy.name)

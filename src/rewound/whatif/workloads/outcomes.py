@@ -111,6 +111,7 @@ class _Run:
             column[requests.rows] = columns[COLUMNS[name]]
         if any(member.holds for member in members):
             holds = np.array([any(members[index].holds for index in route) for route in self._routes])
+            columns[DELAY, self._holds_first()[requests.routes]] = 0
             late = replace(requests, at=requests.at + columns[DELAY])
             # A logged duration includes the delay. A cost of 0 would skip the limit, and the step rounds down.
             late = replace(late, costs=np.maximum(np.rint(late.costs * 1000) - columns[DELAY], 0.5))
@@ -126,7 +127,20 @@ class _Run:
         order = waiting.at.argsort(kind="stable")
         due = int(waiting.at[order].searchsorted(until, "right"))
         self._waiting = waiting[order[due:]]
-        self._decide(waiting[order[:due]], holds=True)
+        requests = waiting[order[:due]]
+        deniers, _ = self._decide(requests, holds=True)
+        # The rates were charged first. Where nginx asks them second, that is right only if it comes to ask them.
+        for denier in deniers[self._holds_first()[requests.routes] & (deniers > 0)][:1]:
+            place = self._limits.members[denier - 1].places[1]
+            raise ReplayRefusedError(
+                Reason.CONFIG_UNDECIDABLE,
+                f"{place}: this limit_conn rejects requests that an internal redirect would take to a limit_req, which "
+                f"is not modelled; to plan without it, pass --assume {place}",
+            )
+
+    def _holds_first(self) -> NDArray[np.bool_]:
+        kinds = ([self._limits.members[index].holds for index in route] for route in self._routes)
+        return np.array([each != sorted(each) for each in kinds])
 
     def _decide(self, requests: _Requests, *, holds: bool) -> tuple[Ints, Floats]:
         assert self._pass

@@ -44,7 +44,7 @@ def write(folder, config, ports):
 
 
 def play(folder, ports, requests):
-    """(request's number, allowed, delay in ms) for each line of the logs, which are in the order of ending."""
+    """(connection's number, allowed, delay in ms) for each line of the logs, which are in the order of ending."""
     clock = FrozenClock(folder, requests[0].at)
     command = [require("nginx"), "-p", f"{folder}/", "-c", "nginx.conf"]
     with ExitStack() as stack:
@@ -77,8 +77,7 @@ def play(folder, ports, requests):
                 heapq.heappush(events, (now + int(delay), 1, number))
     lines = [line.split() for line in (folder / "truth.log").read_text().splitlines()]
     assert len(lines) == len(requests)
-    first = min(int(line[0]) for line in lines)
-    return [(int(line[0]) - first, "REJECTED" not in line, delays.get(line[0], 0)) for line in lines]
+    return [(int(line[0]), "REJECTED" not in line, delays.get(line[0], 0)) for line in lines]
 
 
 def _in_order_of_arrival(log, truth):
@@ -122,12 +121,11 @@ def check(folder, seed, count):
         decisions = pl.read_parquet(folder / "decisions.parquet")
         delays = decisions.get_column("delay_ms", default=pl.zeros(count, eager=True))
         counts[question, "answered"] += 1
-        for (number, allowed, delay), ours, late in zip(
-            sorted(truths[name]), decisions["allowed"], delays, strict=True
-        ):
+        rows = zip(requests, sorted(truths[name]), decisions["allowed"], delays, strict=True)
+        for request, (_, allowed, delay), ours, late in rows:
             counts[question, "verdicts"] += 1
             counts[question, "denied"] += not allowed
             if allowed != ours or (allowed and delay != late):
                 counts[question, "wrong"] += 1
-                counts["first wrong", question, seed, requests[number].head] += counts[question, "wrong"] == 1
+                counts["first wrong", question, seed, request.head] += counts[question, "wrong"] == 1
     return +counts, configs["a"].features

@@ -279,9 +279,6 @@ class Walk:
         if holds in scope.settled or not (uses := block.uses[holds]):
             return then(scope, block)
         directives = block.settings["limit_conn" if holds else "limit_req"]
-        if True in scope.settled:
-            what = "this limit_req comes after a limit_conn and an internal redirect, which is not modelled"
-            return self._ends.doubt(scope, doubt(directives[0].place, what))
         applies, unknown = np.zeros(len(scope), bool), np.zeros(len(scope), bool)
 
         def lack(rows: Any, place: str, text: str) -> None:

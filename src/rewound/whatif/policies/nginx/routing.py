@@ -168,9 +168,7 @@ class Router:
             host, name, port, scheme = (None if each == "\0" else each for each in text.split("\n", 3))
             sockets = [each for each in site.sockets if scheme in (None, each.scheme)] or site.sockets
             sockets = [each for each in sockets if port in (None, each.port)] or sockets
-            found = {
-                n for each in sockets for n in (each.servers if host is None else [each.server_of(host)])
-            }
+            found = {n for each in sockets for n in each.servers_of(host)}
             found = {n for n in found if site.servers[n].first_name == name} or found
             return [number in found for number in range(len(site.servers))]
 

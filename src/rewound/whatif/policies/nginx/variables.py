@@ -343,9 +343,11 @@ class Scope:
     def client(self, block: Block) -> pl.Series:
         """`$remote_addr` under the block's `real_ip` settings."""
         peers, real_ip, batch = self._peer(), block.real_ip, self.batch
-        if real_ip is None or (batch.variables.logs_client and "realip_remote_addr" not in batch.columns):
+        if real_ip is None:
             return peers
         clients = batch.variables.site.forwarders[real_ip].clients(peers, self[real_ip[1]])
+        if batch.variables.logs_client and "realip_remote_addr" not in batch.columns:
+            return clients.fill_null(peers)  # the same settings change the address no further
         if clients.null_count() > peers.null_count():
             batch.reasons["remote_addr"] = real_ip[1]
         return clients

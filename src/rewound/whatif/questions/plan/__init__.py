@@ -132,9 +132,8 @@ def _watch(
 ) -> Watched:
     """A trace has only the policy's own key to look at."""
     own = [row.workload for row in changes.rows if row.workload and row.workload.facts.requests]
-    is_composite = any(
-        each.facts.reading.format == "trace" or len(split_arguments(each.facts.key_label)) > 1 for each in own
-    ) or any("," in (row.policy.candidate.selection.key or "") for row in changes.rows)
+    labels = [changes.facts.key_label, *(row.policy.candidate.selection.key or "" for row in changes.rows)]
+    is_composite = not changes.logs or any(len(split_arguments(label)) > 1 for label in labels)
     denials = None
     if changes.logs and watching and verdicts:
         own = [each for each in [changes.logs.workload(watching)] if each.facts.requests]

@@ -1,0 +1,19 @@
+from collections import Counter
+
+import pytest
+
+from tests.whatif.policies.nginx.generated import FEATURES, Config
+from tests.whatif.policies.nginx.played import check
+
+SEEDS = range(4)
+
+
+def test_each_feature_occurs():
+    assert {feature for seed in SEEDS for feature in Config(seed).features} == set(FEATURES)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_verdict_differs_from_real_nginx(seed, tmp_path):
+    counts, _ = check(tmp_path, seed, 100)
+    assert [name for name in counts if "first wrong" in name] == []
+    assert Counter(counts)["own log", "denied"] > 0
