@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from rewound.traffic.errors import misused
 from rewound.traffic.series import text_of
 
 MOST_BYTES = 64 << 20
+NOT_LOOKED_UP = "Requests for which --lookup gives no"
 _SHAPE = "its header names a column of the traffic and then the columns to add, as in api_key,plan"
 
 
@@ -36,6 +38,7 @@ def read_lookup(file: str) -> Lookup:
         text = "\0"
     if "\0" in text:
         raise misused(f"--lookup {file} is not UTF-8 text; save it as CSV in UTF-8")
+    text = re.sub(r"\Asep=.(?=\r?\n)", "", text)  # as Excel writes
     first = next(iter(text.strip().splitlines()), "")
     reader = csv.reader(
         io.StringIO(text, newline=""),

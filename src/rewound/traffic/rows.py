@@ -11,6 +11,7 @@ from rewound.traffic.blocks import Block
 from rewound.traffic.columns import Values, joined_key
 from rewound.traffic.errors import clipped, first_line, misused
 from rewound.traffic.formats.layout import IGNORED, VERDICT
+from rewound.traffic.lookup import NOT_LOOKED_UP
 from rewound.traffic.options import Clients, Computed
 from rewound.traffic.question import Question, Wanted
 from rewound.traffic.series import evaluated, numbers_of, text_of
@@ -87,9 +88,7 @@ class _Rows:
         self._account(stamps, timed, kept)
         self._find_unfilled(timed)
         for name in set(question.catalog.looked_up) & self._values.known:
-            self._remark(
-                f"Requests for which --lookup gives no {name}", in_scope & self._values[name].is_null()
-            )
+            self._remark(f"{NOT_LOOKED_UP} {name}", in_scope & self._values[name].is_null())
         return Batch(frame if kept.all() else frame.filter(kept), self._tally)
 
     def _stamps(self) -> tuple[pl.Series, pl.Series]:

@@ -35,7 +35,7 @@ def _own_notes(strategy: Strategy, facts: Facts) -> Iterator[str]:
     yield from strategy.notes
     if strategy.spec.strategy == "set":
         yield from [
-            "Limits that act together do not split by key: every key's state was in memory."
+            "A set of limits does not split by key: every key's state was in memory."
         ] * facts.is_partitioned
     elif strategy.keys_interact and facts.is_partitioned:
         yield (

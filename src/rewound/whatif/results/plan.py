@@ -11,6 +11,7 @@ from rewound.budget import Budget
 from rewound.limiter import build_strategy
 from rewound.limiter.fields import write_duration
 from rewound.refusal import ReplayRefusedError
+from rewound.traffic.lookup import NOT_LOOKED_UP
 from rewound.traffic.watching import Watchlist
 from rewound.whatif.measures.curves import Curve
 from rewound.whatif.measures.impact import Impact, merged_keys, needs_finer_times, top_keys
@@ -334,6 +335,7 @@ def _left_open(plan: Plan, budgets: Mapping[str, Budget], keys: list[str]) -> It
     for policy in plan.policies:
         if policy.refusal and policy.change == "unchanged":
             yield f"{policy.name} was not replayed, and may bear on the same requests."
+    yield from (note for note in plan.traffic.reading.notes if note.startswith(NOT_LOOKED_UP))
     coarse = [each for each in plan.replayed if each.change != "unchanged" and each.is_coarse]
     if not coarse:
         return

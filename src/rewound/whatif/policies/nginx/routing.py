@@ -69,7 +69,7 @@ class Router:
             for block in blocks:
                 for directive in block.script:
                     if _bears(directive, wanted, self.variables) or (
-                        directive.block and _steers(directive, block)
+                        directive.name == "if" and _steers(directive, block)
                     ):
                         bearing |= {
                             directive,

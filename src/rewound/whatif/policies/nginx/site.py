@@ -138,7 +138,9 @@ class Socket:
         self._patterns = [(pattern, n) for n, each in own.items() for pattern in each.patterns]
 
         # A name such as ${DOMAIN} is filled in later, and could be any.
-        self._unnamed = [n for n, each in own.items() if any("$" in name and name[0] != "~" for name in each.names)]
+        self._unnamed = [
+            n for n, each in own.items() if any("$" in name and name[0] != "~" for name in each.names)
+        ]
 
     def servers_of(self, host: str | None) -> list[int]:
         return self.servers if host is None else [self._server_of(host), *self._unnamed]
