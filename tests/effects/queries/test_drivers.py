@@ -217,3 +217,42 @@ def test_each_kind_of_change_gets_its_outcome(driver, tmp_path, request):
     assert len(accepted) == sum(case[3].endswith("same") for case in SCENARIOS.values())
     status, report = replay_cli(tmp_path, *accepted, "--app", "app", "--workers=1", env=env | {"NEW": "1"})
     assert (status, report["summary"]["matched"]) == (0, len(accepted))
+
+
+ORM_APP = """
+import os
+from sqlalchemy import Column, Integer, Numeric, String, create_engine, select
+from sqlalchemy.orm import Session, declarative_base
+from rewound.effects import Recorder, recorded
+
+engine, Base = create_engine(os.environ["URL"]), declarative_base()
+
+class Item(Base):
+    __tablename__ = "item"
+    id = Column(Integer, primary_key=True)
+    if os.environ.get("NEW"):
+        fee = Column(Numeric)
+    name = Column(String(9))
+
+@recorded
+def stock():
+    with Session(engine) as session:
+        session.add_all([Item(name="a"), Item(name=os.environ.get("NEW", "b"))])
+        session.commit()
+        return session.query(Item).count(), [item.name for item in session.scalars(select(Item))]
+
+if __name__ == "__main__":
+    Base.metadata.create_all(engine)
+    with Recorder("recordings"):
+        stock()
+"""
+
+
+def test_sqlalchemy_s_batches_and_counts_take_a_new_column(postgres, tmp_path):
+    write_app(tmp_path, ORM_APP)
+    env = {"URL": postgres.replace("postgresql:", "postgresql+psycopg:")}
+    subprocess.run([sys.executable, "app.py"], cwd=tmp_path, env=os.environ | env, check=True)
+    assert "imp_sen" in text_on_disk(tmp_path / "recordings")
+    for name, outcome in (("b", "same"), ("c", "changed")):
+        _, report = replay_cli(tmp_path, "recordings", "--app", "app", env=env | {"NEW": name})
+        assert report["recordings"][0]["outcome"] == outcome, report

@@ -10,6 +10,7 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import closing, suppress
+from functools import cache
 from itertools import islice
 
 import pytest
@@ -78,6 +79,7 @@ def trial(request, tmp_path_factory):
         for r in recordings_in(folder / "recordings")
     }
 
+    @cache
     def judge(*options):
         _, report = replay_cli(
             folder, "recordings", "--app", "app", "--workers=1", *options, env={"NEW": "1"}
@@ -124,6 +126,7 @@ def test_an_empty_database_decides_nothing(trial):
         "SELECT a{|, current_date} FROM t",
         "SELECT a{|, t} FROM t",
         "SELECT t.a{|, n} FROM t, u",
+        "SELECT {one|two}.t.a FROM one.t, two.t",
         "SELECT row_to_json(q) FROM (SELECT a{|, n} FROM t) q",
         "SELECT q.x FROM (SELECT {a, b|b, a} FROM t) q (x, y)",
         "SELECT u.a FROM (SELECT a{, b|} FROM t) q NATURAL JOIN u",
@@ -140,3 +143,8 @@ def test_an_empty_database_decides_nothing(trial):
 def test_a_list_of_columns_that_reaches_further_is_not_gone_past(template):
     old, new = (re.sub(r"\{(.*?)\|(.*?)\}", side, template) for side in (r"\1", r"\2"))
     assert plan(old, new, "postgresql") is None
+
+
+def test_a_column_may_be_named_with_its_schema():
+    found = plan("SELECT s.t.a FROM s.t", "SELECT s.t.n, s.t.a FROM s.t", "postgresql")
+    assert (found.added, found.outputs[1].origin) == ({("t", "n")}, 0)

@@ -87,7 +87,7 @@ def plan(recorded: str, new: str, port: str, names: tuple[str, ...] = ()) -> Pla
     matcher = _Matcher(port)
     try:
         matcher.statement(old_nodes, new_nodes, names)
-    except UnjustifiedError:
+    except (UnjustifiedError, ValueError):  # The second is for a part of another length than it should have.
         return None
     return matcher.plan
 
@@ -103,6 +103,26 @@ def _paired(old: Nodes, new: Nodes) -> list[tuple[str, Nodes, Nodes]]:
     return [(keyword, was, now) for (keyword, was), (_, now) in zip(before, after, strict=True)]
 
 
+def _as_plain_insert(nodes: Nodes) -> Nodes:
+    """SQLAlchemy numbers the rows of a batch for PostgreSQL. This gives them as plain VALUES.
+
+    INSERT INTO t (a) SELECT p0::INT FROM (VALUES (?, 0), (?, 1)) AS imp_sen(p0, sen_counter) ORDER BY sen_counter
+    """
+    if word(nodes[0]) != "insert" or "imp_sen" not in nodes:
+        return nodes
+    start, at = nodes.index("SELECT") if "SELECT" in nodes else 0, nodes.index("imp_sen")
+    items, (keyword, *rows) = split(nodes[start + 1 : at - 3]), nodes[at - 2]
+    _require(start and keyword == "VALUES" and nodes[at + 2 : at + 5] == ("ORDER", "BY", "sen_counter"))
+    _require(split(nodes[at + 1]) == [*(item[:1] for item in items), ("sen_counter",)])
+    plain: list[object] = []
+    for number, (row,) in enumerate(split(tuple(rows))):
+        *cells, counter = split(row)
+        _require(counter == (str(number),))
+        parts = [node for cell, item in zip(cells, items, strict=True) for node in (",", *cell, *item[1:])]
+        plain += [",", tuple(parts[1:])]
+    return (*nodes[:start], keyword, *plain[1:], *nodes[at + 5 :])
+
+
 def _bare_names(nodes: Nodes) -> set[str]:
     """The names that have no dot on either side."""
     tokens = ["", *syntax.flat(nodes), ""]
@@ -113,14 +133,15 @@ def _bare_names(nodes: Nodes) -> set[str]:
 class _Matcher:
     def __init__(self, port: str) -> None:
         self.plan, self._port = Plan(), port
-        self._has_with = False
+        self._subqueries: set[str] = set()  # Those that a WITH names.
 
     def statement(self, old: Nodes, new: Nodes, names: tuple[str, ...]) -> None:
+        old, new = _as_plain_insert(old), _as_plain_insert(new)
         parts = _paired(old, new)
         if self._is_with(parts):
-            self._has_with = True
             at = next((at for at, node in enumerate(old) if word(node) == "select"), 0)
             self._same(old[:at], new[:at])
+            self._subqueries = {name(node).lower() for node in old[:at]}
             old, new = old[at:], new[at:]
         if syntax.is_select(old):
             old_items, _, self.plan.outputs = self._select(old, new, names)
@@ -161,8 +182,8 @@ class _Matcher:
             _require(alias)
         column = None
         if own := self._identifier(nodes[-1]):
-            if len(nodes) == 3 and nodes[1] == "." and name(nodes[0]) in known:
-                column = name(nodes[0]), own
+            if nodes[1::2] in ((".",), (".", ".")) and len(nodes) % 2 and name(nodes[-3]) in known:
+                column = name(nodes[-3]), own  # A schema may come first.
             elif len(nodes) == 1 and len(known) == 1 and own.lower() not in known:
                 column = next(iter(known)), own
         return _Item(nodes, alias, column)
@@ -178,6 +199,7 @@ class _Matcher:
             head = 3 if old_list[1:] and word(old_list[1]) == "on" else 1
         joined = next((now for keyword, _, now in rest if keyword == "from"), ())
         known = {source.alias: source for source in syntax.sources(joined)}
+        _require(len(known) == len(list(syntax.sources(joined))))
         if old_list[head:] == ("*",) and len(known) == 1:
             quoted = [node for each in names for node in (",", f"`{each}`")]
             old_list = (*old_list[:head], *quoted[1:])
@@ -287,7 +309,7 @@ class _Matcher:
                     witness=-1 if added.witness is not None or source.is_optional else None
                 )
             else:
-                _require(source.table and not self._has_with)
+                _require(source.table and source.table.lower() not in self._subqueries)
                 witness = _witness(before, qualifier, joined) if source.is_optional else None
                 added = Added(Column(source.table.lower(), item.column[1].lower()), witness)
             self.plan.added.add(added.column)

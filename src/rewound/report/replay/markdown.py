@@ -53,7 +53,7 @@ def _blocks(result: BatchResult, more: str) -> Iterator[str]:
         title, *lines = group_lines(group)
         # A diff's signs must be first in their lines.
         yield f"**{markdown(title[2:])}**\n\n" + _fenced(
-            re.sub(r"^ {6}(?=[-+@] )|^ {2}", "", line) for line in lines
+            re.sub(r"^ {6}(?=[-+@ ] )|^ {2}", "", line) for line in lines
         )
     if more_groups := len(groups[_MOST_GROUPS:]):
         yield f"And {counted(more_groups, 'more kind')} of difference."
