@@ -2,7 +2,6 @@
 
 import heapq
 import re
-import select
 import socket
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -70,11 +69,6 @@ def play(folder, ports, requests):
             for _ in range(
                 3
             ):  # by the third answer, nginx has accepted, read and logged all that came before
-                if kind == 2 and select.select([client], [], [], 0.001)[0]:
-                    with suppress(ConnectionResetError):
-                        while client.recv(4096):  # it is logged before its connection closes
-                            pass
-                    break
                 pings.sendall(b"GET / HTTP/1.1\r\nHost: ping\r\n\r\n")
                 assert pings.recv(4096).endswith(b"\r\n\r\n")
             logged = errors.read()
