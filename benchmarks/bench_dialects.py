@@ -7,6 +7,7 @@ from unittest import mock
 
 import limits
 import numpy as np
+import polars as pl
 
 from benchmarks.harness import costs, faster, heading, race
 from rewound.limiter import Limiter, build_strategy
@@ -28,7 +29,12 @@ POLICIES = [
     "slowapi 10/second;100/minute window=moving",
     "drf 100/min",
     "drf 60/min;1000/day",
+    "express-rate-limit 100/1m",
+    "rack-attack 10/1s; 100/1m",
+    "django-ratelimit 100/m",
+    "haproxy 100/1m",
 ]
+PENALISED = ["gcra 100/1m burst=20 ban=10m", "sliding-window 100/1m ban=10m count_denied"]
 
 
 def shapes(rng):
@@ -50,7 +56,8 @@ def against_gcra(policies, groups, suffix=""):
     gcra, *dialects = race(*(partial(decide, each, groups) for each in strategies))
     for policy, strategy, seconds in zip(policies, strategies[1:], dialects, strict=True):
         name = f"`{policy}`" + ", with its idle sweep" * strategy.keys_interact + suffix
-        costs(name, seconds / ARRIVALS, gcra / ARRIVALS, at_most=8 if strategy.keys_interact else 4)
+        target = None if policy in PENALISED else 8 if strategy.keys_interact else 4
+        costs(name, seconds / ARRIVALS, gcra / ARRIVALS, at_most=target)
 
 
 def live(rng):
@@ -74,10 +81,11 @@ def main():
     rng = np.random.default_rng(7)
     at = 1_700_000_000_000.0 + np.sort(rng.integers(0, 3_600_000, ARRIVALS))
     for shape, key_ids in shapes(rng):
-        groups = group(key_ids, at, by_time=True)
+        names = pl.int_range(key_ids.max() + 1, eager=True).cast(pl.String)
+        groups = replace(group(key_ids, at, by_time=True), names=names)
         heading(f"Dialects against gcra, per decision on one core: {shape}")
         with mock.patch.object(threads, "CORES", 1):
-            against_gcra(POLICIES, groups)
+            against_gcra(POLICIES + PENALISED, groups)
         # Keys that interact cannot be shared out among cores, so this is the one ratio that grows with them.
         against_gcra([SWEPT], groups, f", on {threads.CORES} cores")
     live(rng)

@@ -1,24 +1,41 @@
 """Every strategy and dialect, by name."""
 
-from rewound.limiter.dialects import drf, limits, nginx, throttlekit
+from rewound.limiter.dialects import (
+    django_ratelimit,
+    drf,
+    express,
+    haproxy,
+    limits,
+    nginx,
+    rack_attack,
+    throttlekit,
+)
 from rewound.limiter.fields import PolicyError, fold, suggestion
 from rewound.limiter.model import Model
 from rewound.limiter.strategies import bucket, counter, sliding_log, sliding_window, unlimited
+from rewound.limiter.strategies.penalties import with_penalties
 from rewound.refusal import Reason
 
+_OWN = (
+    bucket.GCRA,
+    bucket.TOKEN_BUCKET,
+    counter.FIXED_WINDOW,
+    counter.QUOTA,
+    sliding_window.SLIDING_WINDOW,
+    sliding_log.SLIDING_WINDOW_LOG,
+)
 MODELS = {
     fold(model.name): model
     for model in (
         unlimited.NONE,
-        bucket.GCRA,
-        bucket.TOKEN_BUCKET,
-        counter.FIXED_WINDOW,
-        counter.QUOTA,
-        sliding_window.SLIDING_WINDOW,
-        sliding_log.SLIDING_WINDOW_LOG,
+        *map(with_penalties, _OWN),
         nginx.NGINX,
         *limits.MODELS,
         drf.DRF,
+        django_ratelimit.DJANGO_RATELIMIT,
+        express.EXPRESS,
+        haproxy.HAPROXY,
+        rack_attack.RACK_ATTACK,
         *throttlekit.MODELS,
     )
 }

@@ -135,6 +135,8 @@ def duration(value: Any) -> float:
 
 
 def write_duration(ms: float) -> str:
+    if not ms:
+        return "0"
     return next((f"{ms // _UNIT_MS[u]}{u}" for u in _UNITS if ms % _UNIT_MS[u] == 0), f"{ms}ms")
 
 
@@ -145,6 +147,7 @@ def read_rate(text: str) -> dict[str, Any]:
     return {"limit": limit.lower().removesuffix("r"), "period": period}
 
 
+DURATIONS = ("period", "ban")  # the dials that are lengths of time
 LIMIT = Field(positive, loosens=1)
 MONOTONE_LIMIT = Field(positive, loosens=1, monotone=True)
 PERIOD = Field(duration, write=write_duration, loosens=-1)

@@ -13,11 +13,14 @@ hold what another key left there.
 Where keys interact, all of them share one state, and the caller puts a small whole number that stands for the
 key in `state[KEY]` before each step, and before asking `cold_at` whether that number can be given to another.
 
+A strategy with a `seed` finds the seed of its key there instead.
+
 A cost of 0 asks only what the key has left. Such a step runs on a copy of the state. A transition that
 `asks` also takes the cost `ASK`, on the state itself: it says whether a request would pass, and charges nothing.
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -86,7 +89,11 @@ class Strategy:
     keys_interact: bool = False
     skips_empty_key: bool = False
     ignores_cost: bool = False  # every request counts as one
+    counts_denied: bool = False  # denied requests keep a key denied for longer
+    is_shared: bool = False  # all replicas use one set of counters
+    seed: Callable[[str], int] | None = None  # where decisions depend on the key's text: its `state[KEY]`
     bucket: Bucket | None = None
+    unpenalised: "Strategy | None" = None  # under `ban` or `count_denied`, the policy without them
     notes: tuple[str, ...] = ()  # what a reader of a report on this policy should know
 
     @property
@@ -110,6 +117,15 @@ class Reach:
     path: str | None = None
     is_prefix: bool = False
     has_cost: bool = False
+
+    @property
+    def ipv6_bits(self) -> int | None:
+        """How much of an IPv6 address the key keeps, if it is the client's and keeps all of an IPv4 one."""
+        found = re.fullmatch(r"client|network\(client,32,([1-9][0-9]*)\)", ",".join(self.key))
+        return int(found[1] or 128) if found else None
+
+
+BY_CLIENT = Reach(("client",))
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,8 @@ class RecordingLimiter(Limiter):
         self.journal = Journal(max_steps, self._store_key)
         self._stored_keys: dict[str, None] = {}
         self._redact_key = redact_key
-        super().__init__(policy, MemoryStore(forget=False, journal=self.journal), clock, prefix=prefix)
+        store = MemoryStore(forget=False, journal=self.journal, seed_name=self._stored_name)
+        super().__init__(policy, store, clock, prefix=prefix)
         self.check = self._check  # type: ignore[method-assign, assignment]
 
     def on_wall_clock(self) -> Callable[[str, float], Decision]:
@@ -41,14 +42,17 @@ class RecordingLimiter(Limiter):
     def reset(self, key: str) -> NoReturn:
         _unrecordable("a reset is no decision, so a replay would not repeat it; start a new recorder")
 
-    def _store_key(self, key: str) -> None:
+    def _stored_name(self, key: str) -> str:
         if self._redact_key and (key or not self.strategy.skips_empty_key):
             try:
                 key = valid_key(self._redact_key(key))
             except Exception as error:
                 # Its message could quote the key.
                 raise ValueError(f"redact_key must map every key to text: {type(error).__name__}") from None
-        key = key.encode("utf-8", "backslashreplace").decode()
+        return key.encode("utf-8", "backslashreplace").decode()
+
+    def _store_key(self, key: str) -> None:
+        key = self._stored_name(key)
         if key in self._stored_keys:
             raise ReplayRefusedError(
                 Reason.KEYREF_COLLISION,

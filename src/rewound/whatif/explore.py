@@ -7,7 +7,7 @@ from functools import cached_property
 from threading import Lock
 
 from rewound.limiter import PolicyError, Spec, build_strategy
-from rewound.limiter.fields import exact, plain
+from rewound.limiter.fields import DURATIONS, exact, plain
 from rewound.traffic import ReadOptions
 from rewound.whatif.engine import Decisions, run
 from rewound.whatif.measures.curves import dial_values
@@ -98,7 +98,7 @@ def slider_stops(spec: Spec, field: str) -> list[float]:
     """Round values that the field accepts, around its own and with it."""
     dial, value = Dial(spec, field), exact(dial_values(spec)[field])
     low, high = value / _REACH, max(value, 5 * dial.step) * _REACH
-    ladder = _PERIODS if dial.name == "period" else _NUMBERS
+    ladder = _PERIODS if dial.name in DURATIONS else _NUMBERS
     notches = [each / dial.step for each in ladder if low <= each <= high]
     whole = [int(notch) for notch in notches if notch.denominator == 1]
     if low <= dial.step:

@@ -19,6 +19,11 @@ POLICIES = [
     "flask-limiter 8/minute;11/120 second window=moving",
     "slowapi 12/minute;3/second",
     "drf 6/month",
+    "express-rate-limit 7/90s",
+    "rack-attack 12/1m; 3/1s",
+    "django-ratelimit 9/1m",
+    "haproxy 10/2s expire=3s",
+    "sliding-window 8/1m ban=90s count_denied=true",
 ]
 
 
@@ -97,6 +102,15 @@ def test_recorded_trace_replays_identically(policy):
     trace = parse_trace(serialize_trace(recorder.trace()))
     assert replay(trace).divergence.divergent == 0
     assert replay(trace, candidate=candidate_field(trace, "limit.1", 1)).divergence.flipped > 0
+
+
+def test_redacted_trace_replays_identically_where_windows_depend_on_the_key():
+    policy = "django-ratelimit 9/1m"
+    recorder = record_limiter(policy, redact_key=lambda key: f"hidden {ord(key[0])} {key[3:]}")
+    for key, now, cost in arrivals(policy, 300):
+        recorder.clock.set(now)
+        recorder.limiter.check(key, cost)
+    assert replay(recorder.trace()).divergence.divergent == 0
 
 
 async def send_load(port):

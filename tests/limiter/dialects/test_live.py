@@ -12,8 +12,11 @@ from tests.limiter.dialects.traffic import EPOCH, arrivals, assert_same, live, m
 WINDOWS = [f"window={w} storage={s}" for w in ("fixed", "moving", "sliding") for s in ("memory", "redis")]
 SINGLE = ["nginx rate=7r/s burst=2", "nginx rate=2r/m burst=2", "drf 3/min"]
 SINGLE += [f"limits 3/minute {window}" for window in WINDOWS]
+OTHERS = ["express-rate-limit", "rack-attack", "django-ratelimit", "haproxy"]
+SINGLE += [f"{dialect} 3/1m" for dialect in OTHERS]
 STACKED = ["nginx rate=9r/s burst=8; rate=1r/m burst=2", "drf 9/s;3/min"]
 STACKED += [f"slowapi 9/second;3/minute {window}" for window in WINDOWS]
+STACKED += [f"{dialect} 9/1s;3/1m" for dialect in OTHERS]
 POLICIES = SINGLE + STACKED
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -47,6 +48,13 @@ def arrivals(policy, count, *, keys=("a", "b", "c"), new_keys=0.02, costs=False,
     return result[:count]
 
 
+def by_address(arrivals):
+    """The same arrivals, with an IPv4 or IPv6 address for each key but the empty one."""
+    keys = dict.fromkeys(key for key, _, _ in arrivals)
+    addresses = {key: f"2001:db8::{n}" if n % 2 else f"192.0.2.{n}" for n, key in enumerate(keys, 1)}
+    return [(key and addresses[key], now, cost) for key, now, cost in arrivals]
+
+
 def live(policy, arrivals, store=None):
     clock = ManualClock()
     limiter = Limiter(policy, store, clock)
@@ -62,7 +70,7 @@ def on_engine(policy, arrivals, engine, *, by_time=False):
     names, ids = np.unique(keys, return_inverse=True)
     empty = np.flatnonzero(names == "").tolist()
     groups = group(ids, np.array(at, float), np.array(cost, float), by_time=by_time, empty_keys=empty)
-    strategy = build_strategy(policy)
+    groups, strategy = replace(groups, names=names.tolist()), build_strategy(policy)
     with mock.patch.dict(os.environ, REWOUND_ENGINE=engine):
         decided = run(strategy, groups, columns=True)
         counted = run(strategy, groups, distributions=True)

@@ -97,8 +97,8 @@ def _notes(spec: Spec) -> Iterator[str]:
     if len(spec.limits) > 1:
         yield "DRF charges every throttle that admits a request, even when another denies it."
     yield (
-        "Django's default cache counts per worker process and holds 300 keys; "
-        "this replay is of one cache that forgets nothing."
+        "Django's default cache counts per worker process (--replicas replays several) and holds 300 keys; "
+        "this replay is of a cache that forgets nothing."
     )
 
 

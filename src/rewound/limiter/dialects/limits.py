@@ -105,6 +105,7 @@ def _build(spec: Spec) -> Strategy:
         window_ms=int(reported["period"]),
         ttl_ms=int(params[LIFE]),
         skips_empty_key=spec.strategy != "limits",
+        is_shared=spec.storage == "redis",
         notes=tuple(_notes(spec)),
     )
 
@@ -113,7 +114,7 @@ def _notes(spec: Spec) -> Iterator[str]:
     if scope := _SCOPES.get(spec.strategy):
         yield scope
     if spec.storage == "memory":
-        yield "Memory storage counts per worker process; this replay is of one process."
+        yield "Memory storage counts per worker process; --replicas replays several."
     periods = [limit["period"] for limit in _in_order(spec)]
     if periods != sorted(periods):
         yield (

@@ -9,6 +9,7 @@ from math import ceil, floor
 from rewound.limiter.decision import MAX_FLOAT
 from rewound.limiter.model import NEVER, Params, Spec, State, Strategy, Transition, Verdict
 from rewound.limiter.strategies import bucket, counter, sliding_window
+from rewound.limiter.strategies.penalties import is_penalised
 
 EXPIRY = 1
 _RING = 2
@@ -132,9 +133,15 @@ MODELS = tuple(
 
 def in_dialect(spec: Spec) -> Spec:
     """The policy as throttlekit would run it. Candidates that edit the result stay in the dialect."""
+    if is_penalised(spec):  # throttlekit has no such policy
+        return spec
     is_calendar = spec.strategy == "quota" and spec.reset_cadence != "rolling"
     own = (model for model in MODELS if model.name == PREFIX + spec.strategy and not is_calendar)
-    return Spec(next(own, spec.model), spec.given, spec.limits, in_dialect)
+    model = next(own, spec.model)
+    given, limits = (
+        [{k: v for k, v in each[0].items() if k in model.fields}] for each in (spec.given, spec.limits)
+    )
+    return Spec(model, given, limits, in_dialect)
 
 
 SCRIPT_SHA1 = {

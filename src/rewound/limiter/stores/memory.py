@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from heapq import heappop, heappush
 from math import ceil, inf
 from threading import Lock
@@ -21,12 +22,17 @@ _LOOKS_PER_NEW_KEY = 3
 class MemoryStore:
     """Thread-safe. Frees a key once it has been cold for a minute, unless `forget` is false."""
 
-    def __init__(self, *, forget: bool = True, journal: Journal | None = None) -> None:
+    def __init__(
+        self, *, forget: bool = True, journal: Journal | None = None, seed_name: Callable[[str], str] = str
+    ) -> None:
+        self._seed_name = seed_name  # a recorder seeds a key by its stored name, as a replay will
         self._journal = journal
         self._forget = forget
         self._tables: dict[str, Table | SharedTable] = {}
 
     def open(self, strategy: Strategy, namespace: str, clock: Clock | None) -> Keys:
+        if seed := strategy.seed:
+            strategy = replace(strategy, seed=lambda key: seed(self._seed_name(key)))
         table = SharedTable(strategy) if strategy.keys_interact else Table(strategy, self._forget)
         return MemoryKeys(self._tables.setdefault(namespace, table), clock, self._journal)
 
@@ -54,17 +60,23 @@ class Table:
         return len(self.states)
 
     def add(self, key: str) -> State:
-        state = self.states[valid_key(key)] = self._cold.copy()
+        state = self.states[key] = self._fresh(valid_key(key))
         if self._forget:
             self._new_keys.append(key)
         return state
 
     def draft(self, key: str) -> "Draft":
-        return Draft(self.states.get(key, self._cold))
+        return Draft(self.states.get(key) or self._fresh(key))
 
     def reset(self, key: str) -> None:
         if key in self.states:
-            self.states[key] = self._cold.copy()
+            self.states[key] = self._fresh(key)
+
+    def _fresh(self, key: str) -> State:
+        state = self._cold.copy()
+        if self.strategy.seed:
+            state[KEY] = float(self.strategy.seed(key))
+        return state
 
     def sweep(self, now: float) -> None:
         """Looks only at keys that are new or due, so the work follows the traffic and not the table's size."""

@@ -80,6 +80,7 @@ class RedisKeys:
         self._params = pack(f"<{len(strategy.params)}d", *strategy.params)
         self._limit = strategy.limit
         self._namespace = f"{namespace}:"
+        self._bans = bool(strategy.spec.get("ban"))
         self._clock = clock
         self._expiry = GRACE_MS if clock is None else ttl_ms
         self._stamp: Stamp | None = None
@@ -104,7 +105,7 @@ class RedisKeys:
     def reset(self, key: str) -> None:
         if self._stamp:
             self.try_out(key, [0.0])  # only the server knows the time
-        self._link.run(lambda client: client.delete(self._stored(key)))
+        self._link.run(lambda client: client.delete(*self._stored(key)))
 
     def stamping(self, stamp: Stamp) -> Keys:
         keys = copy(self)
@@ -146,10 +147,12 @@ class RedisKeys:
     def _calls(self, keys: Sequence[str], cost: float, charge: bool = True) -> list[tuple[Any, ...]]:
         now = 0.0 if self._clock is None else valid_instant(self._clock.now())
         request = _REQUEST.pack(now, cost, self._clock is None, charge, self._expiry) + self._params
-        return [(1, self._stored(key), request) for key in keys]
+        return [(1 + self._bans, *self._stored(key), request) for key in keys]
 
-    def _stored(self, key: str) -> bytes:
-        return (self._namespace + key).encode("utf-8", "surrogatepass")
+    def _stored(self, key: str) -> tuple[bytes, ...]:
+        """A ban has a Redis key of its own. The braces keep the two on one node of a cluster."""
+        name = (self._namespace + ("{:" + key + "}" if self._bans else key)).encode("utf-8", "surrogatepass")
+        return (name, name + b":ban") if self._bans else (name,)
 
     def _decisions(self, replies: list[list[int]]) -> list[Decision]:
         if self._stamp:

@@ -7,8 +7,8 @@ number of buckets. The slot before a pair holds the total before it.
 from rewound.limiter.decision import MAX_FLOAT
 from rewound.limiter.model import State
 
-LAST, HEAD, END, FIRST = 1, 2, 3, 5
-COLD = (-MAX_FLOAT, float(FIRST), float(FIRST), 0.0, 0.0, 0.0, 0.0, 0.0)
+LAST, HEAD, BANNED_UNTIL, END, FIRST = 1, 2, 3, 4, 6  # the third slot is left free for a ban
+COLD = (-MAX_FLOAT, float(FIRST), 0.0, float(FIRST), 0.0, 0.0, 0.0, 0.0, 0.0)
 _SLACK = 32
 _HUGE = 2.0**50
 
@@ -31,6 +31,8 @@ def seek(state: State, low: int, end: int, bound: float) -> int:
 
 def charge(state: State, head: int, end: int, mark: float, amount: float) -> bool:
     """Drops the pairs before `head` and adds `amount` at `mark`. False, with no change, if there is no room."""
+    if not state[0]:
+        return False
     if head == end:
         head = end = FIRST
         state[FIRST - 1] = 0.0

@@ -12,5 +12,7 @@ def step(params: Params, state: State, now: float, cost: float) -> Verdict:
 
 UNLIMITED = Transition(step, lambda params, state: NEVER, ("unlimited",))
 NONE = Model(
-    "none", {}, lambda spec: Strategy(spec, UNLIMITED, (), (), MAX, None, 0, reports_remaining=False)
+    "none",
+    {},
+    lambda spec: Strategy(spec, UNLIMITED, (), (), MAX, None, 0, reports_remaining=False, is_shared=True),
 )

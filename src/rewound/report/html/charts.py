@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rewound.limiter.fields import write_duration
+from rewound.limiter.fields import DURATIONS, write_duration
 from rewound.report.escape import printable
 from rewound.report.words import amount, instant, is_date, length, shortened
 from rewound.whatif.measures.curves import Curve, dial_values, swept_field
@@ -23,7 +23,7 @@ _OUTCOMES = {"newly denied": NEWLY_DENIED, "denied either way": STILL_DENIED, "n
 
 
 def value_text(field: str, value: float) -> str:
-    return write_duration(value) if field.startswith("period") else amount(value)
+    return write_duration(value) if field.startswith(DURATIONS) else amount(value)
 
 
 def timeline(impact: Impact) -> Chart:
@@ -86,7 +86,7 @@ def _curve(
         "field": field,
         "values": values,
         "labels": [value_text(field, value) for value in values],
-        "is_period": field.startswith("period"),
+        "is_period": field.startswith(DURATIONS),
         "denied": denied,
         "keys": keys,
         "marks": [[name, values.index(value)] for name, value in marks.items() if value is not None],

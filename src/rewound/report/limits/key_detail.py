@@ -39,5 +39,5 @@ def key_detail_document(detail: KeyDetail, show_key: Callable[[str], str]) -> di
         "key": show_key(detail.key),
         **{name: getattr(detail, name) for name in ("requests", "denied", "burst_count", "run_count")},
         "bursts": list(map(figures, detail.bursts)),
-        "runs": [{**figures(run), "why": why(run, detail.strategy)} for run in detail.runs],
+        "runs": [{**figures(run), "why": why(run, detail)} for run in detail.runs],
     }

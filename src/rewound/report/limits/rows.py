@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from rewound.limiter import Strategy
-from rewound.limiter.fields import write_duration
+from rewound.limiter.fields import DURATIONS, write_duration
 from rewound.report.words import amount, instant, length, share
 from rewound.whatif.measures.key_detail import DenialRun, KeyDetail
 from rewound.whatif.questions.score import Row, Scorecard
@@ -109,13 +108,14 @@ class RunRow(NamedTuple):
 
 def run_rows(detail: KeyDetail) -> list[RunRow]:
     return [
-        RunRow(_when(run.start_ms, exact=True), _count(run.denied, "bad"), why(run, detail.strategy))
+        RunRow(_when(run.start_ms, exact=True), _count(run.denied, "bad"), why(run, detail))
         for run in detail.runs
     ]
 
 
-def why(run: DenialRun, strategy: Strategy) -> str:
+def why(run: DenialRun, detail: KeyDetail) -> str:
     """What used up the allowance before a run of denials."""
+    strategy = detail.strategy.unpenalised or detail.strategy
     if run.cost > strategy.limit and not strategy.ignores_cost:
         return f"it cost {amount(run.cost)}, and the policy never admits more than {amount(strategy.limit)} at once"
     elapsed = run.start_ms - run.since_ms
@@ -127,6 +127,10 @@ def why(run: DenialRun, strategy: Strategy) -> str:
         allowance = f"against a burst of {amount(strategy.limit)} plus {amount(refilled)} refilled"
     else:
         allowance = f"against a limit of {amount(strategy.limit)}"
+    allowance += (
+        " on each replica" * detail.is_replicated
+        + ", counting denied requests too" * detail.strategy.counts_denied
+    )
     need = f", and this cost {amount(run.cost)}" if run.cost != 1 else ""
     retry = f"; room again after {length(run.retry_after_ms)}" if run.retry_after_ms else ""
     return f"{amount(run.admitted)} admitted {stretch}, {allowance}{need}{retry}"
@@ -175,4 +179,4 @@ def curve_rows(tuning: Tuning) -> list[CurveRow]:
 
 
 def value_text(tuning: Tuning, value: float) -> str:
-    return write_duration(value) if tuning.field == "period" else amount(value)
+    return write_duration(value) if tuning.field in DURATIONS else amount(value)

@@ -42,6 +42,7 @@ class Groups:
     cost: Floats | None
     by_time: bool  # false for a trace, whose order is the recorded one
     empty_keys: Sequence[int] = ()  # ids that some dialects skip
+    names: Any = ()  # by key id, for a policy whose decisions depend on a key's text
     carry: Carry | None = None
     decided: Callable[..., Any] | None = None  # answers for the models whose keys interact across partitions
     together: Callable[..., Any] | None = (

@@ -1,8 +1,12 @@
 """One strategy over grouped arrivals, on all cores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
 from rewound.limiter import Strategy
 from rewound.whatif.engine import compiler, threads
@@ -53,7 +57,9 @@ def run(
 def _run_all(strategy: Strategy, groups: Groups, columns: bool, distributions: bool) -> Decisions:
     wanted = (groups.carry, columns, distributions)
     if not strategy.keys_interact or not len(groups):
-        return run_rows(strategy, groups.starts, groups.at, groups.cost, None, *wanted)
+        seed = strategy.seed
+        seeds = seeds_of(seed, groups.names, groups.key_ids).repeat(groups.sizes) if seed else None
+        return run_rows(strategy, groups.starts, groups.at, groups.cost, seeds, *wanted)
     if groups.decided:
         decided: Decisions = groups.decided(strategy, groups, columns, distributions)
         return decided
@@ -62,6 +68,11 @@ def _run_all(strategy: Strategy, groups: Groups, columns: bool, distributions: b
     met = run_rows(strategy, np.array([0, len(at)]), at, cost, who, *wanted)
     kept = {name: take(column, ranks) for name, column in met.columns.items()}
     return Decisions(take(met.allowed, ranks), kept, met.distributions)
+
+
+def seeds_of(seed: Callable[[str], int], names: Any, key_ids: NDArray[Any]) -> Ints:
+    keys = pl.Series(names, dtype=pl.String).gather(key_ids).to_list()
+    return np.fromiter(map(seed, keys), np.int64, len(keys))
 
 
 def _with_skipped(part: Decisions, positions: Ints, groups: Groups) -> Decisions:

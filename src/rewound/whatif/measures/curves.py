@@ -80,7 +80,7 @@ def denial_curve(
     specs = {dial.value(notch): dial.at(notch) for notch in (round(max(chosen, 4) * f) for f in factors)}
     today = None
     if current and field == turned:
-        was = dial_values(current)[field]
+        was = dial_values(current).get(field, 0)
         if edited(candidate, [set_field(field, was)]) == current:
             today, specs[was] = was, current
     specs[values[field]] = candidate

@@ -8,7 +8,7 @@ import numpy as np
 
 from rewound.limiter import PolicyError, Spec, Strategy
 from rewound.limiter.decision import MAX
-from rewound.limiter.fields import exact, plain, suggestion
+from rewound.limiter.fields import DURATIONS, exact, plain, suggestion
 from rewound.whatif.engine import run, threads
 from rewound.whatif.policies.candidates import edited, locate, set_field
 from rewound.whatif.policies.sets import LimitSet
@@ -44,7 +44,7 @@ class Dial:
 
     def _default_step(self, value: Fraction) -> Fraction:
         """As fine as the value was written: 0.25 is tuned in hundredths, and 1m in seconds."""
-        if self.name == "period" and value % 1000 == 0:
+        if self.name in DURATIONS and value % 1000 == 0:
             return Fraction(1000)
         return next(step for step in (Fraction(1, 10**digits) for digits in range(40)) if value % step == 0)
 

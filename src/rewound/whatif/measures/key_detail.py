@@ -48,6 +48,7 @@ class KeyDetail:
     runs: tuple[DenialRun, ...]  # the longest, in order of time
     bins: Bins
     timeline: tuple[tuple[int, int], ...]  # admitted and denied, in each bin
+    is_replicated: bool = False
 
 
 def key_history(workload: Workload, strategy: Strategy, key: str) -> pl.DataFrame:
@@ -105,6 +106,7 @@ def key_detail(workload: Workload, strategy: Strategy, key: str) -> KeyDetail | 
         runs=tuple(runs),
         bins=bins,
         timeline=tuple(zip(*counts, strict=True)),
+        is_replicated=workload.facts.is_replicated and not strategy.is_shared,
     )
 
 
@@ -116,12 +118,13 @@ def _largest(starts: Ints, ends: Ints) -> list[tuple[int, int]]:
 def _start_of_cause(strategy: Strategy, history: pl.DataFrame, denial: int) -> int:
     """The first arrival that still counted against the key when it was denied."""
     at: Floats = np.maximum.accumulate(history["at"].to_numpy()[: denial + 1])
-    if strategy.bucket:
+    own = strategy.unpenalised or strategy
+    if own.bucket:
         # The backlog dates from the point after which admissions most outran the refill.
         admitted = (history["cost"] * history["allowed"]).to_numpy()[: denial + 1]
-        outran = admitted[::-1].cumsum()[::-1] - (at[-1] - at) * float(strategy.bucket.per_ms)
+        outran = admitted[::-1].cumsum()[::-1] - (at[-1] - at) * float(own.bucket.per_ms)
         return int(outran.argmax())
     if strategy.transition is COUNTER:
         reset_at = history["reset_at"].to_numpy()[: denial + 1]
         return int((reset_at == reset_at[-1]).argmax())
-    return int(at.searchsorted(at[-1] - strategy.ttl_ms))
+    return int(at.searchsorted(at[-1] - own.ttl_ms))

@@ -11,11 +11,12 @@ from rewound.limiter.decision import MAX
 from rewound.limiter.fields import suggestion
 from rewound.limiter.grammar import assemble
 from rewound.limiter.model import NEVER, Model, Transition
+from rewound.limiter.strategies.penalties import is_penalised
 from rewound.traffic import Selection
 from rewound.traffic.options import Clients
 
 TOGETHER = ("all-or-nothing", "in-order", "independent")
-_USUAL = {"nginx": "all-or-nothing", "drf": "independent"}
+_USUAL = {"nginx": "all-or-nothing", "drf": "independent", "haproxy": "independent"}
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class LimitSet(Spec):
         self.together = content.together or usual or "in-order"
         zones: dict[str, Limit] = {}
         for member in self.members:
+            if self.together == "all-or-nothing" and is_penalised(member.spec):
+                raise PolicyError(
+                    f"under all-or-nothing a denial changes nothing, so {member.name} can neither ban nor "
+                    "count it; set together: in-order"
+                )
             first = zones.setdefault(member.zone, member)
             if _zone_settings(first) != _zone_settings(member):
                 raise PolicyError(

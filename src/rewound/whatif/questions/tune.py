@@ -8,6 +8,7 @@ from math import isqrt
 
 from rewound.limiter import Policy, PolicyError, Spec, build_strategy, parse_spec
 from rewound.limiter.fields import plain
+from rewound.limiter.strategies.penalties import is_penalised
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic import Selection
 from rewound.traffic.errors import misused
@@ -166,7 +167,7 @@ class _Search:
         """With unequal costs only "is this key ever denied" stays monotone, not how often."""
         counts_hold = self._workload.facts.unit_cost or not self._most_denied
         is_one = len(self._dial.spec.limits) == 1 and not isinstance(self._dial.spec, LimitSet)
-        return self._dial.field.monotone and is_one and counts_hold
+        return self._dial.field.monotone and is_one and counts_hold and not is_penalised(self._dial.spec)
 
     def _fits(self, notch: int) -> bool:
         self._replay([notch])

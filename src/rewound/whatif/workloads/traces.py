@@ -1,7 +1,7 @@
 """Groups a trace by key, runs a policy over it, and reports where that differs from what was recorded."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -60,7 +60,8 @@ class GroupedTrace:
         columns = {name: np.asarray(column) for name, column in trace.steps.columns.items()}
         cost = None if (columns["cost"] == 1).all() else columns["cost"]
         empty = [trace.steps.keys.index("")] if "" in trace.steps.keys else []
-        self.groups = group(columns["key"], columns["at"], cost, by_time=False, empty_keys=empty)
+        groups = group(columns["key"], columns["at"], cost, by_time=False, empty_keys=empty)
+        self.groups = replace(groups, names=trace.steps.keys)
         columns["allowed"] = columns["allowed"].view(bool)
         self._recorded = {name: self._in_key_order(columns.get(name)) for name in DECISION_FIELDS}
 

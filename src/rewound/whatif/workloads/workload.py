@@ -44,6 +44,7 @@ class Facts:
     whole_costs: bool = True
     whole_instants: bool = True
     is_partitioned: bool = False  # it lay on disk or on a cluster
+    is_replicated: bool = field(default=False, kw_only=True)  # each of several nodes has its own counters
     redacted_keys: Sequence[str] = field(default=(), repr=False)  # the names that a redacted trace stores
 
     @property
@@ -62,6 +63,9 @@ class Piece:
     flagged: Bools | None = None  # in the groups' order: the rows that the log says were denied
     split: bool = False  # its keys go on in other pieces
     _found: dict[frozenset[str], Ints] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self.groups, "names", self.names)
 
     @cached_property
     def _names(self) -> pl.Series:
@@ -157,6 +161,7 @@ class Logs:
     rows: int
     overlaps: Mapping[tuple[Selection, Selection], int]
     is_partitioned: bool = False
+    nodes: NDArray[np.uint16] | None = None  # by input row, where each node has its own counters
 
     def overlap(self, one: Selection, other: Selection) -> bool:
         """Whether both select some request."""
