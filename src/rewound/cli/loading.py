@@ -46,6 +46,19 @@ _LOADING = {
             "or the FILE:LINE of a directive that bears on no limit.",
         ),
     ],
+    "replicas": Annotated[
+        str | None,
+        Option("--replicas", "N", "Replay on this many workers or nodes, each with its own counters."),
+    ],
+    "balance": Annotated[
+        str | None,
+        Option(
+            "--balance",
+            "HOW",
+            "The column that names a request's node, or round-robin or random. "
+            "Default: a column such as node or pod, or else round-robin.",
+        ),
+    ],
     "memory": Annotated[
         str | None,
         Option("--memory", "SIZE", "Spill to disk past this, such as 2GB. Default: half of what is allowed."),

@@ -12,6 +12,7 @@ from rewound.traffic.columns import Values, joined_key
 from rewound.traffic.errors import clipped, first_line, misused
 from rewound.traffic.formats.layout import IGNORED, VERDICT
 from rewound.traffic.lookup import NOT_LOOKED_UP
+from rewound.traffic.nodes import Nodes
 from rewound.traffic.options import Clients, Computed
 from rewound.traffic.question import Question, Wanted
 from rewound.traffic.series import evaluated, numbers_of, text_of
@@ -80,7 +81,7 @@ class _Rows:
                 if isinstance(wanted.selection, Clients)
                 else usable[view.key] & usable[view.cost]
             )
-            if not isinstance(wanted.selection, Watching):
+            if not isinstance(wanted.selection, Watching | Nodes):
                 unwanted &= rows & ~fit
             if view.selected:
                 columns[view.selected] = rows & fit

@@ -22,7 +22,7 @@ from rewound.whatif.engine.groups import Floats, Ints
 MODES = ("all-or-nothing", "in-order", "independent")
 _ALL_OR_NOTHING, _IN_ORDER, _INDEPENDENT = range(3)
 # A row of the table of limits.
-_STEP, _PARAMS, _COLD, _COLD_SIZE, _ZONE, _KEYS, _COSTS, _SHARED, _ASKS = range(9)
+_STEP, _PARAMS, _COLD, _COLD_SIZE, _ZONE, _KEYS, _COSTS, _SEEDS, _SHARED, _ASKS = range(10)
 _FREE, _LARGEST = range(2)  # the arena's first two cells
 _UNLIMITED = -1  # the slot of a key that a zone lets pass
 _HEADROOM = 32  # one step cannot take more than this many times the largest state
@@ -40,6 +40,7 @@ class Member:
     zone: int
     keys: int
     costs: int | None
+    seeds: int = -1  # the column of keys that holds their seeds, if the strategy has any
 
 
 class Pass:
@@ -51,7 +52,7 @@ class Pass:
             strategy, start = member.strategy, len(numbers)
             numbers += (*strategy.params, *strategy.cold)
             cold = start + len(strategy.params), len(strategy.cold)
-            columns = member.zone, member.keys, -1 if member.costs is None else member.costs
+            columns = member.zone, member.keys, -1 if member.costs is None else member.costs, member.seeds
             table.append(
                 (steps.index(strategy.transition.step), start, *cold, *columns, 0, strategy.transition.asks)
             )
@@ -160,6 +161,8 @@ def _drive(
                 place = slots[zone, key] = _new_state(
                     arena, numbers, limits[limit, _COLD], limits[limit, _COLD_SIZE]
                 )
+            if limits[limit, _SEEDS] >= 0:
+                arena[place + KEY] = keys[limits[limit, _SEEDS], index]
             while True:
                 state = place
                 if turn < asks and limits[limit, _ASKS] > 0:

@@ -106,7 +106,8 @@ class _Ready:
 def _with_answers(find: Callable[[LimitSet, bool], Outcome], job: Callable[[Piece], T], piece: Piece) -> T:
     def answer(strategy: Strategy, groups: Groups, columns: bool, distributions: bool) -> Decisions | None:
         if not isinstance(strategy.spec, LimitSet):
-            return None
+            inner = piece.groups.together
+            return inner(strategy, groups, columns, distributions) if inner else None
         outcome = find(strategy.spec, columns)
         deniers = take(outcome.deniers, groups.rows)
         kept = {

@@ -36,6 +36,7 @@ from rewound.whatif.policies.files import as_counted
 from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.workloads.joint import JointWorkload
 from rewound.whatif.workloads.partitions.memory import default_budget, key_bytes, read_size, row_bytes
+from rewound.whatif.workloads.replicas import Balancing
 from rewound.whatif.workloads.traces import GroupedTrace
 from rewound.whatif.workloads.workload import (
     Arrangement,
@@ -67,9 +68,12 @@ class Loading:
     memory: str | int | None = None
     scheduler: str | None = None
     progress: Progress | None = None
+    replicas: int | str | None = None  # how many workers or nodes, each with its own counters
+    balance: str | None = None  # round-robin, random, or the column that names a request's node
     assume: Sequence[str] = ()  # settles what an nginx.conf leaves open, as --assume does
 
     def __post_init__(self) -> None:
+        Balancing.read(self.replicas, self.balance)
         if self.memory is not None:
             read_size(self.memory)
         if self.scheduler is not None and not self.scheduler.strip():
@@ -108,6 +112,8 @@ def find_traces(traffic: Traffic, loading: Loading) -> dict[str, Trace | Path]:
         raise misused(
             "a trace is replayed whole, as recorded; leave out --key, --where and the other reading options"
         )
+    if traces and Balancing.read(loading.replicas, loading.balance):
+        raise misused("a trace holds the decisions of one limiter; replay --replicas on logs")
     if traces and loading.scheduler:
         raise misused("a trace is replayed in this process; leave out --scheduler")
     return traces
@@ -194,11 +200,27 @@ def open_logs(
 
     If they are large, `strategies` are compiled meanwhile, and each of `preload` compiles a function of the caller's.
     """
+    balancing = Balancing.read(loading.replicas, loading.balance)
+    nodes = [balancing.selection] if balancing else []
+    with _open_logs(traffic, selections, nodes, loading, strategies, flag, preload) as logs:
+        yield balancing.applied(logs) if balancing else logs
+
+
+@contextmanager
+def _open_logs(
+    traffic: Traffic,
+    selections: Sequence[Selection],
+    nodes: Sequence[Selection],
+    loading: Loading,
+    strategies: Sequence[Strategy],
+    flag: str | None,
+    preload: Sequence[Callable[[], None]],
+) -> Iterator[Logs]:
     sets = [each.spec for each in strategies if isinstance(each.spec, LimitSet)]
     grouped, options = list(dict.fromkeys(selections)), loading.options
     # A computed selection may read the keys of those before it.
-    selections = list(dict.fromkeys([*(view for each in sets for view in each.selections), *grouped]))
-    wanted = Arrangement(selections, grouped, in_time_order=bool(sets))
+    selections = list(dict.fromkeys([*(view for each in sets for view in each.selections), *grouped, *nodes]))
+    wanted = Arrangement(selections, grouped, in_time_order=bool(sets or nodes))
     if isinstance(traffic, Arrivals):
         if options != ReadOptions():
             raise misused("these arrivals are read already; give the reading options to read_traffic")

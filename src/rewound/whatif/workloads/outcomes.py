@@ -1,6 +1,8 @@
 """Decides every request of some logs under a set of limits, a stretch of time at a time."""
 
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rewound.limiter import Strategy, build_strategy
+from rewound.limiter import PolicyError, Strategy, build_strategy
 from rewound.limiter.dialects.nginx import sweeping
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic import Arrivals
@@ -16,7 +18,8 @@ from rewound.traffic.options import Computed
 from rewound.whatif.engine import compiler
 from rewound.whatif.engine.driver import DELAY
 from rewound.whatif.engine.groups import Floats, Ints
-from rewound.whatif.engine.runner import COLUMNS
+from rewound.whatif.engine.nodes import by_node
+from rewound.whatif.engine.runner import COLUMNS, seeds_of
 from rewound.whatif.engine.together import Member, Pass
 from rewound.whatif.policies.sets import LimitSet, read_route
 from rewound.whatif.workloads.workload import Logs, Stretch
@@ -40,17 +43,32 @@ def decide(limits: LimitSet, logs: Logs, detailed: bool) -> Outcome:
     counts = np.zeros((2, len(limits.members)), np.int64)
     outcome = Outcome(logs.by_row(np.uint16), columns, *counts)
     if limits.members or detailed:
-        run, doubts = (
-            _Run(limits, outcome, compiler.worth_compiling(logs.rows * len(limits.zones))),
-            dict[str, int](),
-        )
-        for stretch in logs.stretches():
-            run.add(stretch, doubts)
+        compiled, doubts = compiler.worth_compiling(logs.rows * len(limits.zones)), dict[str, int]()
+        runs = defaultdict[int, _Run](lambda: _Run(limits, outcome, compiled))
+        for node, stretch in _on_each_node(limits, logs):
+            runs[node].add(stretch, doubts)
         for doubt, count in sorted(doubts.items(), key=lambda item: (-item[1], item[0])):
             message = f"{doubt}. It bears on the limits of {count:,} of {logs.rows:,} requests"
             raise ReplayRefusedError(Reason.CONFIG_UNDECIDABLE, message)
-        run.finish()
+        for run in runs.values():
+            run.finish()
     return outcome
+
+
+def _on_each_node(limits: LimitSet, logs: Logs) -> Iterator[tuple[int, Stretch]]:
+    specs = {each.name: each.spec for each in limits.members if each.spec.strategy != "none"}
+    shared = [name for name, spec in specs.items() if build_strategy(spec).is_shared]
+    if logs.nodes is not None and 0 < len(shared) < len(specs):
+        raise PolicyError(
+            f"{shared[0]} counts in a store that the replicas share, and other limits count on each replica; "
+            "replay the two kinds apart"
+        )
+    for stretch in logs.stretches():
+        if logs.nodes is None or shared:
+            yield 0, stretch
+        else:
+            for node, own in by_node(logs.nodes.take(stretch.rows)):
+                yield node, replace(stretch, rows=stretch.rows.take(own), picks=stretch.picks.take(own))
 
 
 @dataclass(frozen=True)
@@ -92,7 +110,7 @@ class _Run:
             stretch.rows,
             views[0].at.take(picks),
             self._route(stretch, views, doubts),
-            np.stack([each.take(picks) for each in keys.values()]),
+            np.stack([*(each.take(picks) for each in keys.values()), *self._seeds(views, picks)]),
             np.array([each.take(picks) for each in costs.values()]).reshape(len(costs), len(picks)),
         )
         if doubts:
@@ -116,6 +134,12 @@ class _Run:
             # A logged duration includes the delay. A cost of 0 would skip the limit, and the step rounds down.
             late = replace(late, costs=np.maximum(np.rint(late.costs * 1000) - columns[DELAY], 0.5))
             self._hold(late[np.flatnonzero(holds[requests.routes] & (deniers == 0))], requests.at[-1])
+
+    def _seeds(self, views: Sequence[Arrivals], picks: Ints) -> Iterator[NDArray[np.uint32]]:
+        for strategy, view in zip(self._strategies, views, strict=True):
+            if strategy.seed:
+                key_ids, owners = np.unique(view.key_ids.take(picks), return_inverse=True)
+                yield seeds_of(strategy.seed, view.keys, key_ids).astype(np.uint32).take(owners)
 
     def finish(self) -> None:
         if self._waiting is not None:
@@ -160,12 +184,14 @@ class _Run:
         zones = [limits.zones.index(member.zone) for member in limits.members]
         if self._pass is None:
             self._strategies = _in_zones([build_strategy(member.spec) for member in limits.members], zones)
+            seeds = itertools.count(len(keys))
             members = [
                 Member(
                     strategy,
                     zone,
                     keys.index(id(view.key_ids)),
                     None if view.cost is None or strategy.ignores_cost else costs.index(id(view.cost)),
+                    next(seeds) if strategy.seed else -1,
                 )
                 for strategy, zone, view in zip(self._strategies, zones, views, strict=True)
             ]

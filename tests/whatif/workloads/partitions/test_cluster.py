@@ -72,6 +72,12 @@ class TestTwoWorkers:
         assert together == alone
         assert address in note and ("does not split by key" in note) == (name != "tune")
 
+    def test_replicas_count_as_they_do_in_one_process(self, cli, files, tmp_path, address):
+        question = [[files], "plan", "--from", SWEEP, "--to", "django-ratelimit 5/m", "--replicas", 3]
+        assert (
+            answer(cli, tmp_path, *question, "--scheduler", address)[0] == answer(cli, tmp_path, *question)[0]
+        )
+
     def test_workers_read_a_log_by_a_relative_path(self, cli, tmp_path, address, monkeypatch):
         monkeypatch.chdir(ROOT / "examples")
         question = [["access.log"], "plan", *GCRA, "--where", "status < 500"]
