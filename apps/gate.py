@@ -27,7 +27,7 @@ def trial(target: Target, run: Callable[[], Result]) -> Result:
     if target.sample == 1 or not faults(target, first) or faults(replace(target, percent=0), first):
         return first
     second = run()
-    counts = ("requests", "recordings", "matched", "mismatches")
+    counts = ("requests", "recordings", "matched", "mismatches", "secrets")
     return replace(second, **{name: getattr(first, name) + getattr(second, name) for name in counts})
 
 
@@ -35,7 +35,7 @@ def faults(target: Target, result: Result) -> list[str]:
     """Why a run fails the check. It passes if there is nothing."""
     if error := result.error or result.replay_error:
         return [*result.broken, error.strip()]
-    found = [f"broken: {step}" for step in result.broken]
+    found = [f"broken: {step}" for step in result.broken] + [f"leaked: {leak}" for leak in result.leaks]
     if not result.recordings:
         found.append("nothing was recorded")
     elif target.sample == 1 and result.recordings < result.requests:

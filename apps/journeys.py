@@ -37,6 +37,7 @@ class Transcript:
     # By round, chapter and place in the chapter, so that runs line up again after a broken step.
     steps: dict[tuple[int, str, int], Step] = field(default_factory=dict)
     broken: list[str] = field(default_factory=list)
+    mails: list[str] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:
@@ -60,4 +61,5 @@ def drive(
             transcript.steps |= {(number, chapter.__name__, at): step for at, step in enumerate(visit.steps)}
             visit.steps.clear()
         visit.close()
+    transcript.mails = [text for _, text in mailbox.mails] if mailbox else []
     return transcript

@@ -7,6 +7,7 @@ from typing import Any
 
 from apps.application import Application, HarnessError, Site
 from apps.journeys import Transcript, drive
+from apps.leaks import leaks, secrets_of
 from apps.replays import explain, replay, shell_command
 from apps.sameness import changed
 from apps.sites import prepare, serve
@@ -25,6 +26,8 @@ class Result:
     mismatches: list[str] = field(default_factory=list)  # Each in the report's own words.
     broken: list[str] = field(default_factory=list)  # Steps that fail only with the recorder.
     changed: list[str] = field(default_factory=list)  # Responses that differ with the recorder.
+    secrets: int = 0  # How many the journey typed, was given or was mailed.
+    leaks: list[str] = field(default_factory=list)  # Those that a recording or a report holds.
     serve_seconds: float | None = None
     record_seconds: float | None = None
     replay_seconds: float | None = None
@@ -51,7 +54,7 @@ def measure(app: Application, folder: Path, *, sample: float = 1.0, rounds: int 
     result.requests, result.broken = len(after.steps), recorded.broken
     result.serve_seconds = after.seconds  # The first run may have had to compile bytecode.
     result.record_seconds = recorded.seconds if recorded.steps else None
-    return _with_replay(result, site)
+    return _with_replay(result, site, recorded)
 
 
 def measure_matches(app: Application, folder: Path, *, sample: float = 1.0, rounds: int = 1) -> Result:
@@ -61,13 +64,18 @@ def measure_matches(app: Application, folder: Path, *, sample: float = 1.0, roun
     except HarnessError as error:
         return Result(app.name, error=str(error))
     recorded = _recorded(site, sample, rounds)
-    return _with_replay(Result(app.name, requests=len(recorded.steps), broken=recorded.broken), site)
+    return _with_replay(
+        Result(app.name, requests=len(recorded.steps), broken=recorded.broken), site, recorded
+    )
 
 
-def _with_replay(result: Result, site: Site) -> Result:
+def _with_replay(result: Result, site: Site, recorded: Transcript) -> Result:
     result.replay_command = shell_command(site)
     try:
         replayed = replay(site)
+        responses = [step.response for step in recorded.steps.values()]
+        secrets = secrets_of(responses, recorded.mails, site.app.secrets)
+        result.secrets, result.leaks = len(secrets), leaks(site, replayed, secrets)
     except HarnessError as error:
         result.replay_error = str(error)
     else:

@@ -40,7 +40,7 @@ def replay(site: Site, *options: str) -> Replay:
 
     A worker's tasks have a replay of their own, in task-replay.json, whose recordings are added to the result.
     """
-    first, *others = (_replay(site, name, [*words, *options]) for name, words in _commands(site).items())
+    first, *others = (_replay(site, name, [*words, *options]) for name, words in commands(site).items())
     for other in others:
         first.document["recordings"] += other.document["recordings"]
     return Replay(first.document, sum(each.seconds for each in (first, *others)))
@@ -75,14 +75,14 @@ def explain(mismatch: dict[str, Any]) -> str:
 def shell_command(site: Site) -> str:
     """The same replay for a shell, with its report as text."""
     variables = [f"{name}={value}" for name, value in site.options["env"].items() if name != "PATH"]
-    lines = (f'env -i PATH="$PATH" {shlex.join([*variables, *words])}' for words in _commands(site).values())
+    lines = (f'env -i PATH="$PATH" {shlex.join([*variables, *words])}' for words in commands(site).values())
     return f"(cd {shlex.quote(str(site.folder))} && {'; '.join(lines)})"
 
 
-def _commands(site: Site) -> dict[str, list[str]]:
+def commands(site: Site) -> dict[str, list[str]]:
     """Each replay that the site needs, by the name of its report."""
     start = [site.program("rewound"), "replay"]
-    commands = {"replay": [*start, "recordings", "--app", "recorded:application"]}
+    found = {"replay": [*start, "recordings", "--app", "recorded:application"]}
     if site.app.worker:
-        commands["task-replay"] = [*start, "task-recordings", "--app", "recorded_worker"]
-    return commands
+        found["task-replay"] = [*start, "task-recordings", "--app", "recorded_worker"]
+    return found

@@ -38,6 +38,9 @@ def _details(result: Result) -> Iterator[str]:
         yield from (indent(f"{sign} {label} by the recorder: {item}", "  ") for item in items[:SHOWN])
         if len(items) > SHOWN:
             yield f"  ... and {len(items) - SHOWN:,} more; --json lists all."
+    if result.secrets:
+        yield f"  {result.secrets:5,} secrets searched for, {len(result.leaks):,} found"
+    yield from (f"  ! leaked: {leak}" for leak in result.leaks[:SHOWN])
     if error := result.error or result.replay_error:
         yield indent(f"! {error.strip()}", "  ")
     if result.replay_command:

@@ -4,42 +4,37 @@ import re
 from functools import lru_cache
 
 from rewound.effects.secret_names import is_secret_name
+from rewound.effects.secrets import vendors
+from rewound.effects.secrets.vendors import any_of
 
 _GIVES = re.compile(r"_*(?:a?get|fetch|load|read|create|new|issue|mint|generate|refresh|obtain|request)_")
 _OPAQUE_WORD = re.compile(r"(?!.*://)[^\s{\[]\S{7,}")
 _SESSION_COOKIE = re.compile(r"sess|sid|auth|csrf|xsrf|remember|login", re.IGNORECASE)
 
 # Text in which none of this occurs, in lower case, holds no secret that the rules below would find.
+_HINTS = (
+    "pass pw secret token auth cookie sig credential session jwt cvv cvc key otp bearer eyj code sid seed mnemonic kty "
+    "/services /workflows /triggers /bot /reset /verif /confirm /invit /activat /magic /unsub reset/ hook/ hooks/ "
+    f"{' '.join([*vendors.SURE, *vendors.LIKELY_PREFIXES, *vendors.LAYOUTS.values()]).lower()}"
+)
 HINT = re.compile(
-    r"pass|pwd|secret|token|auth|cookie|sig|credential|session|jwt|cv[vc]|card.?n|key|otp|bearer|eyj"
-    r"|pw|code|sid|seed|mnemonic|kty|/(?:services|bot|reset|verif|confirm|invit|activat|magic|unsub)|reset/|hooks?/"
-    r"|npm_|pypi-|hf_|dop_v1|shp|sq0|ya29|xapp-|lin_api|hvs\.|gocspx|dckr_|pmak-|sntry"
-    r"|:[^\s/\"@:]*+@"
-    r"|sk[_-]|rk_|whsec_|gh[pousr]_|github_pat|glpat|xox|akia|asia|aiza|sg\.|[2-6]\d\d\d[ +%-]?\d{4,8}[ +%-]?\d{4}"
+    rf"{any_of(_HINTS.split())[3:-1]}|card.?n|:[^\s/\"@:]*+@|[2-6]\d\d\d[ +%-]?\d{{4,8}}[ +%-]?\d{{4}}"
 )
 _LIST_OF_IDS = re.compile(r"(?:\[|%5B)(?:\d{1,9}(?:,|%2C|\\054| |%20)*+)++(?:\]|%5D)")
 JWT = r"eyJ[\w-]{6,}+\.[\w-]{2,}+\.[\w-]*+"
-_VENDOR_PREFIX = (
-    r"[sr]k_(?:live|test)_|whsec_|sk-(?:ant-|proj-)?|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|AIza"
-)
-# These begin ordinary names too, so what follows must look random.
-_MORE_PREFIXES = (
-    r"npm_|pypi-|hf_|dop_v1_|shp(?:at|ss|ca|pa)_|sq0(?:atp|csp)-|ya29\.|xapp-|lin_api_|hvs\.|GOCSPX-|gsk_|dckr_pat_"
-    r"|PMAK-|sntry[su]_"
-)
 SHAPES = re.compile(
     r"(?P<pem>-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:[^-]|-(?!----))*+-----END [A-Z ]*-----)"
     r"|://[^\s:/@]*+:(?P<userinfo>[^\s/?#\"']+)@"
     # Webhooks, and links that sign somebody in.
-    r"|/(?:services/T\w++/B\w++/|bot\d++:"
+    r"|/(?:(?:services|workflows|triggers)/[TE]\w++/(?:[A-Z0-9]++/){1,2}|IncomingWebhook/|bot\d++:"
     r"|(?:[a-z]++[_-])?(?:(?:web)?hooks?|reset|verify|confirm|invite|activate|magic|unsubscribe)(?:[_-][a-z]++)?/"
     r"(?:[\w-]{1,20}+/){0,2}?)(?P<path>(?!\d++/)[\w-]{16,}+)(?![\w-]|\.\w)"
     r"|(?i:(?:token|key|secret|password|code|signature)%(?:25)?3D|(?:api|secret|access) key(?: is|:|=)? )"
     r"(?P<labelled>[\w-]{16,}+(?:\.[\w-]++)*+)"
     r"|(?:(?<![\w-])|(?<=%[23]\w))(?:"
     r"[Bb]earer (?P<bearer>(?![a-z]{1,15}\b(?![\w.~+/-]))[\w.~+/-]{6,}+=*)"
-    rf"|(?P<key>{JWT}|(?:{_VENDOR_PREFIX})[\w-]{{10,}}|A[KS]IA[A-Z0-9]{{16}}\b|SG\.[\w-]{{16,}}+\.[\w-]{{16,}})"
-    rf"|(?P<vendor>(?:{_MORE_PREFIXES})[\w-]{{20,}}+)"
+    rf"|(?P<key>{JWT}|{any_of(vendors.SURE)}[\w-]{{10,}}|{'|'.join(vendors.LAYOUTS)})"
+    rf"|(?P<vendor>{any_of(vendors.LIKELY_PREFIXES)}(?=[\w+/=.-]{{16}})[\w=-]++(?:[.+/]++(?![a-z]{{1,12}}\b)[\w=-]++)*+)"
     r"|(?<!\d\.)(?<!%)(?P<card>[2-6]\d{3}"
     r"(?:\d{9,15}|(?P<gap>[ +-]|%20)(?:\d{4}(?P=gap)\d{4}(?P=gap)\d{4}|\d{6}(?P=gap)\d{4,5})))"
     r"(?![\w-]))",
