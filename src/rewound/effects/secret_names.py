@@ -9,14 +9,16 @@ _T = TypeVar("_T")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _NUMBERING = re.compile(r"(?:_m|_*)\d+$")
 _SECRET_NAME = re.compile(
-    r"pass(?:word|wd|phrase|code)|secret(?!ar)"
+    r"pass(?:word|wd|phrase|code)|secret(?!ar|santa)"
     r"|(?:token|authorization|cookies?|signature|credentials?|sessionid|jwt|pwd|cv[vc]|cardnumber)$"
     r"|(?:api|private|access|signing|encryption|auth|session|subscription|master|account|license|app|totp)"
     r"(?:key|token)s?$"
-    r"|(?:db|database|smtp|mail|user|admin|redis|ftp|sql|root|pg|auth|proxy|ldap|new|old|key|store)(?:pass|pw)$"
-    r"|(?:otp|mfa|twofactor|verification|verify|recovery|backup|reset|auth|authorization)(?:codes?|seed)$"
-    r"|(?:codeverifier|mnemonic|seedphrase|totp)$"
-    r"|^(?:pass|pw|sig|otp|tokenhash|x?authentication)$"
+    r"|(?:db|database|smtp|mail|user|admin|redis|ftp|sql|root|pg|auth|proxy|ldap|new|old|key|store"
+    r"|mongo|rabbit|amqp|mq|broker|imap|cert|vault|wifi)(?:passw?|pw)$"
+    r"|(?:otp|mfa|twofactor|verification|verify|recovery|backup|reset|auth|authorization"
+    r"|sms|onetime|login|magic|security)(?:codes?|seed)$"
+    r"|(?:codeverifier|mnemonic|seedphrase|totp|securityanswer|clientassertion|(?:card|user|new|old|login)pin)$"
+    r"|^(?:pass|pw|pin|sig|otp|tokenhash|x?authentication)$"
 )
 _ABOUT_A_SECRET = re.compile(
     r"(?:page|next|prev|previous|continuation|pagination|cursor|sync|idempotency|request|stop|eos|bos|pad|per)token$"
@@ -25,9 +27,18 @@ _ABOUT_A_SECRET = re.compile(
     r"|password(?:strength|score|status)$"
 )
 _AMBIGUOUS = re.compile(
-    r"(?<!access)(?<!auth)(?<!api)(?<!refresh)token$|(?:authorization|authentication|signature|sig|^pass)$"
+    r"(?<!access)(?<!auth)(?<!api)(?<!refresh)token$|(?:authorization|authentication|signature|sig|^credentials|^pass|^pin)$"
 )
-_SOMETIMES = frozenset({"code", "tokens", "sid", "auth", "session"})
+_SOMETIMES = re.compile(
+    r"code|sid|auth|session|bearer|creds|authheader|idtokenhint|samlresponse|.*tokens|.+keys?"
+    r"|(?:invite|invitation|confirmation|activation|device|access|pin)code"
+)
+# Keys that name something, and open nothing.
+_LOOKS_UP = re.compile(
+    r"(?:idempotency|idempotent|dedupe?|deduplication|cache|object|storage|file|blob|s3|content|image|partition|sort|row"
+    r"|hash|range|shard|primary|foreign|unique|natural|parent|entity|item|group|message|routing|lock|job|task|redis"
+    r"|translation|lookup|index|start|evaluated|version|public|pub|publishable|site|websocket)keys?$"
+)
 
 _masked: frozenset[str] = frozenset()
 _kept: frozenset[str] = frozenset()
@@ -71,9 +82,12 @@ def is_ambiguous(name: str) -> bool:
     return bool(_AMBIGUOUS.search(_letters(name)))
 
 
+@cached_for_these_names
 def names_a_token(name: str) -> bool:
     """Whether a random-looking value is a secret under this name, and no other is: OAuth's `code`, say."""
-    return name.lower() in _SOMETIMES and not _is_among(name, _kept)
+    letters = _letters(name) if len(name) <= 80 else ""
+    is_one = _SOMETIMES.fullmatch(letters) and not _LOOKS_UP.search(letters)
+    return bool(is_one) and not is_secret_name(name) and not _is_among(name, _kept)
 
 
 def _is_among(name: str, own: frozenset[str]) -> bool:

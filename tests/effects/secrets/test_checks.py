@@ -6,6 +6,7 @@ import hmac
 import io
 import json
 import pickle
+import random
 import secrets
 import string
 import struct
@@ -321,3 +322,33 @@ def test_a_signature_by_a_derived_key_replays(tmp_path):
     recording = record(tmp_path, signing(PRODUCTION))
     assert_matches(recording, signing(LOCAL))
     assert findings(recording, signing(LOCAL, b"us")) == ["answer-missing"]
+
+
+def test_blake2_of_the_wrong_thing_is_caught_and_its_classes_stay_classes(tmp_path):
+    def hashing(at):
+        def body(name, password):
+            hasher = hashlib.blake2b((name, password)[at].encode(), digest_size=hashlib.blake2b.SALT_SIZE)
+            assert isinstance(hasher, hashlib.blake2b)
+            store(password_hash=hasher.hexdigest())
+
+        return body
+
+    recording = record(tmp_path, hashing(1), "annabel", PASSWORD)
+    assert_matches(recording, hashing(1))
+    assert findings(recording, hashing(0))
+
+
+def test_hashing_other_text_with_a_configured_secret_is_caught(tmp_path, monkeypatch):
+    def signing(cents, secret):
+        monkeypatch.setenv("PAY_SECRET", secret)
+        return lambda: store(signature=hashlib.sha256(f"{cents}|{secret}|eur".encode()).hexdigest())
+
+    recording = record(tmp_path, signing(10, KEY))
+    assert_matches(recording, signing(10, "dev"))
+    assert findings(recording, signing(99, "dev")) == ["unserved"]
+
+
+def test_a_constant_in_place_of_a_code_from_random_is_caught(tmp_path):
+    recording = record(tmp_path, body := lambda: store(otp="".join(random.choices(string.digits, k=6))))
+    assert_matches(recording, body)
+    assert findings(recording, lambda: store(otp="123456")) == ["unserved"]

@@ -1,6 +1,8 @@
 import base64
 import json
+import pickle
 import secrets
+import sqlite3
 from dataclasses import dataclass
 from urllib.parse import quote_plus
 
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 from rewound.effects import Recorder, compare, port, recorded
 from rewound.effects.codec import Secret, decode
 from rewound.effects.secret_names import is_secret_name
+from rewound.effects.secrets.masking import Masker
 from rewound.effects.secrets.rules import is_card
 from rewound.effects.secrets.stand_ins import StandIns
 from tests.effects.support import assert_matches, findings, record, recordings_in, replay, text_on_disk
@@ -237,3 +240,78 @@ def test_what_only_stands_beside_a_secret_is_compared(tmp_path, before, after):
 def test_a_cookie_that_lists_ids_is_no_secret(tmp_path, ids):
     given = {"cookie": f"history={ids}"}
     assert record(tmp_path, lambda given: None, given).invocation.input["args"]["given"] == given
+
+
+TOKEN = "9f8e7d6c5b4a39281706f5e4d3c2Qz"
+LAID_OUT = [
+    "- name: DB_PASSWORD\n  value: {}\n",
+    "password: |\n  {}\nport: 1\n",
+    "[db]\nsecret : {}\n",
+    '<add key="ApiKey" value="{}" />',
+    "<password><![CDATA[{}]]></password>",
+    '<property name="password">{}</property>',
+    "<p><name>password</name><value>{}</value></p>",
+    "Server=a;PWD={{{}}};",
+    "<input type=hidden name=csrf_token value={}>",
+    "CREATE USER ann WITH PASSWORD '{}'",
+    "https://{}@git.test/a.git",
+    "u=postgres%3A%2F%2Fu%3A{}%40h",
+    "d=%7B%22password%22%3A%22{}%22%7D",
+    "https://maps.test/api?key={}",
+    "https://shop.test/invitation/XVYBZ8/{}",
+    "Your new password is {}",
+]
+
+
+def test_a_secret_is_masked_however_its_format_lays_it_out():
+    texts = [layout.format(TOKEN) for layout in LAID_OUT]
+    trees = [{"stripe_key": TOKEN}, [["password", TOKEN]], {"kind": "Secret", "data": {"a": TOKEN}}]
+    assert [each for each in [*texts, *trees] if TOKEN in str(Masker().mask(each))] == []
+    assert Masker().mask(kept := {"idempotency_key": TOKEN, "columns": ["password", "email"]}) == kept
+
+
+def test_a_password_in_a_pickle_gets_a_stand_in_that_loads(tmp_path):
+    load = port("cache", shadow="stub")(lambda: pickle.dumps({"register_password": "hunter2-x", "step": 2}))
+    recording = record(tmp_path, body := lambda: pickle.loads(load())["step"])
+    assert assert_matches(recording, body).outcome == 2 and "hunter2" not in text_on_disk(tmp_path)
+
+
+def test_what_a_table_of_tokens_gives_is_masked(tmp_path):
+    db = sqlite3.connect(":memory:")
+    db.executescript(f"create table api_tokens(value); insert into api_tokens values ('{TOKEN}')")
+    recording = record(tmp_path, body := lambda: db.execute("select value from api_tokens").fetchall())
+    assert assert_matches(recording, body) and TOKEN not in text_on_disk(tmp_path)
+
+
+def test_a_short_code_is_a_secret_only_where_one_is_verified(tmp_path):
+    def verify_email(code):
+        return None
+
+    def redeem(code):
+        return None
+
+    assert [("K7Q2ZX" in str(record(tmp_path, entry, "K7Q2ZX"))) for entry in (verify_email, redeem)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("DATABASE_URL", "postgres://app:{}@db/shop"), ("SENTRY_DSN", "https://{}@sentry.test/4"), ("SECRET_KEY_BASE", "{}")],
+)
+def test_a_variables_secret_is_masked_wherever_it_turns_up(name, value, monkeypatch):
+    monkeypatch.setenv(name, value.format(TOKEN))
+    assert Masker().mask(f"could not use {TOKEN}") == f"could not use <configured-secret:${name}>"
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"token": "USDC.e"},
+        {"signature": "Best regards, Ann"},
+        {"password": ["too_short", "required", "Use at least 8 characters"]},
+        {"password_changed": "2026-01-02"},
+        {"access_token": {"scope": "orders:write"}},
+    ],
+    ids=str,
+)
+def test_what_the_app_says_about_a_secret_stays(said):
+    assert Masker().mask(said) == said

@@ -1,9 +1,13 @@
 """Calling the wrong object or file is a difference, and another machine's settings are none."""
 
+import os
 import sqlite3
+import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
 import pytest
 
 from rewound.effects import compare, port
@@ -96,3 +100,49 @@ def test_a_database_s_folder_may_come_from_the_environment(tmp_path, monkeypatch
     assert findings(recording, reading("/var/local/b/data.db")) == ["answer-missing"]
     monkeypatch.delenv("DATA")
     assert compare(recording, assert_matches(recording, reading("data.db"))).unseen == {"sqlite folder": 1}
+
+
+class Gateway:
+    def __init__(self, **options):
+        address = options.get("url", "https://pay.test")
+        self.http, self.options = httpx.Client(base_url=address, verify=False), options
+        self.seen = {}
+
+    @port("pay", shadow="stub")
+    def ping(self):
+        self.seen["url"] = "only in production"
+
+
+def test_an_object_s_client_and_options_tell_it_apart_and_its_cache_does_not(tmp_path):
+    def pinging(**options):
+        gateway = Gateway(**options)
+        return lambda: [gateway.ping(), gateway.ping()]
+
+    recording = record(tmp_path, pinging(env="live"))
+    assert_matches(recording, pinging(env="live"))
+    assert findings(recording, pinging(env="test")) == ["answer-missing"]
+    assert findings(recording, pinging(env="live", url="https://sandbox.test")) == ["answer-missing"]
+
+
+def test_a_changed_timeout_of_a_subprocess_or_mode_of_a_descriptor_is_a_difference(tmp_path):
+    def working(seconds, mode):
+        def body():
+            subprocess.run(["true"], timeout=seconds)
+            with tempfile.TemporaryFile() as file:
+                os.fchmod(file.fileno(), mode)
+
+        return body
+
+    recording = record(tmp_path, working(20, 0o600))
+    assert_matches(recording, working(20, 0o600))
+    assert findings(recording, working(None, 0o600)) == findings(recording, working(20, 0o666)) == ["answer-missing"]
+
+
+def test_the_apps_own_sql_functions_are_counted_as_not_compared(tmp_path):
+    def body():
+        db = sqlite3.connect(":memory:")
+        db.create_function("fee", 1, lambda cents: cents // 10)
+        return db.execute("select fee(50)").fetchall()
+
+    recording = record(tmp_path, body)
+    assert compare(recording, assert_matches(recording, body)).unseen == {"sqlite functions": 1}

@@ -9,7 +9,7 @@ from typing import Any
 
 from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.codec import Secret
-from rewound.effects.gateway import Scope, current
+from rewound.effects.gateway import Scope, current, manners
 from rewound.effects.gateway.boundary import Watching
 from rewound.effects.patching import Function
 from rewound.effects.secret_names import is_secret_name
@@ -20,6 +20,7 @@ _PROBES = ("platform", "ctypes.util", "uuid", "rewound.effects.guard")
 _GO_BETWEENS = ("subprocess", "rewound.effects.adapters", "rewound.effects.gateway")
 _STREAMS = {subprocess.PIPE: "pipe", subprocess.DEVNULL: "null", subprocess.STDOUT: "stdout"}
 _SETTINGS = ("shell", "executable", "cwd", "input", "encoding", "errors", "user", "group")
+_MYSQL = re.compile(r"(?:^|/)(?:mysql|mariadb)[\w-]*$")  # Their password is joined to `-p`.
 _OPTION = re.compile(r"""(?<!\S)(--?[\w-]++)(=| +)(?!-)("[^"]*+"|'[^']*+'|\S++)""")
 
 
@@ -61,6 +62,8 @@ def _command(args: Any) -> dict[str, Any]:
         is_login = previous in ("-u", "--user") and re.fullmatch(
             r"[^:]*:\d*\D.*", str(word)
         )  # As curl takes it.
+        if str(word).startswith("-p") and any(_MYSQL.search(str(earlier)) for earlier in words):
+            is_login = word != "-p"
         if is_login or (_takes_secret(previous) and not str(word).startswith("-")):
             words.append(Secret(word))
         else:
@@ -90,6 +93,11 @@ def _request(scope: Scope, args: Any, options: dict[str, Any]) -> dict[str, Any]
     return request
 
 
+def _timed(request: dict[str, Any], options: dict[str, Any]) -> object:
+    seconds = options.get("timeout")
+    return manners.in_manner(request, "" if seconds is None else manners.written({"timeout": float(seconds)}))
+
+
 def _stub(request: dict[str, Any], digest: str) -> dict[str, Any]:
     empty = "" if request.keys() & {"text", "encoding", "errors"} else b""
     return {"returncode": 0} | {name: empty for name in ("stdout", "stderr") if request.get(name) == "pipe"}
@@ -108,7 +116,7 @@ def _answer(ending: Any) -> dict[str, Any]:
 def _watch(scope: Scope, /, args: Any, *_: Any, **options: Any) -> Watching:
     if _is_probe():
         return
-    call = scope.record(PORT, "run", _request(scope, args, options))
+    call = scope.record(PORT, "run", _timed(_request(scope, args, options), options))
     ending, error = yield call
     if error is None or isinstance(error, subprocess.TimeoutExpired | subprocess.CalledProcessError):
         call.answer(_answer(ending if error is None else error))
@@ -119,7 +127,7 @@ def _serve(completes: bool, live: Function, /, args: Any, *more: Any, **options:
         return live(args, *more, **options)
     args = list(args) if hasattr(args, "__next__") else args
     request = _request(scope, args, options)
-    answer = scope.serve(PORT, "run", request, stub=partial(_stub, request))
+    answer = scope.serve(PORT, "run", _timed(request, options), stub=partial(_stub, request))
     stdout, stderr = answer.get("stdout"), answer.get("stderr")
     if "timeout" in answer:
         late = subprocess.TimeoutExpired(

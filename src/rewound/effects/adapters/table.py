@@ -64,6 +64,7 @@ ADAPTERS = (
     ),
     Adapter("random", "runtime.randomness"),
     Adapter("os", "files"),
+    Adapter("os", "files.descriptors"),
     Adapter("socket", "unported"),
     Adapter("ssl", "unported:install_tls"),
     Adapter("multiprocessing.process", "unported:install_processes"),

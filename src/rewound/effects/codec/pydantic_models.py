@@ -29,6 +29,10 @@ def computed_fields(model: Any) -> Attributes:
     for name in getattr(type(model), "model_computed_fields", ()):
         with suppress(Exception):
             found[name] = getattr(copy(model), name)
+    hooks = type(model).__pydantic_decorators__
+    if hooks.field_serializers or hooks.model_serializers:
+        with suppress(Exception):
+            found["model_dump()"] = copy(model).model_dump(warnings=False)
     return found
 
 

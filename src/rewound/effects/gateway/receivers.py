@@ -3,13 +3,14 @@
 import dis
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import lru_cache
 from pathlib import PurePath
 from types import FunctionType
-from typing import Any, cast
+from typing import Any
 
+from rewound.effects.codec.objects import attributes_of
 from rewound.effects.gateway import manners
 from rewound.effects.gateway.call_sites import app_file
 from rewound.effects.secret_names import is_secret_name
@@ -18,7 +19,10 @@ from rewound.effects.secrets.rules import is_uuid, looks_random
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _SIMPLE = frozenset({str, bytes, int, float, bool})
 _MAY_BE_SECRET = re.compile(r"(?i)key|cred|auth|pass|secret|token|salt|pepper|seed|pin$")
-_MAX_DEPTH, _MAX_LENGTH = 2, 4096
+_SETS_UP = re.compile(
+    r"(?i)(?:^|_)(?:url|host|endpoint|env|environment|mode|region|tenant|account|sandbox|api_key)$"
+)
+_MAX_DEPTH, _MAX_ITEMS, _MAX_LENGTH = 2, 50, 4096
 
 
 def receiver_manner(client: object, name: str) -> str:
@@ -28,18 +32,32 @@ def receiver_manner(client: object, name: str) -> str:
 
 def _attributes(client: Any, path: str, depth: int) -> Iterator[tuple[str, type, Any]]:
     """A number's type is there for the cache, to which 1 is True."""
-    for name in _fixed_names(cast(Any, type(client))):
-        try:
-            value = object.__getattribute__(client, name)
-        except AttributeError:
-            continue
+    for name, value in _parts(client, depth):
         if (cls := type(value)) in _SIMPLE:
             if cls not in (str, bytes) or len(value) <= _MAX_LENGTH:
                 yield f"{path}.{name}", cls, value
         elif issubclass(cls, Enum | PurePath):
             yield f"{path}.{name}", cls, value
-        elif depth < _MAX_DEPTH and value is not None and _is_the_apps(cast(Any, cls)):
+        elif depth < _MAX_DEPTH and value is not None:
             yield from _attributes(value, f"{path}.{name}", depth + 1)
+
+
+def _parts(value: Any, depth: int) -> Iterable[tuple[str, Any]]:
+    cls: Any = type(value)
+    own = getattr(value, "__dict__", None) if cls.__dictoffset__ else None
+    if cls is dict:  # Only what looks like settings: it may be a cache, or a fake's data.
+        return [
+            (key, value[key]) for key in list(value)[:_MAX_ITEMS] if type(key) is str and _SETS_UP.search(key)
+        ]
+    if depth > 1 and not _is_the_apps(cls):  # Of a library's client, only where it goes.
+        return [("base_url", str(own[name])) for name in ("base_url", "_base_url") if own and own.get(name)]
+    fixed, changed = _names(cls)
+    found = dict(own) if own else attributes_of(value)
+    return [
+        (name, item)
+        for name, item in found.items()
+        if name in fixed or (name not in changed and type(item) is str and _SETS_UP.search(name))
+    ]
 
 
 def _facts(*given: tuple[str, type, Any]) -> manners.Facts:
@@ -63,8 +81,8 @@ def _is_the_apps(cls: Any) -> bool:
 
 
 @lru_cache(maxsize=512)
-def _fixed_names(cls: Any) -> tuple[str, ...]:
-    """Those that a constructor works out from its arguments, and that no other method sets, as it would a counter."""
+def _names(cls: Any) -> tuple[set[str], set[str]]:
+    """The attributes that only a constructor sets, from its arguments, and those that another method sets."""
     given = {
         name
         for fields in ("__dataclass_fields__", "__pydantic_fields__")
@@ -84,12 +102,12 @@ def _fixed_names(cls: Any) -> tuple[str, ...]:
                     changed |= {name for name, _ in stores}
             if isinstance(found, property):
                 changed.add(method)
-    return tuple(sorted(given - changed))
+    return given - changed, changed
 
 
 def _stores(code: Any) -> Iterator[tuple[str, bool]]:
-    """Each attribute that the code sets, and whether that statement reads one of its arguments."""
-    arguments = set(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
+    """Each attribute that the code sets, and whether that statement reads an argument or a local name."""
+    arguments = set(code.co_varnames[1:])
     reads, stored_at = False, None
     for step in dis.get_instructions(code):
         line = step.positions and step.positions.lineno

@@ -11,7 +11,7 @@ from typing import Any
 from zlib import crc32
 
 from rewound.effects.gateway import virtual_time
-from rewound.effects.recording import Recording
+from rewound.effects.recording import Recording, TapedValue
 
 TIME, MONOTONIC, LOOP_TIME = "time", "monotonic", "loop-time"
 PID, HOST, FULL_HOST = "pid", "host", "full-host"
@@ -71,6 +71,9 @@ class Tape:
         self._misses += 1
         seconds = virtual_time.skipped() - skipped + max(0, self._misses - _BUSY_LOOP_READS) / 1000
         return value + type(value)(seconds * rate)
+
+    def unused(self) -> list[TapedValue]:
+        return [reading for reading, used in zip(self._readings, self._used, strict=True) if not used]
 
     def _orphans(self, source: str, task: str) -> deque[int]:
         """Readings whose own line no longer exists, the task's own if it has any: an edited line takes them."""

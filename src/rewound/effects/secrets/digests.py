@@ -5,12 +5,15 @@ those that a replay could not work out, as a table from the redacted message to 
 no order, since a cache may move a digest. Hashing the wrong thing finds no entry, and leaves one unused.
 """
 
+import re
 from base64 import b32encode, b64encode, urlsafe_b64encode
 from collections.abc import Callable
 from hashlib import blake2b
 from typing import NamedTuple
 
 COMPARISON = "hmac.compare_digest"
+# The `key` of an entry for a message that has a configured secret in it: the sizes of what lies before and after.
+AROUND = re.compile(r"around (\d{1,9}) (\d{1,9})")
 _BYTE_SPELLINGS: tuple[Callable[[bytes], str], ...] = (
     bytes.hex,
     lambda data: urlsafe_b64encode(data).decode().rstrip("="),
@@ -41,6 +44,11 @@ def fingerprint(name: str, key: bytes, message: bytes) -> str:
     hasher = blake2b(b"%d %s %s" % (len(key), key, name.encode()), digest_size=8)
     hasher.update(message)
     return hasher.hexdigest()
+
+
+def around(message: bytes, before: int, after: int) -> bytes:
+    """A message's two ends, between which it has a configured secret."""
+    return message[:before] + b"\0" + message[max(before, len(message) - after) :]
 
 
 def spellings(data: bytes) -> list[str]:

@@ -5,15 +5,16 @@ place, provided that it is always the same one, and that two placeholders do not
 """
 
 import re
-from collections import defaultdict
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cache, cached_property, partial
 from urllib.parse import unquote
 
 from rewound.effects.codec import Tree, identity
-from rewound.effects.recording import Digest, Recording
+from rewound.effects.recording import Digest, Recording, TapedValue
 from rewound.effects.secrets import settings
-from rewound.effects.secrets.digests import COMPARISON, fingerprint
+from rewound.effects.secrets.digests import AROUND, COMPARISON, around, fingerprint
 from rewound.effects.secrets.masking import PLACEHOLDER, Masker, placeholder
 from rewound.effects.secrets.memory import startup_secrets
 from rewound.effects.secrets.rules import NONSENSE, is_token
@@ -33,6 +34,8 @@ class Fitter(Masker):
         self._keys: dict[str, list[bytes]] = defaultdict(list)
         for digest in recording.digests if recording else ():
             self._digests[digest.of].append(digest)
+        ends = (AROUND.fullmatch(entries[0].key) for entries in self._digests.values())
+        self._ends = {(int(found[1]), int(found[2])) for found in ends if found}
         self._localised = _local_values(recording) if recording else {}
         for stand_in, value in self._localised.items():
             self._learn(value, stand_in, everywhere=True)
@@ -84,6 +87,9 @@ class Fitter(Masker):
             key, message = self._spread_bytes(key), self._spread_bytes(message)
         if name == COMPARISON:
             return b"" if self._held(key, message) else None
+        for before, after in self._ends:
+            if (of := fingerprint(name, b"", around(message, before, after))) in self._digests:
+                self._keys[of] = [key]
         texts = (message, self._carried(message), self._with_names(message))
         for of in (fingerprint(name, used, text) for text in texts for used in {key: 0, b"": 0}):
             if entries := self._digests.get(of):
@@ -117,6 +123,21 @@ class Fitter(Masker):
 
     def unused(self) -> tuple[Digest, ...]:
         return tuple(entries[0] for of, entries in self._digests.items() if not self._keys.get(of))
+
+    def undrawn(self, unused: Iterable[TapedValue]) -> list[Digest]:
+        """The app's lines that drew a value's characters from `random`, where a nameless secret has been sent."""
+        if not self._bound:
+            return []
+        drawn = Counter(
+            (each.module, each.line) for each in unused if each.source.startswith(("random", "bits-"))
+        )
+        files = {
+            module: getattr(sys.modules.get(module), "__file__", None) or "-packages" for module, _ in drawn
+        }
+        modules = {
+            module for (module, _), times in drawn.items() if times >= 4 and "-packages" not in files[module]
+        }
+        return [Digest("random", "", "", "", module) for module in sorted(modules)]
 
     def _fit(self, recorded: Tree, raw: Tree, masked: Tree, bound: _Bound) -> Tree:
         """`raw` and `masked` have one shape. What equals the recording needs no masking."""

@@ -86,6 +86,8 @@ class Masker:
         for secret in self._names:
             if secret not in self._known and secret in key:
                 self._meet(secret)
+        if (whole := self._known.get(key)) in self.stand_ins:
+            return whole
         hits = [
             hit
             for hit in self._needles.hits(key)

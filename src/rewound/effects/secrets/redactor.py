@@ -27,11 +27,20 @@ from rewound.effects.recording import (
 )
 from rewound.effects.secrets import manners
 from rewound.effects.secrets.bulk import Bulk, Bulks, Written
-from rewound.effects.secrets.digests import COMPARISON, Noted, fingerprint, spellings
+from rewound.effects.secrets.digests import COMPARISON, Noted, around, fingerprint, spellings
 from rewound.effects.secrets.draws import Draws, number_spellings
 from rewound.effects.secrets.masking import CONFIGURED, PLACEHOLDER, Masker, is_spelled_in
 from rewound.effects.secrets.memory import PROCESS_KEY, Memory, startup_secrets
-from rewound.effects.secrets.rules import JWT, answers_with_a_secret, is_card, is_token, is_uuid, looks_random
+from rewound.effects.secrets.rules import (
+    JWT,
+    answers_with_a_secret,
+    is_card,
+    is_token,
+    is_uuid,
+    looks_random,
+    one_time_codes,
+    reads_tokens,
+)
 from rewound.effects.secrets.stand_ins import FIELD, StandIns, has_layout, is_label, is_path
 
 _MAX_HANDED_ON = 256
@@ -68,6 +77,9 @@ class Redactor(Masker):
         self._recent_answers: deque[Written] = deque(maxlen=64)
         self._shown = Written()  # The whole recording.
         self._waiting: list[Noted] = []  # Digests that are not known to need a stand-in.
+        self._peppered: list[
+            Digest
+        ] = []  # A replay works these out, from the same text around its own secret.
         self._kept: dict[Noted, bytes] = {}
 
     def redact(
@@ -88,6 +100,8 @@ class Redactor(Masker):
         readings = self._prepare(recording, noted)
         generated = [str(reading.value) for reading in readings if reading.source == UUID_SOURCE]
         self._given = Written([given.text], self._bulks)
+        if codes := one_time_codes(invocation.entry, given.text):
+            self._read(_Part(marked := {"$secret": codes}, canonical(marked)), arriving=True)
         self._read(given, arriving=True)
         self._generated = Written([canonical([generated, [value.replace("-", "") for value in generated]])])
         for call, request, answer in calls:
@@ -103,7 +117,9 @@ class Redactor(Masker):
             calls=manners.with_manners_masked(starmap(self._final_call, calls), self),
             outcome=Outcome(*ended),
             readings=list(map(self._reading, readings)),
-            digests=list(dict.fromkeys([*self._table(), *self._comparisons(recording, noted)])),
+            digests=list(
+                dict.fromkeys([*self._table(), *self._peppered, *self._comparisons(recording, noted)])
+            ),
             notes=notes,
             incomplete=incomplete,
             stand_ins=list(self.stand_ins),
@@ -173,6 +189,10 @@ class Redactor(Masker):
         self._read(request, arriving=False)
         if answers_with_a_secret(call.operation, call.answer):
             self._read(_Part(marked := {"$secret": call.answer}, canonical(marked)), arriving=True)
+        elif reads_tokens(call.request):
+            self._read(
+                _Part(marked := {"tokens": call.answer}, b'{"tokens":%s}' % answer.text), arriving=True
+            )
         self._read(answer, arriving=True)
         self._recent_answers.append(Written([answer.text], self._bulks))
 
@@ -347,6 +367,10 @@ class Redactor(Masker):
                 for at in shown:
                     if texts[at] not in self._known:
                         self._configure(texts[at], str(next(self._numbers)))
+                first, *_, last = map(len, PLACEHOLDER.split(message.decode("latin-1"))[::2])
+                if shown and first + last:
+                    of = fingerprint(note.name, b"", around(message, first, last))
+                    self._peppered.append(Digest(note.name, of, f"around {first} {last}", "", note.site))
                 return
         plain = note.message.decode("latin-1")
         if not (note.key or shown) and is_token(plain) and canonical(plain)[1:-1] in self._given:

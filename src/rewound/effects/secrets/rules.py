@@ -14,11 +14,13 @@ _SESSION_COOKIE = re.compile(r"sess|sid|auth|csrf|xsrf|remember|login", re.IGNOR
 # Text in which none of this occurs, in lower case, holds no secret that the rules below would find.
 _HINTS = (
     "pass pw secret token auth cookie sig credential session jwt cvv cvc key otp bearer eyj code sid seed mnemonic kty "
+    "pin creds assertion saml answer identified %40 /forgot /recover /unlock /join /signin /login "
     "/services /workflows /triggers /bot /reset /verif /confirm /invit /activat /magic /unsub reset/ hook/ hooks/ "
     f"{' '.join([*vendors.SURE, *vendors.LIKELY_PREFIXES, *vendors.LAYOUTS.values()]).lower()}"
 )
 HINT = re.compile(
-    rf"{any_of(_HINTS.split())[3:-1]}|card.?n|:[^\s/\"@:]*+@|[2-6]\d\d\d[ +%-]?\d{{4,8}}[ +%-]?\d{{4}}"
+    rf"{any_of(_HINTS.split())[3:-1]}"
+    rf"|://[\w-]{{16,}}+@|card.?n|:[^\s/\"@:]*+@|[2-6]\d\d\d[ +%-]?\d{{4,8}}[ +%-]?\d{{4}}"
 )
 _LIST_OF_IDS = re.compile(r"(?:\[|%5B)(?:\d{1,9}(?:,|%2C|\\054| |%20)*+)++(?:\]|%5D)")
 JWT = r"eyJ[\w-]{6,}+\.[\w-]{2,}+\.[\w-]*+"
@@ -27,9 +29,12 @@ SHAPES = re.compile(
     r"|://[^\s:/@]*+:(?P<userinfo>[^\s/?#\"']+)@"
     # Webhooks, and links that sign somebody in.
     r"|/(?:(?:services|workflows|triggers)/[TE]\w++/(?:[A-Z0-9]++/){1,2}|IncomingWebhook/|bot\d++:"
-    r"|(?:[a-z]++[_-])?(?:(?:web)?hooks?|reset|verify|confirm|invite|activate|magic|unsubscribe)(?:[_-][a-z]++)?/"
+    r"|(?:[a-z]++[_-])?(?:(?:web)?hooks?|reset|verify|verification|confirm|confirmation|invite|invitations?"
+    r"|activate|activation|magic|unsubscribe|forgot|recover|unlock|join|signin|login|token|key)(?:[_-][a-z]++)?/"
     r"(?:[\w-]{1,20}+/){0,2}?)(?P<path>(?!\d++/)[\w-]{16,}+)(?![\w-]|\.\w)"
-    r"|(?i:(?:token|key|secret|password|code|signature)%(?:25)?3D|(?:api|secret|access) key(?: is|:|=)? )"
+    r"|(?i:(?:token|key|secret|password|code|signature)(?:%(?:25)?3D|%22%3A(?:%20|\+)?%22)"
+    r"|(?:(?:api|secret|access) key|password)(?: is|:|=)? |identified by '|[?&]key="
+    r"|://(?=[\w-]++@)|%3A(?=[\w-]++%40))"
     r"(?P<labelled>[\w-]{16,}+(?:\.[\w-]++)*+)"
     r"|(?:(?<![\w-])|(?<=%[23]\w))(?:"
     r"[Bb]earer (?P<bearer>(?![a-z]{1,15}\b(?![\w.~+/-]))[\w.~+/-]{6,}+=*)"
@@ -40,6 +45,17 @@ SHAPES = re.compile(
     r"(?![\w-]))",
     re.ASCII,
 )
+# What lies between a name and its value, where a format puts more there than `=` or `:`.
+LAID_OUT = (
+    r"""["']?\r?\n\s{1,40}value: ["']?|: [|>][+-]?\r?\n\s{1,40}| {1,4}: (?=\S++\s*+(?:\n|$))"""  # YAML and INI
+    r"""|["']? {1,4}value=["']?|</(?:name|key)>\s*+<(?:value|string)>|(?: [^<>]{1,200}+)?><!\[CDATA\["""  # XML
+    r"""|["'][^<>]{0,200}+>(?=[^<>]++</(?:textarea|property|param|entry|string)>)"""
+    r"|=\{(?=[^{}]++\};)|(?<=PASSWORD) '"  # ODBC and SQL
+)
+# A statement over a table of these, whose random-looking values open something.
+TOKEN_TABLE = re.compile(r"(?i)\b(?:from|update|into) \W?\w*(?:token|session|api_?key|password_?reset)s?\b")
+_VERIFIES = re.compile(r"(?i)verif|confirm|otp|mfa|2fa|two.?factor|login|sign.?in")
+_SHORT_CODE = re.compile(rb'\bcode(?:=|\\?"\s?:\s?\\?")([A-Za-z0-9]{4,15})(?![\w%+.-])')
 _ISSUERS = re.compile(
     r"4\d{12}(?:\d{3}){0,2}|(?:5[1-5]\d\d|222[1-9]|22[3-9]\d|2[3-6]\d\d|27[01]\d|2720)\d{12}|3[47]\d{13}"
     r"|3(?:0[0-5]|[689]\d)\d{11}|(?:6011|64[4-9]\d|65\d\d|62\d\d|35[2-8]\d)\d{12,15}"
@@ -47,19 +63,25 @@ _ISSUERS = re.compile(
 _UUID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?[1-8][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}")
 EMAIL = r"[\w.+-]++@[\w-]++(?:\.[\w-]++)+"
 _UNBROKEN = re.compile(r"[A-Za-z0-9]{16}")
+_LONG_RUN, _DIGITS_INSIDE = re.compile(r"[a-z0-9]{24,}"), re.compile(r"[a-z]\d++(?=[a-z])")
 _LETTERS = re.compile(r"[A-Z]?[a-z]{3,}|[_-]")
 _TURN = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])")
 # What code sends when it has lost the secret.
 NONSENSE = re.compile(
-    r"(?i:none|null|undefined|true|false)|\$?\{[\w.\[\]'()]*\}|<.*>|\*+|%s|\w+\('\*+'\)|b'.*'"
+    r"(?i:none|null|undefined|true|false|bearer(?: .*)?)|\$?\{[\w.\[\]'\"()]*\}|<.*>|\*+|%s|\w+\('\*+'\)|b'.*'"
+    r"|\('.*\)|\['.*\]|\$?(?!TEST|DUMMY|FAKE|DEV|LOCAL|YOUR|MY|NO)(?:[A-Z]+_)+(?:KEY|TOKEN|SECRET|PASSWORD)"
 )
 _SENTENCE = re.compile(
     r"[^\W\d_]++(?:[ ,'\u2019:-]++[^\W_]{1,20}+)++[.!?\u3002]"
     r"|(?=.*\b(?:[Ii]nvalid|[Rr]equired|[Mm]ust|too|[Pp]assword)\b)[A-Za-z]++(?:[ ,':-]++[^\W_]{1,20}+)++"
-    r"|-?\d{1,9}\.\d{1,9}"
+    r"|[A-Z][a-z]++(?:,? (?:[^\W\d_]{1,20}+|\d{1,3}+)){3,}+"
+    r"|-?\d{1,9}\.\d{1,9}|\d(?:\.\d+)?e-\d+|\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]+)?"
+    r"|(?i:(?:not?[ _-])?(?:required|missing|invalid|valid|incorrect|revoked|active|expired|(?:mis)?match|weak|ok)"
+    r"|too[_-][a-z]+)"
 )
 _WORDS = re.compile(
     r"(?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})(?:[ _-](?:[A-Z]?[a-z]{1,14}|[A-Z]{1,14})){0,3}|\d{1,9}"
+    r"|(?:\d?[A-Z]{2,6}|[A-Z]{2,6}\d)(?:\.[a-z])?|[A-Za-z]++(?:,? [A-Za-z]{1,14}+)++|\w+\([\w,\[\] ]*\)"
 )
 
 
@@ -74,6 +96,21 @@ def _gives_a_secret(operation: str) -> bool:
     if re.search("_(?:by|for|from|with)_", name) or not is_secret_name(name):
         return False
     return bool(_GIVES.match(name)) or name in ("token", "access_token", "api_key", "password", "secret")
+
+
+def one_time_codes(entry: str, given: bytes) -> list[str]:
+    """A short `code` is a secret where the route checks one, and elsewhere a voucher's or a country's."""
+    return [code.decode() for code in _SHORT_CODE.findall(given)] if _VERIFIES.search(entry) else []
+
+
+def reads_tokens(request: object) -> bool:
+    statement = request.get("sql") if type(request) is dict else None
+    return type(statement) is str and _is_over_tokens(statement)
+
+
+@lru_cache(maxsize=1024)
+def _is_over_tokens(statement: str) -> bool:
+    return bool(TOKEN_TABLE.search(statement))
 
 
 def is_secret_cookie(name: str, value: str) -> bool:
@@ -105,6 +142,8 @@ def is_token(text: str) -> bool:
 def looks_random(text: str) -> bool:
     """Stricter than `is_token`, which a long word passes: letters, capitals and digits must keep taking turns."""
     turns = len(_TURN.findall(text, 0, 200))
+    if any(len(_DIGITS_INSIDE.findall(run)) >= 2 for run in _LONG_RUN.findall(text, 0, 200)):
+        return True  # In one case, a random text has long runs of letters too.
     is_wordy = sum(map(len, _LETTERS.findall(text))) > 0.7 * len(text)
     return len(text) >= 16 and turns >= 3 and not is_wordy and bool(re.search(r"[A-Za-z\d]{12}", text))
 

@@ -21,7 +21,16 @@ from rewound.effects.secret_names import (
     names_a_token,
 )
 from rewound.effects.secrets.own_rules import in_force
-from rewound.effects.secrets.rules import SHAPES, is_card, is_secret_cookie, is_token, is_uuid, looks_random
+from rewound.effects.secrets.rules import (
+    LAID_OUT,
+    SHAPES,
+    TOKEN_TABLE,
+    is_card,
+    is_secret_cookie,
+    is_token,
+    is_uuid,
+    looks_random,
+)
 from rewound.effects.secrets.sieve import Spans, catches, suspect_spans
 
 Swap = Callable[..., str]
@@ -44,6 +53,8 @@ _FLAGS = frozenset({"", "true", "false", "yes", "no", "null", "none", "undefined
 _HOLDS_PAIRS = re.compile(r"header|query|param|form|data")
 _NAMED = re.compile(
     r"(?<![\w-])(?P<name>\w[\w-]{0,79}+)(?:"
+    rf"(?P<laid_out>{LAID_OUT})|"
+    r"(?P<pickled>\x94\x8c[\0-\xff])|"
     r'(?P<part>"\r\n(?:[^\r\n]++\r\n)?\r\n)'
     r"|(?P<quoted>[\"']?\s{0,4}[:=]\s{0,4}b?(?=[\"']))"
     r'|(?P<number>"\s{0,4}:\s{0,4}(?=\d))'
@@ -52,6 +63,8 @@ _NAMED = re.compile(
     r"|(?P<header>: ))"
 )
 _VALUES = {
+    "pickled": re.compile(r"([ -~]++)(?=\x94)"),
+    "laid_out": re.compile(r"""((?:[^\s"'<>}\]]| (?=\S))+)"""),
     "part": re.compile(r"([^\r\n]+)"),
     "quoted": re.compile(r""""((?:[^"\\\n]|\\.)*+)"|'((?:[^'\\\n]|\\.)*+)'"""),
     "number": re.compile(r"(\d{3,}+)(?![.eE])"),
@@ -60,9 +73,7 @@ _VALUES = {
     "setting": re.compile(r"(?![%?$:])([^\s\"'<>\\(),;]+)(?= *+(?:[\r\n#;]|$))"),
     "header": re.compile(r"([^\r\n\"\\]+)"),
 }
-_TOKEN_TABLE = re.compile(
-    r"(?is)\b(?:from|update) \W?\w*(?:token|session|api_?key)s?\b.*\bwhere\b.*\b(?:key|s?id)\W? *(?:=|in\b)"
-)
+_DESCRIBE_A_SECRET = frozenset({"scope", "scopes", "type", "token_type", "status", "state"})
 _PRIVATE_JWK_PARTS = frozenset({"d", "p", "q", "dp", "dq", "qi", "k"})
 _JSON_LINE = re.compile(r"\n(?:data: ?)?([{\[].*+)")
 _JSON_STRING = re.compile(r'"(?P<text>(?:[^"\\\n]++|\\.)*+)"(?P<key>\s*+:)?')
@@ -72,7 +83,7 @@ _TAG = re.compile(r"<(?i:input|meta)\s[^<>]*+>")
 _TAG_NAME = re.compile(r"""name=["']([\w\[\].-]++)["']""")
 _TAG_VALUE = re.compile(r"""\s(?:value|content)=(["'])(.*?)\1""")
 _END_TAG = re.compile(r"</(?:[\w.-]++:)?([\w-]++)>")
-_WORD = re.compile(r"(?<![\w-])\w[\w-]*+(?=[\s\]%:=']|$)")
+_WORD = re.compile(r"(?<![\w-])\w[\w-]*+(?=[\s\]%:='<>\x94]|$)")
 _ONE_WORD = re.compile(r"[\w.~+/=-]++")
 _COOKIE = re.compile(r'(?<![^\s;,])([^\s=;,]++)=("?)([^;"]*+)')
 _SCHEME = re.compile(r"([A-Za-z][\w-]{1,30} +)(\S.*)", re.DOTALL)
@@ -119,7 +130,9 @@ class Search:
         if secret in self._kept or self._rules.keeps(secret):
             return secret
         return self._give(
-            secret, sure=role not in (_Role.DOUBTFUL, _Role.AUTHORIZATION), own=role is _Role.OWN
+            secret,
+            sure=role not in (_Role.DOUBTFUL, _Role.AUTHORIZATION, _Role.COOKIE),
+            own=role is _Role.OWN,
         )
 
     def tree(self, node: Tree, role: _Role = _PLAIN) -> Tree:
@@ -135,6 +148,8 @@ class Search:
                 return node
         if cls is dict:
             return self._mapping(node, role)
+        if cls is list and len(node) == 2 and role in (_PLAIN, _Role.PAIRS) and _is_a_named_token(*node):
+            return [self.tree(node[0]), self.tree(node[1], _Role.TOKEN)]
         if cls is list:
             return [self._pair(item, role) if role is not _PLAIN else self.tree(item) for item in node]
         if cls is int and node >= (100 if role in _NAMES_IT else 1000) and node.bit_length() < 256:
@@ -385,13 +400,19 @@ def _roles_in(sql: str) -> tuple[_Role, _Role]:
     roles = set(map(_role, re.findall(r"\w+", sql))) - {_PLAIN, _Role.PAIRS, _Role.TOKEN}
     doubtful = roles <= {_Role.DOUBTFUL, _Role.AUTHORIZATION}
     marked = _Role.OWN if _Role.OWN in roles else _Role.DOUBTFUL if doubtful else _Role.SECRET
-    return marked, _Role.TOKEN if _TOKEN_TABLE.search(sql) else _Role.PAIRS
+    return marked, _Role.TOKEN if TOKEN_TABLE.search(sql) else _Role.PAIRS
+
+
+def _is_a_named_token(name: Tree, value: Tree) -> bool:
+    return type(name) is type(value) is str and is_secret_name(name) and looks_random(value)
 
 
 def _name_of(key: str, node: dict[str, Tree]) -> str:
     """The key, unless the rest of the node says more: `{"name": "DB_PASSWORD", "value": ...}`, or a private JWK."""
-    if key in ("value", "Value"):
-        names = (node.get(label) for label in ("name", "Name", "key", "Key"))
+    if key in ("data", "stringData") and node.get("kind") == "Secret":  # Kubernetes'.
+        return "secret"
+    if key in ("value", "Value", "ParameterValue"):
+        names = (node.get(label) for label in ("name", "Name", "key", "Key", "field", "ParameterKey"))
         return next(
             (name.rpartition("/")[2] for name in names if type(name) is str and _ONE_WORD.fullmatch(name)),
             key,
@@ -403,6 +424,8 @@ def _inner_role(name: str, outer: _Role) -> _Role:
     if outer in _NAMES_IT and name in ("S", "N", "B"):  # DynamoDB wraps each value in its type.
         return outer
     role = _role(name)
+    if name in _DESCRIBE_A_SECRET and outer is not _Role.OWN:
+        return role
     if outer in (_Role.TOKEN, _Role.OWN):
         return outer if role in (_PLAIN, _Role.PAIRS) else role
     return _Role.INSIDE_SECRET if role is _PLAIN and outer not in (_PLAIN, _Role.PAIRS) else role

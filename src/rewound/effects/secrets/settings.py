@@ -7,15 +7,20 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
+from urllib.parse import unquote
 
 from rewound.effects.secret_names import is_secret_name
-from rewound.effects.secrets.rules import is_plain, is_token
+from rewound.effects.secrets.rules import is_plain, is_token, looks_random
 
 _MAX_SOURCES, _MAX_DEPTH, _MAX_NAMES_IN_A_LABEL = 16, 3, 4
 # `PASSWORD_HASH` names a method, and `PWD` a folder.
 _ENDS_AS_A_SECRET = re.compile(
     r"(?i)(?:key|secret|token|pass|passw(?:or)?d|phrase|_pwd?|pepper|salt|seed)s?_?\d*$"
 )
+_MENTIONS_A_SECRET = re.compile(r"(?i)(?:^|_)(?:key|secret|token|pass|password|auth|credentials?)(?:_|$)")
+_ENDS_AS_NO_SECRET = re.compile(r"(?i)_(?:id|name|arn|path|file|dir|sock|prefix|version|hash|class|model)$")
+_ADDRESS = re.compile(r"[\w+]+://(?:(?P<user>[^\s:/@]*)(?::(?P<password>[^\s/]*))?@)?[^\s/@]*(?P<rest>\S*)")
+_IS_PRIVATE_ADDRESS = re.compile(r"(?i)hook|dsn|secret|token")
 _HOLDS_A_TOKEN = re.compile(r"(?i)(?:key|pepper|salt|seed)$")
 _PUBLIC = re.compile(r"(?i)pub|site_?key|gpg_key")
 _A_PATH = re.compile(r"[~.]*/(?:[\w.-]+/)*[a-z_.-]+\d*(?:\.\w+)?|[a-z_]+(?:\.[a-z_]+)+\.\w+")
@@ -96,8 +101,9 @@ def _secrets_in(settings: Mapping[str, object], outer: str, depth: int) -> Itera
             yield from _secrets_in(value, f"{outer}{name}.", depth + 1)
         elif (revealed := _revealed(value)) is not None:
             yield _label(outer + name), revealed
-        elif type(value) is str and value and _is_secret(name, value):
-            yield _label(outer + name), value
+        elif type(value) is str and value:
+            for secret in _secrets_of(name, value):
+                yield _label(outer + name), secret
 
 
 @lru_cache(maxsize=4096)
@@ -106,7 +112,19 @@ def _label(name: str) -> str:
 
 
 @lru_cache(maxsize=4096)
+def _secrets_of(name: str, value: str) -> tuple[str, ...]:
+    """The value, or the parts of an address that are secret."""
+    if address := _ADDRESS.fullmatch(value):
+        is_private = _IS_PRIVATE_ADDRESS.search(name)
+        parts = re.findall(r"[\w-]+", f"{address['user']} {address['rest']}") if is_private else ()
+        return (*filter(None, [unquote(address["password"] or "")]), *filter(looks_random, parts))
+    return (value,) if _is_secret(name, value) else ()
+
+
 def _is_secret(name: str, value: str) -> bool:
-    if not _ENDS_AS_A_SECRET.search(name) or _PUBLIC.search(name) or _A_PATH.fullmatch(value):
+    if _PUBLIC.search(name) or _A_PATH.fullmatch(value):
         return False
+    if not _ENDS_AS_A_SECRET.search(name):  # As SECRET_KEY_BASE and API_KEY_PROD do not.
+        is_named = _MENTIONS_A_SECRET.search(name) and not _ENDS_AS_NO_SECRET.search(name)
+        return bool(is_named) and " " not in value and value[0] != "/" and looks_random(value)
     return is_secret_name(name) or (bool(_HOLDS_A_TOKEN.search(name)) and is_token(value))

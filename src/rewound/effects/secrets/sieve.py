@@ -15,7 +15,8 @@ Spans = Sequence[tuple[int, int]]
 
 _NAME = re.compile(r"[\w-]++")
 _GIVEN_A_TOKEN = re.compile(
-    r"(?i)\b(?:code|tokens|sid|auth|session)[=:]|\b(?:from|update) \w*(?:token|session|api_?key)s?\b"
+    r"(?i)\b(?:\w*code|\w*tokens|sid|auth|session|[\w-]+key) ?[=:]"
+    r"|\b(?:from|update|into) \w*(?:token|session|api_?key|reset)s?\b"
 )
 _MAX_REMEMBERED_CHARACTERS = 8 << 20
 _CHARACTERS_AN_ENTRY = 100

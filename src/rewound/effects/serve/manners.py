@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -10,7 +10,6 @@ from msgspec import UNSET
 
 from rewound.effects.codec import Tree, canonical
 from rewound.effects.codec.diff import Change
-from rewound.effects.gateway.manners import UNKNOWN
 from rewound.effects.reasons import EffectReason
 from rewound.effects.recording import Call
 from rewound.effects.secrets import settings
@@ -19,6 +18,13 @@ from rewound.effects.secrets.masking import PLACEHOLDER
 from rewound.effects.serve.responders import UnansweredError
 
 _SLACK_SECONDS = 1
+# What no recording holds of these ports' calls, since it is another wherever they are replayed.
+_NEVER_COMPARED = {
+    **dict.fromkeys(("postgresql", "mysql"), "server, login and set-up"),
+    **dict.fromkeys(("redis", "celery", "rq"), "server and login"),
+    "smtp": "server",
+    "grpc": "credentials and options",
+}
 _SCHEME = re.compile(r"^\w+://")
 # Whether two facts agree. None if nobody can tell.
 Agreement = bool | None
@@ -44,7 +50,7 @@ class _Fact(msgspec.Struct):
 
 class Manners:
     def __init__(self, fitter: Fitter, map_hosts: Mapping[str, str]) -> None:
-        self.unseen: Counter[str] = Counter()  # Each fact that could not be compared, to its calls.
+        self._unseen: Counter[str] = Counter()  # Each fact that could not be compared, to its calls.
         self._fitter = fitter
         self._pairs = [*map_hosts.items(), *((second, first) for first, second in map_hosts.items())]
         self._settled: dict[tuple[bytes, str], list[str]] = {}
@@ -55,21 +61,29 @@ class Manners:
         if (unseen := self._settled.get(pair)) is None:
             old = recorded.manner if type(recorded.manner) is dict else {}
             new = msgspec.json.decode(text or "{}")
-            unknown = tuple(f"{name}." for side in (old, new) for name in side if side[name] == UNKNOWN)
-            names = [name for name in old | new if not name.startswith(unknown)]
-            facts = [(name, old.get(name, UNSET), new.get(name, UNSET)) for name in names]
-            verdicts = [self._agree(*fact, recorded.seconds) for fact in facts]
-            if False in verdicts:
-                changes = [self._change(*f) for f, same in zip(facts, verdicts, strict=True) if same is False]
+            changes, unseen = [], []
+            for name in sorted(old | new):
+                if not name.startswith(tuple(f"{whole}." for whole in unseen)):  # Nor then are its parts.
+                    fact = name, old.get(name, UNSET), new.get(name, UNSET)
+                    if (same := self._agree(*fact, recorded.seconds)) is None:
+                        unseen.append(name)
+                    elif not same:
+                        changes.append(self._change(*fact))
+            if changes:
                 message = f"{recorded.name} is made in another way: {'; '.join(map(str, changes))}"
                 error = UnansweredError(EffectReason.ANSWER_MISSING, message)
                 error.request, error.changes = recorded.request, tuple(changes)
                 raise error
-            unseen = [fact[0] for fact, same in zip(facts, verdicts, strict=True) if same is None]
             if "timeout" not in unseen:  # That depends on how long the call took.
                 self._settled[pair] = unseen
         for name in unseen:
-            self.unseen[f"{recorded.port} {name}"] += 1
+            self._unseen[f"{recorded.port} {name}"] += 1
+
+    def not_compared(self, calls: Iterable[Call]) -> dict[str, int]:
+        ports = Counter(call.port for call in calls)
+        return {
+            f"{port} {what}": ports[port] for port, what in _NEVER_COMPARED.items() if port in ports
+        } | self._unseen
 
     def _agree(self, name: str, old: Tree, new: Tree, seconds: float) -> Agreement:
         if _has(old, "from") or _has(new, "from"):

@@ -16,7 +16,7 @@ from rewound.effects.gateway.tape import Tape
 from rewound.effects.queries.findings import is_read
 from rewound.effects.queries.rewrites import Rewrites
 from rewound.effects.reasons import EffectReason
-from rewound.effects.recording import ROOT_TASK, Call, Recording, digest
+from rewound.effects.recording import ROOT_TASK, Call, Digest, Recording, digest
 from rewound.effects.secrets.fitting import Fitter, has_placeholder, localised
 from rewound.effects.serve import causes
 from rewound.effects.serve.loans import Key, Lender, key_for, key_of
@@ -61,6 +61,9 @@ class HashResponder:
         return live
 
     def unserved(self) -> list[Call]:
+        return []
+
+    def undrawn(self) -> list[Digest]:
         return []
 
 
@@ -155,6 +158,10 @@ class RecordedResponder(HashResponder):
             if borrowed and borrowed.reads and key in self._queues
             else borrowed
         )
+
+    def undrawn(self) -> list[Digest]:
+        """A code drawn from `random` passes for a configured secret, and so would a constant in its place."""
+        return self.masker.undrawn(self._tape.unused() if self._tape else self.recording.readings)
 
     def _with_placeholders(self, port: str, operation: str) -> Iterator[Tree]:
         """The recorded requests that hold a configured secret, from the first that is yet to be made."""

@@ -9,7 +9,7 @@ import requests
 import urllib3
 
 from rewound.effects import compare
-from tests.effects.support import assert_matches, findings, record, replay
+from tests.effects.support import assert_matches, findings, record, replay, text_on_disk
 
 
 def changed(recording, body):
@@ -113,3 +113,14 @@ def test_the_machine_s_own_authorities_are_no_difference(server, tmp_path, monke
     recording = record(tmp_path, body)
     monkeypatch.delenv("REQUESTS_CA_BUNDLE")
     assert_matches(recording, body)
+
+
+def test_the_user_of_a_basic_login_is_compared_and_its_password_may_be_another(server, tmp_path):
+    def getting(*login):
+        return lambda: httpx.get(f"{server.http}/document", auth=login).status_code
+
+    recording = record(tmp_path, getting("shop", "Zq81mNb72KdPw03L"))
+    assert "Zq81mNb7" not in text_on_disk(tmp_path)
+    assert_matches(recording, getting("shop", "dummy"))
+    for login in (("admin", "dummy"), ("dummy", "shop"), ("shop", "None")):
+        assert findings(recording, getting(*login)) == ["answer-missing"], login

@@ -112,6 +112,26 @@ def _made_by_name(
     return _made(scope, caller, live, *args, **options)
 
 
+def _blake2_made(scope: Scope, caller: FrameType, live: Any, data: Any = b"", **options: Any) -> Any:
+    key, message = bytes(options.pop("key", b"")), options.pop("string", data)
+    options.pop("usedforsecurity", None)
+    name = f"hashlib.{live.name}({live.digest_size})"
+    return _Hash(live, _Message(name, key).add(bytes(options.get("salt", b""))).add(message))
+
+
+def _class_like(real: Any) -> type:
+    """BLAKE2's constructors are classes, which take no subclass."""
+    members = {
+        "__call__": staticmethod(tap(real, _blake2_made)),
+        "__instancecheck__": lambda _, value: isinstance(value, real),
+        "__getattr__": lambda _, name: getattr(real, name),
+    }
+    made: type = type("type", (type,), members)(
+        real.__name__, (), {"__module__": "hashlib", "__doc__": real.__doc__}
+    )
+    return made
+
+
 def _keyed(scope: Scope, signer: Any, key: Any, msg: Any = None, digestmod: Any = "") -> Watching:
     """An HMAC hands all its work to `_hmac`, which becomes a copy of it that remembers."""
     _, error = yield MUTED
@@ -164,6 +184,8 @@ def install() -> None:
             tap_function(hashlib, name, _made)
             # Pickle would look for it under its name in C.
             getattr(hashlib, name).__reduce_ex__ = lambda _, name=name: (resolve_name, (f"hashlib:{name}",))
+    for name in ("blake2b", "blake2s"):
+        replace_function(hashlib, name, _class_like(getattr(hashlib, name)))
     tap_function(_hashlib, "new", _made_by_name)
     for name, describe in (("pbkdf2_hmac", _pbkdf2), ("scrypt", _scrypt)):
         if live := getattr(hashlib, name, None):

@@ -1,9 +1,12 @@
-"""How a request is sent: its timeout, its TLS settings and its proxy, in one form for every client."""
+"""How a request is sent: its timeout, TLS settings, proxy and login, in one form for every client."""
 
 import os
+import socket
 import ssl
 import sys
 from _ssl import _SSLContext
+from base64 import b64decode
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,6 +15,7 @@ from rewound.effects.adapters.intercepting import intercept
 from rewound.effects.gateway import Scope, manners
 from rewound.effects.gateway.boundary import WATCH, Watching
 from rewound.effects.gateway.call_sites import app_file
+from rewound.effects.secrets.rules import looks_random
 
 _USUAL_OLDEST = (
     ssl.TLSVersion.MINIMUM_SUPPORTED,
@@ -54,12 +58,19 @@ def tls_of(context: Any) -> Tls:
 
 
 def socket_timeout(seconds: object) -> Timeout:
+    if seconds is not None and not isinstance(seconds, int | float):
+        seconds = socket.getdefaulttimeout()
     return (seconds, seconds, (), False) if isinstance(seconds, int | float) else NO_TIMEOUT
 
 
-def facts(timeout: Timeout, tls: Tls | None, proxy: str | None) -> manners.Facts:
+def facts(timeout: Timeout, tls: Tls | None, proxy: str | None, basic: str) -> manners.Facts:
     """`tls` is None where the replay speaks plain HTTP to a stand-in for production's host."""
     found = {"proxy": manners.default(proxy)} if proxy else {}
+    with suppress(ValueError):  # Redaction leaves one placeholder of a configured login.
+        user, password = b64decode(basic, validate=True).decode().split(":", 1)
+        found["auth.user"] = (manners.setting if password and not looks_random(user) else manners.key)(user)
+        if password:
+            found["auth.password"] = manners.key(password)
     if timeout != NO_TIMEOUT:
         found["timeout"] = manners.default(_limits(*timeout[:3])) if timeout[3] else _limits(*timeout[:3])
     if tls is None:

@@ -1,7 +1,8 @@
 """One round trip, recorded or served. Live, it only keeps references: the process that writes builds the forms."""
 
 from collections import Counter
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Callable
+from functools import partial
 from itertools import repeat, takewhile
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -153,11 +154,11 @@ class RoundTrip:
             self._end = response.CANCELLED
 
     def serve(self) -> object:
-        form = manners.in_manner(request.describe(*self._request()), self._manner())
+        form = self._in_manner(request.describe)
         return self.scope.serve(PORT, self.method, form, reads=self.method in _READS, stub=response.stub)
 
     async def aserve(self) -> object:
-        form = manners.in_manner(request.describe(*self._request()), self._manner())
+        form = self._in_manner(request.describe)
         return await self.scope.aserve(
             PORT, self.method, form, reads=self.method in _READS, stub=response.stub
         )
@@ -188,7 +189,6 @@ class RoundTrip:
         here = request.authority(scheme, self._host)
         if (host := self.scope.recorded_host(here)) != here:  # Production's TLS is seldom there locally.
             scheme = "https" if host in self.scope.notes.get(_TLS_HOSTS, ()) else "http"
-        self._recorded_scheme = scheme
         headers = [(text(name), text(value)) for name, value in self._headers]
         pieces = self._sent[:] if self._limit is None else [b"".join(self._sent)[: self._limit]]
         return (
@@ -200,11 +200,18 @@ class RoundTrip:
             self.chunked,
         )
 
-    def _manner(self) -> str:
-        tls = self.tls if self._scheme == self._recorded_scheme else None
-        if tls is manner.USUAL_TLS and self.timeout is manner.NO_TIMEOUT and not self.proxy:
-            return ""
-        return manners.manner(manner.facts, self.timeout, tls, self.proxy)
+    def _in_manner(self, describe: Callable[..., object]) -> object:
+        origin, target, headers, *body = self._request()
+        tls = self.tls if origin.startswith(f"{self._scheme}:") else None
+        basic = "".join(
+            [
+                value[6:]
+                for name, value in headers
+                if value[:6] == "Basic " and name.lower() == "authorization"
+            ]
+        )
+        how = manners.manner(manner.facts, self.timeout, tls, self.proxy, basic)
+        return manners.in_manner(describe(origin, target, headers, *body), how)
 
     def _recorded_request(self) -> object:
         notes = self.scope.notes
@@ -214,7 +221,7 @@ class RoundTrip:
                 hosts.append(host)
         if self.uploading:
             notes.setdefault(_UNFINISHED_UPLOADS, {})[self.uploading] = sum(map(len, self._sent))
-        return manners.in_manner(Deferred(request.describe, *self._request()), self._manner())
+        return self._in_manner(partial(Deferred, request.describe))
 
     def _recorded_answer(self) -> Deferred:
         body = self._received[:], self._end, self._error, self.framing, self.expanded

@@ -13,13 +13,15 @@ from rewound.effects.gateway import Scope, current
 from rewound.effects.gateway.boundary import MUTED, WATCH, Instead, Watching
 from rewound.effects.patching import Function
 
-# What requests was last told to verify on each pool.
+_UNVERIFIED = ("CERT_NONE", "NONE", 0)
+# What each pool was last told to verify.
 _verifying: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
 
 def install() -> None:
-    from urllib3 import HTTPConnectionPool, HTTPSConnectionPool
+    from urllib3 import HTTPConnectionPool, HTTPSConnectionPool, PoolManager
 
+    intercept(PoolManager, "connection_from_host", _watch_choice, WATCH)
     intercept(HTTPConnectionPool, "_make_request", _watch, _serve)
     intercept(HTTPConnectionPool, "_get_conn", serve=_connection)
     live_only(HTTPConnectionPool, "_put_conn")
@@ -34,6 +36,17 @@ def install_requests() -> None:
         _verifying[conn] = verify
 
     intercept(HTTPAdapter, "cert_verify", note, WATCH)
+
+
+def _watch_choice(scope: Scope, manager: Any, /, *args: Any, **options: Any) -> Watching | None:
+    """A pool for plain HTTP is not told of its manager's TLS settings, which a redirect may come to use."""
+
+    def unverified() -> Watching:
+        pool, error = yield None
+        if error is None:
+            _verifying[pool] = False
+
+    return unverified() if manager.connection_pool_kw.get("cert_reqs") in _UNVERIFIED else None
 
 
 def _trip(scope: Scope, pool: Any, method: str, url: str, options: dict[str, Any]) -> RoundTrip:
@@ -64,7 +77,7 @@ def _tls(pool: Any) -> manner.Tls:
         verifies = _verifying.get(pool, True)
         trusts = verifies if isinstance(verifies, str) else None
     elif own("cert_reqs") is not None:
-        verifies = own("cert_reqs") not in ("CERT_NONE", "NONE", 0)
+        verifies = own("cert_reqs") not in _UNVERIFIED
     host = own("assert_fingerprint") or own("assert_hostname")
     if files is not None:
         files = trusts or files[0], own("cert_file") or files[1], files[2]

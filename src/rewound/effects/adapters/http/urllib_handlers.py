@@ -19,13 +19,16 @@ def install() -> None:
     intercept(urllib.request.AbstractHTTPHandler, "do_open", _watch, _serve)
 
 
-def _trip(scope: Scope, req: Any, options: dict[str, Any]) -> RoundTrip:
+def _trip(scope: Scope, handler: Any, req: Any, options: dict[str, Any]) -> RoundTrip:
     scheme, host, path, query, _ = urlsplit(req.full_url)
     headers = list((req.headers | req.unredirected_hdrs).items())
     trip = RoundTrip(scope, req.get_method(), scheme, host, f"{path}?{query}", headers)
     trip.encoding = "latin-1"
-    trip.timeout, trip.tls = manner.socket_timeout(req.timeout), manner.tls_of(options.get("context"))
-    if scheme == "https" and not options.get("context") and _verifies_nothing():
+    handlers = getattr(getattr(handler, "parent", None), "handlers", ())
+    contexts = [options.get("context"), *(getattr(each, "_context", None) for each in handlers)]
+    context = next(filter(None, contexts), None)  # A redirect may lead to TLS.
+    trip.timeout, trip.tls = manner.socket_timeout(req.timeout), manner.tls_of(context)
+    if context is None and _verifies_nothing():
         trip.tls = (False, *trip.tls[1:])
     if req.host != unquote(host):
         trip.proxy = req.host.rpartition(":")[0] or req.host
@@ -39,7 +42,7 @@ def _verifies_nothing() -> bool:
 
 
 def _watch(scope: Scope, handler: Any, http_class: Any, req: Any, **options: Any) -> Watching:
-    trip = _trip(scope, req, options)
+    trip = _trip(scope, handler, req, options)
     if not trip.hold(req.data):
         req = copy(req)
         req._data = trip.tee(req.data)  # The `data` property would drop Content-Length.
@@ -51,7 +54,7 @@ def _watch(scope: Scope, handler: Any, http_class: Any, req: Any, **options: Any
 def _serve(live: Function, handler: Any, http_class: Any, req: Any, **options: Any) -> Any:
     if (scope := current()) is None:
         return live(handler, http_class, req, **options)
-    trip = _trip(scope, req, options)
+    trip = _trip(scope, handler, req, options)
     trip.read(req.data)
     reply = trip.reply(trip.serve())
     socket: Any = wire.ServedSocket(reply)

@@ -1,7 +1,10 @@
 """sqlite3's connections, and their commits and rollbacks. In a replay a new one opens an empty database in memory."""
 
+import json
 import os
 import sqlite3
+import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, Final, Self
@@ -11,6 +14,7 @@ from rewound.effects.adapters.intercepting import in_harness, intercept, uncover
 from rewound.effects.adapters.sql.session import Answer, Command, Session, exchanges, serve, watch
 from rewound.effects.gateway import Process, Scope, current, manners
 from rewound.effects.gateway.boundary import Watching, guest
+from rewound.effects.gateway.call_sites import app_file
 from rewound.effects.patching import Function, put
 
 PORT: Final = "sqlite"
@@ -44,6 +48,12 @@ class Database(Session):
         if Process.replaying and not database.in_memory_for_replay:
             database.inherited = connection
         return database
+
+    def note_unseen(self, what: str, functions: Iterable[Any]) -> None:
+        """A recording holds what the app's own functions gave, and a replay does not run them again."""
+        modules = (sys.modules.get(getattr(each, "__module__", "")) for each in functions if callable(each))
+        if any(app_file(getattr(module, "__file__", None) or "<none>") for module in modules):
+            self.manner = manners.written(json.loads(self.manner or "{}") | {what: manners.UNKNOWN})
 
     @staticmethod
     def state(connection: Any) -> str:
@@ -79,8 +89,15 @@ def _watch_connect(scope: Scope | None, connection: Any, /, database: Any, *_: A
 def _serve_connect(live: Function, connection: Any, /, database: Any, *args: Any, **options: Any) -> None:
     serve_opening(PORT)
     live(connection, ":memory:", *args, **options)
-    _databases[id(connection)] = session = Database(database, in_memory_for_replay=True)
+    _databases[id(connection)] = session = made = Database(database, in_memory_for_replay=True)
+    if options.get("detect_types") or args[1:2] not in ((), (0,)):
+        made.note_unseen("converters", sqlite3.converters.values())
     session.detect_types = args[1] if args[1:] else options.get("detect_types", 0)
+
+
+def _serve_function(live: Function, connection: Any, /, *args: Any, **options: Any) -> Any:
+    Database.of(connection).note_unseen("functions", [*args, *options.values()])
+    return live(connection, *args, **options)
 
 
 def _serve_close(live: Function, connection: Any) -> None:
@@ -148,6 +165,8 @@ def _in_transaction(live: Function, connection: Any) -> bool:
 def install() -> None:
     cls = sqlite3.Connection
     intercept(cls, "__init__", _watch_connect, _serve_connect, always=True)
+    for method in ("create_function", "create_aggregate", "create_window_function", "create_collation"):
+        intercept(cls, method, serve=_serve_function)
     intercept(cls, "close", serve=_serve_close)
     for operation in ("commit", "rollback"):
         exchanges(cls, operation, partial(_end, operation.upper()))
