@@ -290,12 +290,19 @@ def test_a_short_code_is_a_secret_only_where_one_is_verified(tmp_path):
     def redeem(code):
         return None
 
-    assert [("K7Q2ZX" in str(record(tmp_path, entry, "K7Q2ZX"))) for entry in (verify_email, redeem)] == [False, True]
+    assert [("K7Q2ZX" in str(record(tmp_path, entry, "K7Q2ZX"))) for entry in (verify_email, redeem)] == [
+        False,
+        True,
+    ]
 
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("DATABASE_URL", "postgres://app:{}@db/shop"), ("SENTRY_DSN", "https://{}@sentry.test/4"), ("SECRET_KEY_BASE", "{}")],
+    [
+        ("DATABASE_URL", "postgres://app:{}@db/shop"),
+        ("SENTRY_DSN", "https://{}@sentry.test/4"),
+        ("SECRET_KEY_BASE", "{}"),
+    ],
 )
 def test_a_variables_secret_is_masked_wherever_it_turns_up(name, value, monkeypatch):
     monkeypatch.setenv(name, value.format(TOKEN))

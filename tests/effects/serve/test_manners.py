@@ -135,7 +135,11 @@ def test_a_changed_timeout_of_a_subprocess_or_mode_of_a_descriptor_is_a_differen
 
     recording = record(tmp_path, working(20, 0o600))
     assert_matches(recording, working(20, 0o600))
-    assert findings(recording, working(None, 0o600)) == findings(recording, working(20, 0o666)) == ["answer-missing"]
+    assert (
+        findings(recording, working(None, 0o600))
+        == findings(recording, working(20, 0o666))
+        == ["answer-missing"]
+    )
 
 
 def test_the_apps_own_sql_functions_are_counted_as_not_compared(tmp_path):

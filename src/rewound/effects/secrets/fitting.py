@@ -8,10 +8,12 @@ import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cache, cached_property, partial
+from functools import cached_property
 from urllib.parse import unquote
 
-from rewound.effects.codec import Tree, identity
+from msgspec import UNSET
+
+from rewound.effects.codec import Tree, canonical, identity
 from rewound.effects.recording import Digest, Recording, TapedValue
 from rewound.effects.secrets import settings
 from rewound.effects.secrets.digests import AROUND, COMPARISON, around, fingerprint
@@ -21,6 +23,7 @@ from rewound.effects.secrets.rules import NONSENSE, is_token
 
 _BARE = re.compile(r"[^\s&\"'<>;,]+")
 _ANYTHING = re.compile(r".+", re.DOTALL)
+_MAX_FITTED, _LONGEST_FITTED = 8, 4096
 _Bound = dict[str, str]  # The recording's labels, to this process's secrets.
 
 
@@ -30,6 +33,9 @@ class Fitter(Masker):
     def __init__(self, recording: Recording | None = None) -> None:
         super().__init__(recording.stand_ins if recording else ())
         self._bound: _Bound = {}
+        # Texts that have fitted, to what they fitted, as JSON. Most calls send the same key as the one before.
+        self._fitted: dict[bytes, bytes] = {}
+        self._fitting: dict[bytes, bytes] = {}
         self._digests: dict[str, list[Digest]] = defaultdict(list)
         self._keys: dict[str, list[bytes]] = defaultdict(list)
         for digest in recording.digests if recording else ():
@@ -49,20 +55,28 @@ class Fitter(Masker):
 
     def fit_any(self, recorded: Iterable[Tree], tree: Tree, text: bytes | None = None) -> Tree:
         """The first of `recorded` that the tree fits. Failing that, the tree masked as the first of them is."""
-        masked, nearest = cache(partial(self.mask, tree, text)), list[Tree]()
+        masked, nearest, as_before = UNSET, list[Tree](), identity(tree) if self._fitted else b""
+        for given, placed in self._fitted.items():
+            as_before = as_before.replace(given, placed)
         for candidate in recorded:
             if candidate == tree:
                 return tree
-            bound = dict(self._bound)
-            fitted = self._fit(candidate, tree, masked(), bound)
-            if identity(fitted) == identity(candidate):
+            if (wanted := identity(candidate)) == as_before:
+                return candidate
+            if masked is UNSET:
+                masked = self.mask(tree, text)
+            bound, self._fitting = dict(self._bound), {}
+            fitted = self._fit(candidate, tree, masked, bound)
+            if identity(fitted) == wanted:
                 self._bound = bound
+                if len(self._fitted) < _MAX_FITTED:
+                    self._fitted |= self._fitting
                 for value in bound.values():  # So that no report shows it where it has no name.
                     if value not in self._known:
                         self._meet(value)
                 return fitted
             nearest = nearest or [fitted]
-        return nearest[0] if nearest else masked()
+        return nearest[0] if nearest else self.mask(tree, text)
 
     def fits_key(self, recorded: str, key: str) -> bool:
         """Whether this process's key is made as `mask_key` found production's to be."""
@@ -168,6 +182,8 @@ class Fitter(Masker):
             and self._fit_text(recorded, raw, other := dict(bound)) == recorded
         ):
             fitted, attempt = recorded, other
+        if fitted == recorded and type(raw) is str and len(raw) < _LONGEST_FITTED:
+            self._fitting[canonical(raw)] = canonical(recorded)
         bound |= attempt
         return fitted
 
