@@ -34,6 +34,8 @@ register(Changed, "changed", Changed._asdict, lambda parts: Changed(**parts))
 
 
 def mutable(arguments: Mapping[str, Any]) -> Arguments:
+    if _IMMUTABLE.issuperset(map(type, arguments.values())):
+        return {}
     return {name: value for name, value in arguments.items() if type(value) not in _IMMUTABLE}
 
 
