@@ -17,7 +17,7 @@ from rewound.refusal import Reason, ReplayRefusedError, refusing_if_slim
 from rewound.report.escape import markdown, printable, printable_lines
 from rewound.report.words import refusal_document, shortened
 
-COMMANDS = ("plan", "score", "tune", "verify", "replay", "audit", "show", "convert", "lens")
+COMMANDS = ("plan", "suggest", "score", "tune", "verify", "replay", "audit", "show", "convert", "lens")
 REFUSED = 2
 
 _VERSION = Option("--version", None, "Print the version.")

@@ -81,6 +81,7 @@ def command(
             expect_keys=protected,
             show_key=show_key,
             study=study_policy if html else None,
+            identify=max(top, 200 if html else 0),
         )
     gate = judge(result, budgets, protected) if budgets or protected else None
     if html:

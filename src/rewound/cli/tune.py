@@ -59,7 +59,7 @@ def command(
 
         write_tune(html, tuning, show_key, ignores_keys=bool(ignore_key))
     if json:
-        print_json(tune_document(tuning, show_lines=not redact_keys))
+        print_json(tune_document(tuning, show_key))
     else:
-        print_text(tune_text(tuning, show_lines=not redact_keys))
+        print_text(tune_text(tuning, show_key))
     return int(tuning.policy is None)

@@ -62,7 +62,7 @@ def portions_of(inputs: Sequence[Input], table_row_bytes: int = 0) -> list[Porti
             continue
         size = PORTION_BYTES if found.size is None else found.size * (8 if found.compressed else 1)
         parts = [(Part(file), size)]
-        if found.size and found.layout.splittable and not (found.compressed or found.encoding):
+        if found.is_seekable:
             ranges = [(start, min(size, start + PORTION_BYTES)) for start in range(0, size, PORTION_BYTES)]
             parts = [(Part(file, start, end), end - start) for start, end in ranges]
         for part, weight in parts:

@@ -55,6 +55,11 @@ class Input:
     # What a pipe holds, which can be read only once.
     pipe: IO[bytes] | None = None
 
+    @property
+    def is_seekable(self) -> bool:
+        """Whether reading can start at any line."""
+        return bool(self.size and self.layout and self.layout.splittable and not (self.compressed or self.encoding))
+
     def frame(self) -> pl.LazyFrame:
         if self.table is not None:
             return flattened(self.table.lazy())

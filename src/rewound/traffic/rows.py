@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import add, or_
 
+import numpy as np
 import polars as pl
 
 from rewound.traffic.arrivals import Batch, View
@@ -213,6 +214,7 @@ class _Rows:
         tally = self._tally
         tally.spans = self._spans()
         tally.kept = int(kept.sum())
+        tally.kept_lines = None if tally.kept == len(kept) else np.packbits(kept.to_numpy()).tobytes()
         tally.precision = self._question.spelling.precision(stamps if timed.all() else stamps.filter(timed))
         bad = reduce(or_, (rows for rows, _, _ in self._faults), ~self._everything)
         tally.rows = int((timed & ~bad).sum())

@@ -22,6 +22,7 @@ from rewound.traffic.formats.layout import Layout
 from rewound.traffic.inputs import DAMAGE, Input, Sample, damaged, open_inputs
 from rewound.traffic.lookup import read_lookup
 from rewound.traffic.options import Computed, ReadOptions, Selection
+from rewound.traffic.places import Places
 from rewound.traffic.question import Question
 from rewound.traffic.rows import batch_of
 from rewound.traffic.tally import (
@@ -36,6 +37,7 @@ from rewound.traffic.text import valid_utf8
 
 Progress = Callable[[str, int, int | None], object]
 MOST_THREADS = 8
+_PIPED_BLOCKS_KEPT = 2  # They say who a key is, since a pipe cannot be read again.
 _SMALL_TABLE_ROWS = 50_000
 
 
@@ -79,7 +81,7 @@ class Scan:
         extra: Sequence[str],
     ) -> None:
         self._origin = (sources, options)
-        self._options = options
+        self._options, self._piped = options, iter(range(1 << 62))
         most_bad = options.max_bad_lines
         self._bad_lines = None if most_bad is None else Budget.read(most_bad, "--max-bad-lines")
         proxies = None if options.trusted_proxies is None else read_proxies(str(options.trusted_proxies))
@@ -162,6 +164,7 @@ class Scan:
                 filter(None, (each.exact_format(resolution) for each in self._questions)), None
             ),
             notes=tuple(dict.fromkeys([*notes, *remarked, *_twins(files)])),
+            places=Places(self._inputs, [question.catalog for question in self._questions], tallies),
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -177,6 +180,8 @@ class Scan:
         except DAMAGE as error:
             raise damaged(self._inputs[file].name, error) from None
         batch.tally.layout = number
+        if self._inputs[file].pipe and next(self._piped) < _PIPED_BLOCKS_KEPT:
+            batch.tally.block = block
         return batch
 
     def _has_field(self, layout: Layout, sample: Sample, name: str) -> bool:

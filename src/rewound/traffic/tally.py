@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from rewound.budget import Budget
 from rewound.refusal import Reason
@@ -30,6 +31,7 @@ class Reading:
     subtracted_duration: bool = False
     exact_format_hint: str | None = None
     notes: tuple[str, ...] = ()
+    places: Any = field(default=None, compare=False, repr=False)  # a `Places`, unless this is a trace
     skipped_watched: int = 0  # of the skipped lines, those of a key that was being watched
 
 
@@ -61,6 +63,8 @@ class Tally:
     size: int = 0
     rows: int = 0
     kept: int = 0
+    kept_lines: bytes | None = None  # a bit for each line, unless all were kept
+    block: Any = None  # its `Block`, if that is from the start of a pipe
     skipped: int = 0
     skipped_watched: int = 0
     faults: list[Fault] = field(default_factory=list)

@@ -5,6 +5,7 @@ from rewound.whatif.policies.candidates import Candidate, candidate_field, scale
 from rewound.whatif.questions.plan import plan
 from rewound.whatif.questions.replay import replay
 from rewound.whatif.questions.score import rank_by_flips, scorecard
+from rewound.whatif.questions.suggest import suggest
 from rewound.whatif.questions.tune import tune
 from rewound.whatif.questions.verify import verify_log
 from rewound.whatif.results.gate import GateError
@@ -26,6 +27,7 @@ __all__ = [
     "scale",
     "scorecard",
     "set_field",
+    "suggest",
     "swap",
     "tune",
     "verify_log",

@@ -14,13 +14,14 @@ from rewound.whatif.measures.curves import dial_values
 from rewound.whatif.measures.denials import Dial
 from rewound.whatif.measures.key_detail import KeyDetail, key_detail
 from rewound.whatif.policies.sets import LimitSet
-from rewound.whatif.questions.plan.compare import PolicyChange
+from rewound.whatif.questions.plan.compare import PolicyChange, identified
 from rewound.whatif.results.plan import PolicyPlan, Study
 from rewound.whatif.results.settings import settings
 from rewound.whatif.studies import study_policy
 from rewound.whatif.workloads.workload import InMemory
 
 _ONE_AT_A_TIME = Lock()
+_IDENTIFIED = 10  # keys at the top of the table; a click shows who any other is
 _REACH = 20  # a slider runs from the value divided by this to the value times this
 _LEADING_DIGITS = (*range(10, 21), 22, 25, 28, 30, 35, 40, 45, 50, 55, 60, 70, 80, 90)
 _NUMBERS = [Fraction(10) ** power * digits for power in range(-10, 15) for digits in _LEADING_DIGITS]
@@ -79,7 +80,7 @@ class Explorer:
             trial = replace(
                 self.change, policy=self._with(candidate), baseline=self._baseline, brackets=False
             )
-            return trial.run((), ())[0]
+            return identified(trial.run((), ())[0], trial.workload, _IDENTIFIED)
 
     def study(self, candidate: Spec, field: str | None) -> Study:
         assert self.change.workload

@@ -7,9 +7,11 @@ from rewound.limiter import Spec, build_strategy, parse_spec
 from rewound.whatif.measures.curves import denial_curve
 from rewound.whatif.measures.peaks import peak_rates
 from rewound.whatif.policies.files import Side
-from rewound.whatif.questions.plan.compare import PolicyChange
+from rewound.whatif.questions.plan.compare import compared, identified
 from rewound.whatif.results.plan import PolicyPlan, Study
 from rewound.whatif.workloads.workload import Workload
+
+_IDENTIFIED = 200  # keys, as many as a page lists
 
 
 def study_policy(workload: Workload, policy: PolicyPlan, field: str | None = None) -> Study:
@@ -37,6 +39,5 @@ def study_candidates(
 
 
 def _compared(workload: Workload, name: str, current: Spec, candidate: Spec) -> PolicyPlan:
-    change = PolicyPlan(name, "changed", Side(current), Side(candidate))
-    policy, _ = PolicyChange(change, workload, workload).run((), ())
+    policy = identified(compared(workload, name, current, candidate), workload, _IDENTIFIED)
     return replace(policy, study=Study(peak_rates(workload, build_strategy(candidate))))

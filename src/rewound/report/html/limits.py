@@ -1,4 +1,4 @@
-"""The pages of `plan`, `score` and `tune`."""
+"""The pages of `plan`, `suggest`, `score` and `tune`."""
 
 import os
 from collections.abc import Callable
@@ -9,13 +9,14 @@ from jinja2 import Environment
 
 from rewound.report import layout
 from rewound.report.html import charts
-from rewound.report.html.pages import chart_scripts, environment, page, write_page
-from rewound.report.limits import plan, rows, score, tune
+from rewound.report.html.pages import chart_scripts, environment, page, table_scripts, write_page
+from rewound.report.limits import identities, key_detail, plan, rows, score, suggest, tune
 from rewound.report.words import counted
 from rewound.whatif.questions.score import Scorecard
 from rewound.whatif.questions.tune import Tuning
 from rewound.whatif.results.gate import Gate
 from rewound.whatif.results.plan import Plan, PolicyPlan
+from rewound.whatif.results.suggestion import Suggestion
 from rewound.whatif.workloads.workload import Facts
 
 MOST_KEYS = 200
@@ -31,6 +32,9 @@ def limit_templates() -> Environment:
         "plan_words": plan,
         "score_words": score,
         "tune_words": tune,
+        "suggest_words": suggest,
+        "identities": identities,
+        "shown_identity": key_detail.shown_identity,
         "rows": rows,
         "headline": headline,
         "tone": tone,
@@ -78,6 +82,10 @@ def write_tune(
     studied = (tuning.studied,) if tuning.studied and tuning.policy else ()
     as_plan = _as_plan(tuning.traffic, studied, tuning.notes, show_key)
     _write(path, "tune.html", tuning=tuning, plan=as_plan, ignores_keys=ignores_keys)
+
+
+def write_suggestion(path: str | os.PathLike[str], found: Suggestion) -> None:
+    write_page(path, page(limit_templates(), "suggest.html", table_scripts(), found=found))
 
 
 def _as_plan(

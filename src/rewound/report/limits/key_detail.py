@@ -5,6 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from rewound.report import layout
+from rewound.traffic.identities import Identity
+from rewound.report.limits.identities import identity_document, identity_lines
 from rewound.report.limits.rows import (
     burst_rows,
     run_rows,
@@ -13,6 +15,11 @@ from rewound.report.limits.rows import (
 from rewound.report.words import counted, length
 from rewound.trace.model import number
 from rewound.whatif.measures.key_detail import KeyDetail
+
+
+def shown_identity(detail: KeyDetail, show_key: Callable[[str], str]) -> Identity | None:
+    """An agent or a path may say as much as the key does."""
+    return detail.identity if show_key is str else None
 
 
 def key_detail_lines(detail: KeyDetail, show_key: Callable[[str], str]) -> list[str]:
@@ -28,7 +35,7 @@ def key_detail_lines(detail: KeyDetail, show_key: Callable[[str], str]) -> list[
         lines += layout.table(("began", "denied", "why"), runs, "<><")
     figures = f"{counted(detail.requests, 'request')}, {detail.denied:,} denied"
     heading = f"Key {show_key(detail.key)} under {detail.strategy.spec}: {figures}"
-    return [heading, *(f"  {line}" for line in lines)]
+    return [heading, *identity_lines(shown_identity(detail, show_key)), *(f"  {line}" for line in lines)]
 
 
 def key_detail_document(detail: KeyDetail, show_key: Callable[[str], str]) -> dict[str, Any]:
@@ -38,6 +45,7 @@ def key_detail_document(detail: KeyDetail, show_key: Callable[[str], str]) -> di
     return {
         "key": show_key(detail.key),
         **{name: getattr(detail, name) for name in ("requests", "denied", "burst_count", "run_count")},
+        **identity_document(shown_identity(detail, show_key)),
         "bursts": list(map(figures, detail.bursts)),
         "runs": [{**figures(run), "why": why(run, detail)} for run in detail.runs],
     }

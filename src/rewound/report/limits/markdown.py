@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rewound.report import layout
 from rewound.report.escape import markdown, markdown_code
+from rewound.traffic.identities import Identity
+from rewound.report.limits.identities import agent_text, paths_text
 from rewound.report.limits.plan import delays_text, dry_run_text, range_text, side_text, summary_line
 from rewound.report.limits.rows import (
     POLICY_FIGURES,
@@ -89,19 +91,20 @@ def _remarks(plan: Plan, policy: PolicyPlan) -> list[str]:
 
 def _details(plan: Plan, policy: PolicyPlan, top: int) -> Iterator[str]:
     if keys := key_rows(plan, policy, top):
-        is_overall = policy is plan.overall
+        is_overall, has_who = policy is plan.overall, any(k.identity for k in keys)
         rows: list[Sequence[str | Cell]] = [
             (
                 _code(k.shown),
                 k.first_denied,
                 *[_code(k.denied_by) if k.denied_by else ""] * is_overall,
+                *[_who(k.identity)] * has_who,
                 k.requests,
                 k.newly_denied,
                 k.newly_allowed,
             )
             for k in keys
         ]
-        texts = ("Key", "First newly denied (UTC)", *["By"] * is_overall)
+        texts = ("Key", "First newly denied (UTC)", *["By"] * is_overall, *["Who"] * has_who)
         table = _table((*texts, "Requests", "Newly denied", "Newly allowed"), rows, len(texts))
         yield _folded(
             f"Most affected keys of {shortened(policy.name, 80)}"
@@ -113,6 +116,10 @@ def _details(plan: Plan, policy: PolicyPlan, top: int) -> Iterator[str]:
         runs = [(run.began, markdown(run.why), run.denied) for run in run_rows(detail)]
         title = f"Denials of {shortened(plan.show_key(detail.key), 80)}"
         yield _folded(title, _table(("Began (UTC)", "Why", "Denied"), runs, 2))
+
+
+def _who(identity: Identity | None) -> str:
+    return " ".join(_code(text) for text in (agent_text(identity, 60), paths_text(identity, 24)) if text)
 
 
 def _folded(title: str, body: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rewound.report import layout
+from rewound.report.limits.identities import identity_document, with_identities
 from rewound.report.limits.key_detail import key_detail_document, key_detail_lines
 from rewound.report.limits.rows import (
     POLICY_FIGURES,
@@ -145,6 +146,7 @@ def _sides(plan: Plan, policy: PolicyPlan) -> list[str]:
 
 
 def _keys(plan: Plan, policy: PolicyPlan, top: int) -> list[str]:
+    found = key_rows(plan, policy, top)
     rows = [
         (
             k.shown or '""',
@@ -154,7 +156,7 @@ def _keys(plan: Plan, policy: PolicyPlan, top: int) -> list[str]:
             k.first_denied,
             *[k.denied_by] * (policy is plan.overall),
         )
-        for k in key_rows(plan, policy, top)
+        for k in found
     ]
     affected, keys = policy.affected_keys or 0, (policy.facts or plan.traffic).keys
     heading = f"{affected:,} of {counted(keys, 'key')} affected" + (
@@ -168,7 +170,8 @@ def _keys(plan: Plan, policy: PolicyPlan, top: int) -> list[str]:
         "first newly denied",
         *["by"] * (policy is plan.overall),
     )
-    return [heading, *(layout.table(header, rows, "<>>><<"[: len(header)]) if rows else [])]
+    table = layout.table(header, rows, "<>>><<"[: len(header)])
+    return [heading, *(with_identities(table, [each.identity for each in found]) if rows else [])]
 
 
 def _signed(sign: str, count: Cell) -> str:
@@ -239,8 +242,10 @@ def plan_document(plan: Plan, gate: Gate | None = None, top: int = 10) -> dict[s
 
 def _top_keys(plan: Plan, policy: PolicyPlan | None, top: int) -> list[dict[str, Any]]:
     return [
-        {**row, "first_denied_ms": optional_number(row["first_denied_ms"])}
-        for row in plan.top_keys(policy, top)
+        row
+        | {"key": plan.show_key(row["key"]), "first_denied_ms": optional_number(row["first_denied_ms"])}
+        | identity_document(plan.identity(row["key"], policy))
+        for row in plan.key_figures(policy, top)
     ]
 
 

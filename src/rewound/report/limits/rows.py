@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from rewound.limiter.fields import DURATIONS, write_duration
 from rewound.report.words import amount, instant, length, share
+from rewound.traffic.identities import Identity
 from rewound.whatif.measures.key_detail import DenialRun, KeyDetail
 from rewound.whatif.questions.score import Row, Scorecard
 from rewound.whatif.questions.tune import Tuning
@@ -60,6 +61,7 @@ class KeyRow(NamedTuple):
     denied_share: Cell
     first_denied: Cell
     denied_by: str  # the limits that newly deny it, among named policies
+    identity: Identity | None
 
 
 def key_rows(plan: Plan, policy: PolicyPlan, most: int) -> list[KeyRow]:
@@ -76,6 +78,7 @@ def key_rows(plan: Plan, policy: PolicyPlan, most: int) -> list[KeyRow]:
                 Cell(share(denied, requests), denied / requests),
                 _when(found["first_denied_ms"]),
                 ", ".join(found.get("denied_by", ())),
+                plan.identity(found["key"], policy),
             )
         )
     return rows

@@ -1,9 +1,11 @@
 """A tuning as text and as JSON."""
 
+from collections.abc import Callable
 from math import ceil
 from typing import Any
 
 from rewound.report import layout
+from rewound.report.limits.identities import identity_document, with_identities
 from rewound.report.limits.plan import traffic_document
 from rewound.report.limits.rows import (
     curve_rows,
@@ -13,7 +15,7 @@ from rewound.report.words import counted
 from rewound.whatif.questions.tune import Tuning
 
 
-def tune_text(tuning: Tuning, *, show_lines: bool = True) -> str:
+def tune_text(tuning: Tuning, show_key: Callable[[str], str] = str) -> str:
     peak = max(1, *(point.denied for point in tuning.curve))
     rows = [
         (">" if is_chosen else "", value, denied, keys, budget, "█" * ceil(30 * (denied.value or 0) / peak))
@@ -23,13 +25,24 @@ def tune_text(tuning: Tuning, *, show_lines: bool = True) -> str:
     ready = ["Policy", f"  {tuning.policy}"] if tuning.policy else []
     settings = [f"  {line}" for line in (tuning.settings or "").splitlines()]
     return layout.page(
-        layout.what_was_read(tuning.traffic, show_lines=show_lines),
+        layout.what_was_read(tuning.traffic, show_lines=show_key is str),
         [f"Budget: at most {budget_text(tuning)}", *curve],
+        _denied_keys(tuning, show_key),
         ready,
         settings,
         layout.notes(tuning.notes),
         [tune_summary(tuning)],
     )
+
+
+def _denied_keys(tuning: Tuning, show_key: Callable[[str], str]) -> list[str]:
+    if not (keys := tuning.denied_keys):
+        return []
+    rows = [(show_key(each.key) or '""', each.requests, each.denied, "ignored" * each.is_ignored) for each in keys]
+    table = layout.table(("key", "requests", "denied", ""), rows, "<>><")
+    some = f"; the top {len(keys)}" if len(keys) < tuning.all_denied_keys else ""
+    identities = [each.identity if show_key is str else None for each in keys]
+    return [f"It denies {counted(tuning.all_denied_keys, 'key')}{some}", *with_identities(table, identities)]
 
 
 def budget_text(tuning: Tuning) -> str:
@@ -48,15 +61,20 @@ def tune_summary(tuning: Tuning) -> str:
     return f"Tune: {found} is within the budget and the next step is not: {figures}. A value further on might be."
 
 
-def tune_document(tuning: Tuning, *, show_lines: bool = True) -> dict[str, Any]:
+def tune_document(tuning: Tuning, show_key: Callable[[str], str] = str) -> dict[str, Any]:
     return {
-        "traffic": traffic_document(tuning.traffic, show_lines=show_lines),
+        "traffic": traffic_document(tuning.traffic, show_lines=show_key is str),
         "met": tuning.policy is not None,
         "policy": tuning.policy and str(tuning.policy),
         "field": tuning.field,
         "value": tuning.value,
         "denied": tuning.denied,
         "affected_keys": tuning.affected_keys,
+        "top_keys": [
+            {"key": show_key(each.key), "requests": each.requests, "denied": each.denied, "ignored": each.is_ignored}
+            | identity_document(each.identity if show_key is str else None)
+            for each in tuning.denied_keys
+        ],
         "tightest": tuning.tightest,
         "step": tuning.step,
         "max_denied": tuning.max_denied,

@@ -8,6 +8,8 @@ import polars as pl
 
 from rewound.limiter import Strategy
 from rewound.limiter.strategies.counter import COUNTER
+from rewound.traffic.identities import Identity
+from rewound.whatif.measures.identities import identities
 from rewound.whatif.engine import run
 from rewound.whatif.engine.groups import Floats, Ints
 from rewound.whatif.measures.impact import Bins
@@ -49,6 +51,7 @@ class KeyDetail:
     bins: Bins
     timeline: tuple[tuple[int, int], ...]  # admitted and denied, in each bin
     is_replicated: bool = False
+    identity: Identity | None = None
 
 
 def key_history(workload: Workload, strategy: Strategy, key: str) -> pl.DataFrame:
@@ -107,6 +110,7 @@ def key_detail(workload: Workload, strategy: Strategy, key: str) -> KeyDetail | 
         bins=bins,
         timeline=tuple(zip(*counts, strict=True)),
         is_replicated=workload.facts.is_replicated and not strategy.is_shared,
+        identity=identities(workload, [key]).get(key),
     )
 
 

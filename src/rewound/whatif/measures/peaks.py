@@ -105,7 +105,7 @@ def _measure(strategy: Strategy, rates: list[_Rate], is_cost: bool, piece: Piece
     found = []
     for rate in rates:
         at = instants // _MINUTE * _MINUTE if rate.window_ms > _HOUR else instants
-        peaks = _peaks(groups.starts, at, cost, rate.window_ms)
+        peaks = key_peaks(groups.starts, at, cost, rate.window_ms)
         if piece.split:
             keys = pl.DataFrame({"key": piece.keys(np.arange(len(peaks))), "peak": peaks, "denied": denied})
             near = _near_cuts(piece, at, cost, rate.window_ms)
@@ -144,7 +144,7 @@ def _counts(rate: _Rate, found: _Found) -> Ints:
     near = pl.concat(found.near_cuts).sort("key", "at")
     sizes = near.group_by("key", maintain_order=True).len()
     starts = np.concatenate(([0], sizes["len"].to_numpy().cumsum(dtype=np.int64)))
-    peaks = _peaks(starts, near["at"].to_numpy(), near["cost"].to_numpy(), rate.window_ms)
+    peaks = key_peaks(starts, near["at"].to_numpy(), near["cost"].to_numpy(), rate.window_ms)
     across = sizes.select("key", peak=peaks, denied=False)
     keys = pl.concat([*found.split_keys, across]).group_by("key").max()
     return found.counts + rate.count(keys["peak"].to_numpy(), keys["denied"].to_numpy())
@@ -161,7 +161,7 @@ def _bands(rate: _Rate, limit: float, counts: Ints) -> tuple[Band, ...]:
     )
 
 
-def _peaks(starts: Ints, at: Floats, cost: Floats | None, window_ms: float) -> Floats:
+def key_peaks(starts: Ints, at: Floats, cost: Floats | None, window_ms: float) -> Floats:
     compiled = compiler.worth_compiling(len(at) // 2)
 
     def scan_share(share: Ints) -> Floats:

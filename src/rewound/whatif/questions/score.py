@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+import polars as pl
 
 from rewound.limiter import Policy, PolicyError, Spec, Strategy, build_strategy, parse_spec
 from rewound.refusal import ReplayRefusedError
@@ -18,6 +19,7 @@ from rewound.whatif.policies.files import one_view
 from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.results.notes import strategy_notes
 from rewound.whatif.results.plan import PolicyPlan
+from rewound.whatif.results.tabular import Tabular
 from rewound.whatif.workloads.loading import Loading, Traffic, open_workload
 from rewound.whatif.workloads.partitions.quantiles import banded, refined
 from rewound.whatif.workloads.totals import Totals
@@ -52,13 +54,23 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Scorecard:
+class Scorecard(Tabular):
     traffic: Facts
     baseline: Row
     rows: tuple[Row, ...]
     reducers: tuple[Reducer, ...]
     notes: tuple[str, ...]
     studied: tuple[PolicyPlan, ...] = ()  # what `study` worked out while the traffic was loaded
+
+    def table(self) -> pl.DataFrame:
+        """The baseline's row, and one for each candidate."""
+        rows = [
+            {"candidate": row.name, "policy": row.spec and str(row.spec), "status": row.status}
+            | (vars(row.flips) if row.flips else {})
+            | dict(row.columns)
+            for row in (self.baseline, *self.rows)
+        ]
+        return pl.DataFrame(rows, infer_schema_length=None, strict=False)
 
 
 def rank_by_flips(card: Scorecard) -> list[Row]:

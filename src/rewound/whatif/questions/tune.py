@@ -6,6 +6,8 @@ from fractions import Fraction
 from functools import partial
 from math import isqrt
 
+import polars as pl
+
 from rewound.limiter import Policy, PolicyError, Spec, build_strategy, parse_spec
 from rewound.limiter.fields import plain
 from rewound.limiter.strategies.penalties import is_penalised
@@ -15,6 +17,9 @@ from rewound.traffic.errors import misused
 from rewound.whatif.measures.denials import Dial, count_denials
 from rewound.whatif.policies.files import read_limits
 from rewound.whatif.policies.sets import LimitSet
+from rewound.traffic.identities import Identity
+from rewound.whatif.questions.plan.compare import compared, identified
+from rewound.whatif.results.tabular import Tabular, who_columns
 from rewound.whatif.results.gate import Allowance, key_list, read_budgets
 from rewound.whatif.results.notes import strategy_notes
 from rewound.whatif.results.plan import PolicyPlan
@@ -37,7 +42,16 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Tuning:
+class DeniedKey:
+    key: str
+    requests: int
+    denied: int
+    is_ignored: bool
+    identity: Identity | None
+
+
+@dataclass(frozen=True)
+class Tuning(Tabular):
     """If the budget cannot be met, `policy` and `value` are None and the figures are the best that were seen."""
 
     traffic: Facts
@@ -54,6 +68,18 @@ class Tuning:
     notes: tuple[str, ...]
     settings: str | None = None  # the policy in the words of the software that it models
     studied: PolicyPlan | None = None  # what `study` worked out while the traffic was loaded
+    denied_keys: tuple[DeniedKey, ...] = ()  # those that the policy denies most, the ignored ones too
+    all_denied_keys: int = 0
+
+    def table(self) -> pl.DataFrame:
+        """A row for each value on the curve."""
+        rows = [{**vars(point), "is_chosen": point.value == self.value} for point in self.curve]
+        return pl.DataFrame(rows, infer_schema_length=None).rename({"value": self.field})
+
+    def _tables(self) -> list[pl.DataFrame]:
+        names = ("key", "requests", "denied", "is_ignored")
+        rows = [{name: getattr(each, name) for name in names} | who_columns(each.identity) for each in self.denied_keys]
+        return [self.table(), pl.DataFrame(rows)]
 
 
 def tune(
@@ -68,8 +94,12 @@ def tune(
     loading: Loading | None = None,
     selection: Selection | None = None,
     study: Callable[[Workload, Spec], PolicyPlan] | None = None,
+    top: int = 10,
 ) -> Tuning:
-    """The value returned was replayed and is within the budget, and one step tighter is not."""
+    """The value returned was replayed and is within the budget, and one step tighter is not.
+
+    `top` is how many of the keys that it denies are named.
+    """
     budgets = read_budgets(max_denied=max_denied, max_affected_keys=max_affected_keys)
     if not budgets:
         raise misused("there is no budget; give --max-denied or --max-affected-keys")
@@ -94,6 +124,7 @@ def tune(
         curve = search.curve(notch)
         spec = None if notch is None else dial.at(notch)
         studied = study(workload, spec or dial.spec) if study else None
+        denied_keys, hit = _denied_keys(workload, spec, ignored, top) if spec else ((), 0)
     best = min(curve, key=lambda point: point.denied) if notch is None else search.points[notch]
     notes = strategy_notes([build_strategy(spec or dial.spec)], facts)
     if missing := len(ignored) - len(left_out):
@@ -113,7 +144,21 @@ def tune(
         notes=notes,
         settings=settings(spec, facts, selection or Selection(), loading.options) if spec else None,
         studied=studied,
+        denied_keys=denied_keys,
+        all_denied_keys=hit,
     )
+
+
+def _denied_keys(
+    workload: Workload, spec: Spec, ignored: frozenset[str], top: int
+) -> tuple[tuple[DeniedKey, ...], int]:
+    policy = identified(compared(workload, "default", parse_spec("none"), spec), workload, top)
+    rows = policy.impact.top_keys(top) if policy.impact else []
+    keys = (
+        DeniedKey(key := row["key"], row["requests"], row["newly_denied"], key in ignored, policy.identities.get(key))
+        for row in rows
+    )
+    return tuple(keys), policy.affected_keys or 0
 
 
 class _Search:

@@ -14,6 +14,7 @@ from rewound.whatif.engine import run
 from rewound.whatif.measures.impact import Bins, Impact, compare, load_comparison
 from rewound.whatif.policies.files import one_view
 from rewound.whatif.results.notes import strategy_notes
+from rewound.whatif.results.tabular import Tabular
 from rewound.whatif.workloads.loading import Loading, Traffic, open_workload
 from rewound.whatif.workloads.workload import Facts, Piece
 
@@ -23,13 +24,17 @@ _KEY_LEEWAY = 5
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Tabular):
     traffic: Facts
     policy: Spec
     impact: Impact  # from the logged verdicts to the modelled ones
     misplaced: int  # the sum over keys of how far the model's count is from the log's
     allowed_gap: int
     notes: tuple[str, ...]
+
+    def table(self) -> pl.DataFrame:
+        figures = {name: getattr(self, name) for name in ("reproduces", "logged", "modelled", "misplaced")}
+        return pl.DataFrame([{"policy": str(self.policy), **figures}])
 
     @property
     def logged(self) -> int:

@@ -12,6 +12,7 @@ from rewound.limiter import build_strategy
 from rewound.limiter.fields import write_duration
 from rewound.refusal import ReplayRefusedError
 from rewound.traffic.lookup import NOT_LOOKED_UP
+from rewound.traffic.identities import Identity
 from rewound.traffic.watching import Watchlist
 from rewound.whatif.measures.curves import Curve
 from rewound.whatif.measures.impact import Impact, merged_keys, needs_finer_times, top_keys
@@ -20,6 +21,7 @@ from rewound.whatif.measures.peaks import Peaks
 from rewound.whatif.policies.files import Side, content_hash
 from rewound.whatif.results.gate import Allowance, Breach, Gate, GateError, key_list, read_budgets
 from rewound.whatif.results.protection import Watched, check_entries, protection_breaches
+from rewound.whatif.results.tabular import Tabular, who_columns
 from rewound.whatif.workloads.workload import Facts
 
 
@@ -71,6 +73,7 @@ class PolicyPlan:
     delays_after: Delays | None = None
     key_details: tuple[KeyDetail, ...] = ()
     study: Study | None = None  # what `plan(..., study=...)` worked out while the traffic was loaded
+    identities: Mapping[str, Identity] = field(default_factory=dict)  # of its most affected keys
     share: Share | None = None  # with one, `impact` holds only the flips that this limit causes, by client
 
     @property
@@ -125,7 +128,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Tabular):
     traffic: Facts
     policies: tuple[PolicyPlan, ...]
     notes: tuple[str, ...]
@@ -137,6 +140,7 @@ class Plan:
         default=None, repr=False
     )  # of `overall`: key, limit, newly denied `count`
     watched: Watched | None = field(default=None, repr=False)
+    decide_again: "Callable[[Plan], pl.DataFrame] | None" = field(default=None, repr=False, compare=False)
 
     @cached_property
     def _impacts(self) -> list[Impact]:
@@ -229,6 +233,35 @@ class Plan:
                 limits[key].append(limit)
             rows = [{**row, "denied_by": limits[row["key"]]} for row in rows]
         return rows
+
+    def identity(self, key: str, policy: PolicyPlan | None = None) -> Identity | None:
+        """Who a key is, if it is among the most affected, the traffic says, and keys are not redacted."""
+        owners = [policy] if policy and not policy.share else [self.overall] if self.overall else self.policies
+        return None if self.is_redacted else next((each.identities[key] for each in owners if key in each.identities), None)
+
+    def table(self) -> pl.DataFrame:
+        """A row for each policy."""
+        figures = ("requests", "denied_before", "denied_after", "newly_denied", "newly_allowed", "affected_keys")
+        rows = [
+            {"policy": each.name, "state": each.state, "from": str(each.current), "to": str(each.candidate)}
+            | {name: getattr(each, name) for name in figures}
+            for each in (*self.policies, *filter(None, [self.overall]))
+        ]
+        return pl.DataFrame(rows, infer_schema_length=None)
+
+    def _tables(self) -> list[pl.DataFrame]:
+        rows = [
+            {"key": self.show_key(row["key"])}
+            | {name: row[name] for name in ("requests", "newly_denied", "newly_allowed")}
+            | who_columns(self.identity(row["key"]))
+            for row in self.key_figures(None, 10)
+        ]
+        return [self.table(), pl.DataFrame(rows)]
+
+    def decisions(self) -> pl.DataFrame:
+        """The candidate's, a row for each request. The traffic is replayed again for them."""
+        assert self.decide_again
+        return self.decide_again(self)
 
     def gate(
         self,

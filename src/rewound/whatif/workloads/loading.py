@@ -233,7 +233,7 @@ def _open_logs(
             and not loading.scheduler
         ):
             views = {each: replace(traffic, cost=None) if each.cost else traffic for each in selections}
-            yield _in_memory(views)
+            yield in_memory(views)
             return
         if traffic.origin is None:
             raise misused(
@@ -254,9 +254,9 @@ def _open_logs(
     compiler.expect(3 * (scan.estimated_rows or 0), load_grouping, *loaders, *preload)
     budget = loading.budget or default_budget()
     with closing(scan.stream(loading.progress)) as stream:
-        read = _read_within(budget, scan, stream, strategies)
+        read = read_within(budget, scan, stream, strategies)
         if isinstance(read, list):
-            logs = _in_memory(dict(zip(selections, read, strict=True)))
+            logs = in_memory(dict(zip(selections, read, strict=True)))
             del read
             yield logs
             return
@@ -266,7 +266,7 @@ def _open_logs(
             yield logs
 
 
-def _read_within(
+def read_within(
     budget: int, scan: Scan, stream: Iterator[Batch], strategies: Sequence[Strategy]
 ) -> list[Arrivals] | Iterator[Batch]:
     """Each view's arrivals; or, as soon as they are past the budget, all the batches from the first."""
@@ -297,7 +297,7 @@ def _load_set(limits: LimitSet) -> None:
     together.load([build_strategy(member.spec) for member in limits.members])
 
 
-def _in_memory(views: Mapping[Selection, Arrivals]) -> Logs:
+def in_memory(views: Mapping[Selection, Arrivals]) -> Logs:
     at = next(iter(views.values())).at
     rows, grouped, lock = len(at), dict[Selection, Workload](), Lock()
     left = dict(views)

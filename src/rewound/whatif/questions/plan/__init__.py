@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from rewound.limiter import PolicyError, build_strategy
 from rewound.refusal import ReplayRefusedError
@@ -23,7 +24,7 @@ from rewound.whatif.measures.impact import load_comparison
 from rewound.whatif.policies.candidates import Change, Edit
 from rewound.whatif.policies.files import Side, as_counted
 from rewound.whatif.policies.sets import LimitSet
-from rewound.whatif.questions.plan.compare import PolicyChange
+from rewound.whatif.questions.plan.compare import PolicyChange, identified
 from rewound.whatif.questions.plan.decisions import write_decisions
 from rewound.whatif.questions.plan.pairing import Pairing
 from rewound.whatif.questions.plan.requests import Verdicts, shared_plans
@@ -62,20 +63,21 @@ def plan(
     *,
     edits: Iterable[Edit] = (),
     loading: Loading | None = None,
-    decisions: str | os.PathLike[str] | None = None,
+    decisions: str | os.PathLike[str] | Callable[[pl.DataFrame], object] | None = None,
     key_detail: Collection[str] = (),
     expect_keys: Collection[str] = (),
     show_key: Callable[[str], str] = str,
     study: Callable[[Workload, PolicyPlan], Study] | None = None,
+    identify: int = 10,
 ) -> Plan:
     """What changes if `candidate` replaces `current`. Each is a policy or a policy file.
 
     `current` defaults to a trace's own policy, and to no limit for a log. `edits` apply to `candidate` if there
     is one, and else to `current`. `decisions` names a file for the candidate's decisions. `expect_keys` are looked
     for whatever the policies count by, so that a gate can protect them. `study` runs on each replayed policy while
-    its traffic is still loaded.
+    its traffic is still loaded. `identify` is how many of the most affected keys are looked up in the logs.
     """
-    loading = loading or Loading()
+    loading, edits, identify = loading or Loading(), list(edits), identify * (show_key is str)
     pairing, key_detail = Pairing(current, candidate, edits, loading.assume), key_list(key_detail)
     expected = key_list(expect_keys)
     can_watch = expected and not (isinstance(traffic, Arrivals) and traffic.origin is None)
@@ -96,7 +98,7 @@ def plan(
             absent -= seen
             if study and row.workload and policy.impact:
                 policy = replace(policy, study=study(row.workload, policy))
-            policies.append(policy)
+            policies.append(identified(policy, row.workload, identify))
         overall = blame = None
         if logs and (changes.overall or watching):
             verdicts = verdicts or Verdicts.apart(rows, logs)
@@ -107,6 +109,7 @@ def plan(
                 policies = shared_plans([row.policy for row in rows], sets, outcomes, impacts)
             elif any(policy.impact for policy in policies):
                 overall = replace(changes.overall.policy, facts=facts, impact=verdicts.impact(clients))
+                overall = identified(overall, clients, identify)
         watched = _watch(expected, changes, watching, verdicts) if expected else None
         if decisions is not None:
             loading.report("Writing the decisions")
@@ -118,7 +121,16 @@ def plan(
     noted = [overall] if overall and changes.is_joint else policies
     notes = [*facts.reading.notes, *notes, *policy_notes(noted, is_named and not changes.is_joint)]
     found = Plan(facts, tuple(policies), tuple(dict.fromkeys(notes)), is_named, show_key)
+    again = partial(plan, traffic, current, candidate, edits=edits, loading=loading, show_key=show_key)
+    found = replace(found, decide_again=partial(_decisions, again))
     return replace(found, overall=overall, is_joint=changes.is_joint, blame=blame, watched=watched)
+
+
+def _decisions(again: Callable[..., Plan], first: Plan) -> pl.DataFrame:
+    frames: list[pl.DataFrame] = []
+    if again(decisions=frames.append, identify=0).summary != first.summary:
+        raise misused("the traffic or the policies have changed since this plan was made; plan again")
+    return pl.concat(frames) if frames else pl.DataFrame()
 
 
 def _decide_together(change: PolicyChange) -> tuple[list[LimitSet], list[Outcome]]:

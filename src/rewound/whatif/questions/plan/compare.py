@@ -8,12 +8,14 @@ from operator import add
 
 import numpy as np
 
-from rewound.limiter import PolicyError, Strategy, build_strategy
+from rewound.limiter import PolicyError, Spec, Strategy, build_strategy
 from rewound.whatif.engine import Decisions, Distribution, run
 from rewound.whatif.engine.groups import Bools
+from rewound.whatif.measures.identities import identities
 from rewound.whatif.measures.impact import Bins, Impact, compare
 from rewound.whatif.measures.key_detail import key_detail
 from rewound.whatif.policies.candidates import edited, set_field
+from rewound.whatif.policies.files import Side
 from rewound.whatif.results.plan import Delays, PolicyPlan
 from rewound.whatif.workloads.workload import DENIED, UNSEEN, Facts, Marks, Piece, Workload
 
@@ -110,6 +112,18 @@ class PolicyChange:
             key_details=tuple(filter(None, details)),
         )
         return policy, found.seen
+
+
+def compared(workload: Workload, name: str, current: Spec, candidate: Spec) -> PolicyPlan:
+    change = PolicyPlan(name, "changed", Side(current), Side(candidate))
+    return PolicyChange(change, workload, workload).run((), ())[0]
+
+
+def identified(policy: PolicyPlan, workload: Workload | None, count: int) -> PolicyPlan:
+    """With who its `count` most affected keys are."""
+    if not (workload and policy.impact and count):
+        return policy
+    return replace(policy, identities=identities(workload, [row["key"] for row in policy.impact.top_keys(count)]))
 
 
 def _measure(

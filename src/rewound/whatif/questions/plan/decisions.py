@@ -15,11 +15,12 @@ from rewound.whatif.workloads.workload import Piece
 
 
 def write_decisions(
-    path: str | os.PathLike[str], rows: Sequence[PolicyChange], named: bool, show_key: Callable[[str], str]
+    target: str | os.PathLike[str] | Callable[[pl.DataFrame], object], rows: Sequence[PolicyChange], named: bool, show_key: Callable[[str], str]
 ) -> None:
-    """Named policies follow one another, told apart by a last column, `policy`.
+    """Named policies follow one another, told apart by a column, `policy`.
 
     Limits that act together give one row a request, and that column names the one that denied it.
+    `target` is a file, or takes each frame.
     """
     delays = any(row.sides.candidate.delays for row in rows)
     facts = [row.workload.facts for row in rows if row.workload]
@@ -37,12 +38,17 @@ def write_decisions(
                 frame = frame.with_columns(pl.col(whole).cast(pl.Int64))
                 if isinstance(limits := row.policy.candidate.spec, LimitSet):
                     names = pl.Series([None, *(member.name for member in limits.members)], dtype=pl.String)
-                    yield frame.with_columns(policy=names.gather(frame["denier"])).drop("denier")
-                else:
-                    yield frame.with_columns(policy=pl.lit(row.policy.name)) if named else frame
+                    frame = frame.with_columns(policy=names.gather(frame["denier"])).drop("denier")
+                elif named:
+                    frame = frame.with_columns(policy=pl.lit(row.policy.name))
+                places, numbers = row.workload.facts.reading.places, frame.drop_in_place("row").to_numpy()
+                yield frame.hstack(places.files_and_lines(numbers)) if places else frame
 
-    if rows:
-        write_table(path, frames())
+    if callable(target):
+        for frame in frames():
+            target(frame)
+    elif rows:
+        write_table(target, frames())
 
 
 def _decide(sides: Sides, delays: bool, show_key: Callable[[str], str], piece: Piece) -> pl.DataFrame:
@@ -62,6 +68,7 @@ def _decide(sides: Sides, delays: bool, show_key: Callable[[str], str], piece: P
     return pl.DataFrame(
         {
             "key": keys.gather(numbers.repeat(groups.sizes)),
+            "row": groups.rows,
             "at": groups.at,
             "cost": np.ones(len(groups)) if groups.cost is None else groups.cost,
             "was_allowed": sides.before(piece),
