@@ -30,7 +30,14 @@ def quality(name, **options):
     spread = f"{min(scrapers):.0%} to {max(scrapers):.0%}"
     row(f"{name}: scrapers' requests denied", spread, "", "", "at least 70%", min(scrapers) >= 0.7)
     row(f"{name}: people's requests denied", f"{max(people):.3%}", "", "", "none", not max(people))
-    row(f"{name}: the same, in the half not tuned on", f"{max(later):.3%}", "", "", "under 0.1%", max(later) < 0.001)
+    row(
+        f"{name}: the same, in the half not tuned on",
+        f"{max(later):.3%}",
+        "",
+        "",
+        "under 0.1%",
+        max(later) < 0.001,
+    )
 
 
 if __name__ == "__main__":
@@ -39,7 +46,9 @@ if __name__ == "__main__":
     quality("An API", assets=0)
     with tempfile.TemporaryDirectory() as folder:
         for visitors, offices, rounds in ((1000, 2, 1), (155_000, 6, 5)):
-            table = site(7, visitors, 4 if rounds == 1 else 24, offices, ("fast", "steady", "bursty") * rounds)
+            table = site(
+                7, visitors, 4 if rounds == 1 else 24, offices, ("fast", "steady", "bursty") * rounds
+            )
             log, lines = write_log(table, Path(folder, "access.log")), table.height
             del table
             planning = process(REWOUND, "plan", log, "--to", "gcra 60/1m burst=20")

@@ -4,7 +4,9 @@ import numpy as np
 import polars as pl
 
 START_MS = 1_767_600_000_000
-BROWSERS = [f"Mozilla/5.0 ({system}) Browser/{n}" for system in ("Windows", "Mac", "Android") for n in range(4)]
+BROWSERS = [
+    f"Mozilla/5.0 ({system}) Browser/{n}" for system in ("Windows", "Mac", "Android") for n in range(4)
+]
 
 
 def _page_loads(draw, who, at, agents, assets):
@@ -36,7 +38,9 @@ def _scraper(draw, kind, span):
     return (starts[:, None] + draw.uniform(0, draw.uniform(5000, 20_000), (len(starts), 400))).ravel()
 
 
-def site(seed, visitors=1500, hours=4, offices=3, scrapers=("fast", "steady", "bursty"), assets=12, agents=True):
+def site(
+    seed, visitors=1500, hours=4, offices=3, scrapers=("fast", "steady", "bursty"), assets=12, agents=True
+):
     """A request a row, in order of time. `role` is what `suggest` must find out."""
     draw, span = np.random.default_rng(seed), hours * 3_600_000
     pages = np.ceil(draw.lognormal(1.0, 0.9, visitors)).astype(int)
@@ -52,7 +56,12 @@ def site(seed, visitors=1500, hours=4, offices=3, scrapers=("fast", "steady", "b
     for kind in scrapers:
         at = _scraper(draw, kind, span)
         posing = draw.integers(0, len(BROWSERS), len(at) if draw.random() < 0.5 else 1)
-        columns = {"who": len(roles), "at": at, "kind": 2 * (kind == "guesser"), "agent": np.resize(posing, len(at))}
+        columns = {
+            "who": len(roles),
+            "at": at,
+            "kind": 2 * (kind == "guesser"),
+            "agent": np.resize(posing, len(at)),
+        }
         parts.append(pl.DataFrame(columns, schema=parts[0].schema))
         roles.append(kind)
     rows = pl.concat(parts).filter(pl.col("at") < span).sort("at")
@@ -75,6 +84,8 @@ def site(seed, visitors=1500, hours=4, offices=3, scrapers=("fast", "steady", "b
 def write_log(table, path):
     """In the combined format, whose times are whole seconds."""
     time = pl.from_epoch("time", "ms").dt.strftime("%d/%b/%Y:%H:%M:%S +0000")
-    line = pl.format('{} - - [{}] "{} {} HTTP/1.1" 200 512 "-" "{}"', "client", time, "method", "path", "user_agent")
+    line = pl.format(
+        '{} - - [{}] "{} {} HTTP/1.1" 200 512 "-" "{}"', "client", time, "method", "path", "user_agent"
+    )
     table.select(line).write_csv(path, include_header=False, quote_style="never")
     return path

@@ -19,16 +19,21 @@ def command(
     ] = "gcra",
     margin: Annotated[
         str,
-        Option("--margin", "FACTOR", "How many times its traffic an ordinary client could send. Default: 1.5."),
+        Option(
+            "--margin", "FACTOR", "How many times its traffic an ordinary client could send. Default: 1.5."
+        ),
     ] = "1.5",
     protect: Annotated[
         list[str] | None,
         Option("--protect", "KEY|FILE", "Take this key or network as ordinary, whatever it sends."),
     ] = None,
     output: Annotated[
-        Path | None, Option("--output", "FILE", "Write the limits as a policy file: .yaml, .json or .toml.", Path)
+        Path | None,
+        Option("--output", "FILE", "Write the limits as a policy file: .yaml, .json or .toml.", Path),
     ] = None,
-    top: Annotated[int, Option("--top", "N", "How many of the outliers to list. Default: 10.", whole(0))] = 10,
+    top: Annotated[
+        int, Option("--top", "N", "How many of the outliers to list. Default: 10.", whole(0))
+    ] = 10,
     html: arguments.Html = None,
     redact_keys: arguments.RedactKeys = False,
     json: JsonFlag = False,
@@ -42,7 +47,9 @@ def command(
         report.policy_file_form(output)
     protected = arguments.read_keys(protect)
     with arguments.key_display(redact_keys) as show_key, loader as loading:
-        found = suggest(traffic, dialect, margin=margin, protect=protected, loading=loading, show_key=show_key)
+        found = suggest(
+            traffic, dialect, margin=margin, protect=protected, loading=loading, show_key=show_key
+        )
     if output:
         report.write_policy_file(output, found)
     if html:

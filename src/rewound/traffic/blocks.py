@@ -1,6 +1,6 @@
 """Cuts the inputs into portions that can be read apart, and portions into blocks of whole records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import IO
@@ -74,7 +74,7 @@ def portions_of(inputs: Sequence[Input], table_row_bytes: int = 0) -> list[Porti
     return [Portion(tuple(parts)) for parts in portions]
 
 
-def blocks_of(portion: Portion, inputs: Sequence[Input]) -> Iterator[Block]:
+def blocks_of(portion: Portion, inputs: Sequence[Input]) -> Generator[Block, None, None]:
     """Small files with one layout share a block, since each block has a fixed cost."""
     waiting: list[Block] = []
     size = 0

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -16,7 +17,17 @@ from rewound.traffic.places import Places, Rows
 Key = TypeVar("Key")
 _NAMES = {
     "user_agent": ("useragent", "httpuseragent", "csuseragent", "useragentoriginal", "agent", "ua"),
-    "path": ("path", "urlpath", "requestpath", "csuristem", "uri", "requesturi", "url", "requesturl", "endpoint"),
+    "path": (
+        "path",
+        "urlpath",
+        "requestpath",
+        "csuristem",
+        "uri",
+        "requesturi",
+        "url",
+        "requesturl",
+        "endpoint",
+    ),
     "method": ("method", "httpmethod", "requestmethod", "csmethod", "verb"),
 }
 _NUMBERED_PART = r"/(?:[^/v][^/]*|v[^/0-9][^/]*)?[0-9][^/]*"  # But not a version.
@@ -43,7 +54,7 @@ def column_for(meaning: str, catalog: Catalog) -> str | None:
 
 def identify(places: Places, rows: Mapping[Key, Rows]) -> dict[Key, Identity]:
     """A key is left out if the traffic does not say, or if its lines cannot be read again quickly."""
-    picks = {name: lambda catalog, name=name: column_for(name, catalog) for name in ("user_agent", "path")}
+    picks = {name: partial(column_for, name) for name in ("user_agent", "path")}
     if not any(pick(catalog) for pick in picks.values() for catalog in places.catalogs) or not rows:
         return {}
     samples = _samples(places, list(rows.values()))
@@ -82,7 +93,9 @@ def _summaries(sample: pl.DataFrame) -> dict[int, Identity]:
     )
     ranked = {}
     for name in ("user_agent", "path"):
-        counts = sample.drop_nulls(name).group_by("owner", name).len().sort("len", name, descending=[True, False])
+        counts = (
+            sample.drop_nulls(name).group_by("owner", name).len().sort("len", name, descending=[True, False])
+        )
         ranked[name] = counts.rows_by_key("owner")
     summaries = {}
     for owner, size in sample.group_by("owner").len().iter_rows():

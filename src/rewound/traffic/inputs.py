@@ -58,7 +58,9 @@ class Input:
     @property
     def is_seekable(self) -> bool:
         """Whether reading can start at any line."""
-        return bool(self.size and self.layout and self.layout.splittable and not (self.compressed or self.encoding))
+        return bool(
+            self.size and self.layout and self.layout.splittable and not (self.compressed or self.encoding)
+        )
 
     def frame(self) -> pl.LazyFrame:
         if self.table is not None:

@@ -46,7 +46,9 @@ class Span:
 class Places:
     """A row is a request's number among all those that were kept."""
 
-    def __init__(self, inputs: Sequence[Input], catalogs: Sequence[Catalog], tallies: Sequence[Tally]) -> None:
+    def __init__(
+        self, inputs: Sequence[Input], catalogs: Sequence[Catalog], tallies: Sequence[Tally]
+    ) -> None:
         self._inputs, self.catalogs, self._tallies = inputs, catalogs, tallies
 
     @cached_property
@@ -57,7 +59,9 @@ class Places:
             start = 0
             for file, header, lines in tally.spans:
                 offset = offsets[file]
-                spans.append(span := Span(file, lines_before[file] + header, offset, lines, row, tally, start))
+                spans.append(
+                    span := Span(file, lines_before[file] + header, offset, lines, row, tally, start)
+                )
                 row += lines if tally.kept_lines is None else len(span.kept)
                 lines_before[file] += header + lines
                 offsets[file] = offset + tally.size if offset is not None and len(tally.spans) == 1 else None
@@ -93,7 +97,9 @@ class Places:
             spans, lines = zip(*run, strict=True)
             catalog = self.catalogs[spans[0].tally.layout]
             names = {name: pick(catalog) for name, pick in columns.items()}
-            for fields in self._fields(spans[0], np.concatenate(lines), catalog.fields(filter(None, names.values()))):
+            for fields in self._fields(
+                spans[0], np.concatenate(lines), catalog.fields(filter(None, names.values()))
+            ):
                 values, nothing = Values(catalog, fields), nulls(fields.height, pl.String)
                 found = {name: text_of(values[own]) if own else nothing for name, own in names.items()}
                 frames.append(pl.DataFrame(found))

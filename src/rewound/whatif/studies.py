@@ -6,7 +6,6 @@ from dataclasses import replace
 from rewound.limiter import Spec, build_strategy, parse_spec
 from rewound.whatif.measures.curves import denial_curve
 from rewound.whatif.measures.peaks import peak_rates
-from rewound.whatif.policies.files import Side
 from rewound.whatif.questions.plan.compare import compared, identified
 from rewound.whatif.results.plan import PolicyPlan, Study
 from rewound.whatif.workloads.workload import Workload

@@ -39,7 +39,8 @@ def log(table, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("seed", "options"), [(1, {}), (2, {"agents": False}), (3, {"assets": 0}), (4, {"visitors": 30, "offices": 1})]
+    ("seed", "options"),
+    [(1, {}), (2, {"agents": False}), (3, {"assets": 0}), (4, {"visitors": 30, "offices": 1})],
 )
 def test_scrapers_are_turned_away_and_people_are_not(seed, options):
     table = site(seed, **{"visitors": 600, "hours": 3} | options)
@@ -73,7 +74,9 @@ def test_a_backlog_is_the_least_burst_that_denies_nothing():
         at = np.array(sorted(draw.randrange(draw.choice([50, 5000, 90_000])) for _ in range(40)), float)
         groups, rate = group(np.zeros(40, int), at, by_time=True), draw.choice([1, 10, 50])
         burst = int(np.ceil(backlogs(groups, np.array([0]), [rate / 1000]).item() - 1e-9))
-        denied = [run(build_strategy(f"gcra {rate}/1s burst={n}"), groups).denied for n in (burst, burst - 1) if n]
+        denied = [
+            run(build_strategy(f"gcra {rate}/1s burst={n}"), groups).denied for n in (burst, burst - 1) if n
+        ]
         assert denied[0] == 0
         assert all(denied[1:])
 
@@ -119,7 +122,9 @@ def test_redacted_reports_name_nobody(log, tmp_path):
 
 
 def test_a_pipe_and_a_page(log, tmp_path):
-    done = run_cli("suggest", "-", "--html", tmp_path / "page.html", input=log.read_text().replace("Mac", "<b>"))
+    done = run_cli(
+        "suggest", "-", "--html", tmp_path / "page.html", input=log.read_text().replace("Mac", "<b>")
+    )
     assert "/account/login (100%)" in done.stdout
     assert "(&lt;b&gt;)" in (page := (tmp_path / "page.html").read_text())
     assert "(<b>)" not in page

@@ -30,7 +30,9 @@ def requests(count, seed=1):
 
 
 def as_log(row):
-    time = f"14/Nov/2023:{row['time'] // 3600 % 24:02}:{row['time'] // 60 % 60:02}:{row['time'] % 60:02} +0000"
+    time = (
+        f"14/Nov/2023:{row['time'] // 3600 % 24:02}:{row['time'] // 60 % 60:02}:{row['time'] % 60:02} +0000"
+    )
     return f'{row["client"]} - - [{time}] "GET {row["path"]} HTTP/1.1" {row["status"]} 1 "-" "{row["user_agent"]}"'
 
 
@@ -57,7 +59,9 @@ def write(folder, form):
 @pytest.mark.parametrize("small_blocks", [False, True])
 @pytest.mark.parametrize("form", ["log", "log.gz", "csv", "jsonl", "parquet"])
 def test_each_request_is_found_again(form, small_blocks, tmp_path, monkeypatch):
-    for name, size in {"BLOCK_BYTES": 5000, "PORTION_BYTES": 21_000, "BLOCK_ROWS": 64}.items() if small_blocks else ():
+    for name, size in (
+        {"BLOCK_BYTES": 5000, "PORTION_BYTES": 21_000, "BLOCK_ROWS": 64}.items() if small_blocks else ()
+    ):
         monkeypatch.setattr(blocks, name, size)
     paths, places = write(tmp_path, form)
     result = plan(paths, None, POLICY, loading=Loading(options=ReadOptions(where="status = 200")))

@@ -5,7 +5,6 @@ from dataclasses import asdict
 from typing import Any
 
 from rewound.report import layout
-from rewound.traffic.identities import Identity
 from rewound.report.limits.identities import identity_document, identity_lines
 from rewound.report.limits.rows import (
     burst_rows,
@@ -14,6 +13,7 @@ from rewound.report.limits.rows import (
 )
 from rewound.report.words import counted, length
 from rewound.trace.model import number
+from rewound.traffic.identities import Identity
 from rewound.whatif.measures.key_detail import KeyDetail
 
 

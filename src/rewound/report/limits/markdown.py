@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rewound.report import layout
 from rewound.report.escape import markdown, markdown_code
-from rewound.traffic.identities import Identity
 from rewound.report.limits.identities import agent_text, paths_text
 from rewound.report.limits.plan import delays_text, dry_run_text, range_text, side_text, summary_line
 from rewound.report.limits.rows import (
@@ -16,6 +15,7 @@ from rewound.report.limits.rows import (
     run_rows,
 )
 from rewound.report.words import counted, length, shortened
+from rewound.traffic.identities import Identity
 from rewound.whatif.results.gate import Gate
 from rewound.whatif.results.plan import Plan, PolicyPlan
 from rewound.whatif.workloads.workload import Facts

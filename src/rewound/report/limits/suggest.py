@@ -17,7 +17,9 @@ _SCOPES = {"all": "every request", "pages": "all but assets", "assets": "assets"
 
 
 def suggestion_text(found: Suggestion, top: int = 10) -> str:
-    rows = [(each.name, each.policy, scope_text(each), each.denied, each.affected_keys) for each in found.limits]
+    rows = [
+        (each.name, each.policy, scope_text(each), each.denied, each.affected_keys) for each in found.limits
+    ]
     limits = layout.table(("limit", "policy", "counts", "denies", "keys"), rows, "<<<>>")
     return layout.page(
         layout.what_was_read(found.traffic, show_lines=not found.is_redacted),
@@ -64,8 +66,8 @@ def headline(found: Suggestion) -> str:
     denied, sent = sum(each.denied for each in outliers), sum(each.requests for each in outliers)
     others = sum(each.denied for each in found.left_alone)
     return (
-        f"{counted(len(found.limits), 'limit')} would deny {denied:,} of {sent:,} requests ({share(denied, sent)}) from "
-        f"{counted(len(outliers), 'outlier')}, and {amount(others) if others else 'none'} from the other "
+        f"{counted(len(found.limits), 'limit')} would deny {denied:,} of {sent:,} requests ({share(denied, sent)}) "
+        f"from {counted(len(outliers), 'outlier')}, and {amount(others) if others else 'none'} from the other "
         f"{counted(found.traffic.keys - len(outliers), 'client')}"
     )
 
@@ -110,7 +112,9 @@ def write_policy_file(path: str | os.PathLike[str], found: Suggestion) -> None:
     elif form == ".toml":
         text = "\n".join(
             f"[limiters.{name}]\n"
-            + "".join(f"{field} = {json.dumps(value, ensure_ascii=False)}\n" for field, value in entry.items())
+            + "".join(
+                f"{field} = {json.dumps(value, ensure_ascii=False)}\n" for field, value in entry.items()
+            )
             for name, entry in policies["limiters"].items()
         )
     else:

@@ -38,7 +38,9 @@ def tune_text(tuning: Tuning, show_key: Callable[[str], str] = str) -> str:
 def _denied_keys(tuning: Tuning, show_key: Callable[[str], str]) -> list[str]:
     if not (keys := tuning.denied_keys):
         return []
-    rows = [(show_key(each.key) or '""', each.requests, each.denied, "ignored" * each.is_ignored) for each in keys]
+    rows = [
+        (show_key(each.key) or '""', each.requests, each.denied, "ignored" * each.is_ignored) for each in keys
+    ]
     table = layout.table(("key", "requests", "denied", ""), rows, "<>><")
     some = f"; the top {len(keys)}" if len(keys) < tuning.all_denied_keys else ""
     identities = [each.identity if show_key is str else None for each in keys]
@@ -71,7 +73,12 @@ def tune_document(tuning: Tuning, show_key: Callable[[str], str] = str) -> dict[
         "denied": tuning.denied,
         "affected_keys": tuning.affected_keys,
         "top_keys": [
-            {"key": show_key(each.key), "requests": each.requests, "denied": each.denied, "ignored": each.is_ignored}
+            {
+                "key": show_key(each.key),
+                "requests": each.requests,
+                "denied": each.denied,
+                "ignored": each.is_ignored,
+            }
             | identity_document(each.identity if show_key is str else None)
             for each in tuning.denied_keys
         ],

@@ -9,9 +9,9 @@ import polars as pl
 from rewound.limiter import Strategy
 from rewound.limiter.strategies.counter import COUNTER
 from rewound.traffic.identities import Identity
-from rewound.whatif.measures.identities import identities
 from rewound.whatif.engine import run
 from rewound.whatif.engine.groups import Floats, Ints
+from rewound.whatif.measures.identities import identities
 from rewound.whatif.measures.impact import Bins
 from rewound.whatif.workloads.workload import Piece, Workload
 

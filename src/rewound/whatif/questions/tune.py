@@ -14,16 +14,16 @@ from rewound.limiter.strategies.penalties import is_penalised
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic import Selection
 from rewound.traffic.errors import misused
+from rewound.traffic.identities import Identity
 from rewound.whatif.measures.denials import Dial, count_denials
 from rewound.whatif.policies.files import read_limits
 from rewound.whatif.policies.sets import LimitSet
-from rewound.traffic.identities import Identity
 from rewound.whatif.questions.plan.compare import compared, identified
-from rewound.whatif.results.tabular import Tabular, who_columns
 from rewound.whatif.results.gate import Allowance, key_list, read_budgets
 from rewound.whatif.results.notes import strategy_notes
 from rewound.whatif.results.plan import PolicyPlan
 from rewound.whatif.results.settings import settings
+from rewound.whatif.results.tabular import Tabular, who_columns
 from rewound.whatif.workloads.loading import Loading, Traffic, open_workload
 from rewound.whatif.workloads.workload import Facts, Piece, Workload
 
@@ -78,7 +78,10 @@ class Tuning(Tabular):
 
     def _tables(self) -> list[pl.DataFrame]:
         names = ("key", "requests", "denied", "is_ignored")
-        rows = [{name: getattr(each, name) for name in names} | who_columns(each.identity) for each in self.denied_keys]
+        rows = [
+            {name: getattr(each, name) for name in names} | who_columns(each.identity)
+            for each in self.denied_keys
+        ]
         return [self.table(), pl.DataFrame(rows)]
 
 
@@ -155,7 +158,13 @@ def _denied_keys(
     policy = identified(compared(workload, "default", parse_spec("none"), spec), workload, top)
     rows = policy.impact.top_keys(top) if policy.impact else []
     keys = (
-        DeniedKey(key := row["key"], row["requests"], row["newly_denied"], key in ignored, policy.identities.get(key))
+        DeniedKey(
+            key := row["key"],
+            row["requests"],
+            row["newly_denied"],
+            key in ignored,
+            policy.identities.get(key),
+        )
         for row in rows
     )
     return tuple(keys), policy.affected_keys or 0

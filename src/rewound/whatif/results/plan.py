@@ -11,8 +11,8 @@ from rewound.budget import Budget
 from rewound.limiter import build_strategy
 from rewound.limiter.fields import write_duration
 from rewound.refusal import ReplayRefusedError
-from rewound.traffic.lookup import NOT_LOOKED_UP
 from rewound.traffic.identities import Identity
+from rewound.traffic.lookup import NOT_LOOKED_UP
 from rewound.traffic.watching import Watchlist
 from rewound.whatif.measures.curves import Curve
 from rewound.whatif.measures.impact import Impact, merged_keys, needs_finer_times, top_keys
@@ -236,12 +236,25 @@ class Plan(Tabular):
 
     def identity(self, key: str, policy: PolicyPlan | None = None) -> Identity | None:
         """Who a key is, if it is among the most affected, the traffic says, and keys are not redacted."""
-        owners = [policy] if policy and not policy.share else [self.overall] if self.overall else self.policies
-        return None if self.is_redacted else next((each.identities[key] for each in owners if key in each.identities), None)
+        owners = (
+            [policy] if policy and not policy.share else [self.overall] if self.overall else self.policies
+        )
+        return (
+            None
+            if self.is_redacted
+            else next((each.identities[key] for each in owners if key in each.identities), None)
+        )
 
     def table(self) -> pl.DataFrame:
         """A row for each policy."""
-        figures = ("requests", "denied_before", "denied_after", "newly_denied", "newly_allowed", "affected_keys")
+        figures = (
+            "requests",
+            "denied_before",
+            "denied_after",
+            "newly_denied",
+            "newly_allowed",
+            "affected_keys",
+        )
         rows = [
             {"policy": each.name, "state": each.state, "from": str(each.current), "to": str(each.candidate)}
             | {name: getattr(each, name) for name in figures}

@@ -65,14 +65,27 @@ class Suggestion(Tabular):
         for limit in self.limits:
             wheres = [each for each in (self.view.where, limit.where) if each]
             where = " AND ".join(f"({each})" if len(wheres) > 1 else each for each in wheres)
-            entry = {"policy": str(limit.policy), "key": self.view.key, "cost": self.view.cost, "where": where}
+            entry = {
+                "policy": str(limit.policy),
+                "key": self.view.key,
+                "cost": self.view.cost,
+                "where": where,
+            }
             limiters[limit.name] = {name: text for name, text in entry.items() if text}
         return {"limiters": limiters or {"all": {"policy": "none"}}}
 
     def table(self) -> pl.DataFrame:
         """A row for each limit."""
-        kinds = {"limit": pl.String, "policy": pl.String, "where": pl.String, "denied": int, "affected_keys": int}
-        rows = [(each.name, str(each.policy), each.where, each.denied, each.affected_keys) for each in self.limits]
+        kinds = {
+            "limit": pl.String,
+            "policy": pl.String,
+            "where": pl.String,
+            "denied": int,
+            "affected_keys": int,
+        }
+        rows = [
+            (each.name, str(each.policy), each.where, each.denied, each.affected_keys) for each in self.limits
+        ]
         return pl.DataFrame(rows, kinds, orient="row")
 
     def _tables(self) -> list[pl.DataFrame]:

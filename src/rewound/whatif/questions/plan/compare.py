@@ -123,7 +123,9 @@ def identified(policy: PolicyPlan, workload: Workload | None, count: int) -> Pol
     """With who its `count` most affected keys are."""
     if not (workload and policy.impact and count):
         return policy
-    return replace(policy, identities=identities(workload, [row["key"] for row in policy.impact.top_keys(count)]))
+    return replace(
+        policy, identities=identities(workload, [row["key"] for row in policy.impact.top_keys(count)])
+    )
 
 
 def _measure(

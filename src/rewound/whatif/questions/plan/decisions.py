@@ -15,7 +15,10 @@ from rewound.whatif.workloads.workload import Piece
 
 
 def write_decisions(
-    target: str | os.PathLike[str] | Callable[[pl.DataFrame], object], rows: Sequence[PolicyChange], named: bool, show_key: Callable[[str], str]
+    target: str | os.PathLike[str] | Callable[[pl.DataFrame], object],
+    rows: Sequence[PolicyChange],
+    named: bool,
+    show_key: Callable[[str], str],
 ) -> None:
     """Named policies follow one another, told apart by a column, `policy`.
 

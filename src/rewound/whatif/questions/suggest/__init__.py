@@ -200,6 +200,10 @@ def _notes(facts: Facts, limits: list[Limit], *, has_paths: bool) -> list[str]:
     if not has_paths:
         notes.append("The traffic has no paths, so pages, assets and logins could not be told apart.")
     if limits and (facts.last_ms or 0) - (facts.first_ms or 0) < _SHORTEST_VOUCHING_MS:
-        notes.append("The log is under six hours long. Plan these limits on a busy day before you rely on them.")
-    exact = replace(facts, reading=replace(facts.reading, resolution_ms=1, notes=()))  # The limits allow for it.
+        notes.append(
+            "The log is under six hours long. Plan these limits on a busy day before you rely on them."
+        )
+    exact = replace(
+        facts, reading=replace(facts.reading, resolution_ms=1, notes=())
+    )  # The limits allow for it.
     return [*notes, *strategy_notes([build_strategy(limit.spec) for limit in limits], exact)]

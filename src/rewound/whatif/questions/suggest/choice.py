@@ -14,7 +14,7 @@ MOST_LIMITS = 4
 _NEARLY = 0.985  # A looser or a simpler limit is taken if it does this much of the best one's work.
 _WORTH_A_LIMIT = 0.1
 _APART = 3  # Two limits on one kind differ in rate by at least this factor.
-# The least rate a minute and the least burst, in pages or logins, however little the ordinary clients in one log needed.
+# The least rate a minute and the least burst, in pages or logins, however little one log's clients needed.
 _LEAST = {"logins": (3, 10)}
 _LEAST_OTHERWISE = (10, 30)
 _BARELY, _CHEAP = 0.2, 0.9
@@ -42,7 +42,9 @@ def choose(
     return _named(chosen), apart
 
 
-def _options(views: Mapping[str, Groups], masks: Mapping[str, Bools], apart: Bools, shapes: Shapes) -> list[Option]:
+def _options(
+    views: Mapping[str, Groups], masks: Mapping[str, Bools], apart: Bools, shapes: Shapes
+) -> list[Option]:
     """`views` has each kind's requests, and `masks` which of all requests those are. `apart` marks the outliers."""
     every = views["all"]
     theirs = np.flatnonzero(apart.repeat(every.sizes))

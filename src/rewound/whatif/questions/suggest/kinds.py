@@ -62,6 +62,8 @@ def _unknown(key: pl.Series, *_: pl.Series) -> pl.Series:
 def _kind(paths: pl.Series, methods: pl.Series | None = None) -> pl.Series:
     paths = text_of(paths)
     is_asset = paths.str.contains(f"(?i){ASSET}").fill_null(False)
-    may_log_in = (~is_asset if methods is None else ~is_asset & text_of(methods).eq_missing("POST")).arg_true()
+    may_log_in = (
+        ~is_asset if methods is None else ~is_asset & text_of(methods).eq_missing("POST")
+    ).arg_true()
     logins = may_log_in.filter(paths.gather(may_log_in).str.contains(f"(?i){LOGIN}").fill_null(False))
     return pl.Series(["other", "assets", "logins"]).gather(is_asset.cast(pl.UInt32).scatter(logins, 2))

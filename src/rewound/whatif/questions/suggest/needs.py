@@ -17,7 +17,13 @@ from rewound.whatif.policies.candidates import edited, set_field
 MINUTE = 60_000
 _PER_MINUTE = [3, 5, 7, 10, 15, 20, 25, 30, 40, 50, 60, 75, 90]
 _PER_MINUTE += [60 * rate for rate in (2, 3, 4, 5, 7, 10, 15, 20, 30, 50, 100, 200, 500, 1000)]
-_PERIODS = {1000: "second", 10_000: "10 second", MINUTE: "minute", 10 * MINUTE: "10 minute", 60 * MINUTE: "hour"}
+_PERIODS = {
+    1000: "second",
+    10_000: "10 second",
+    MINUTE: "minute",
+    10 * MINUTE: "10 minute",
+    60 * MINUTE: "hour",
+}
 _BUCKETS = {
     "gcra": "gcra {count}/1{unit} burst={burst}",
     "nginx": "nginx rate={count}r/{unit} burst={burst} nodelay",
@@ -50,7 +56,10 @@ class Shapes:
         longest = min(max(self.span_ms / 4, MINUTE), 60 * MINUTE)
         if self.dialect in _BUCKETS:
             return self._buckets(groups, keys, longest, least_rate, least_burst)
-        found, theirs = [], groups.only(np.flatnonzero(np.isin(np.arange(len(groups.sizes)), keys).repeat(groups.sizes)))
+        found, theirs = (
+            [],
+            groups.only(np.flatnonzero(np.isin(np.arange(len(groups.sizes)), keys).repeat(groups.sizes))),
+        )
         for period, shape in self._windows().items():
             if period <= longest:
                 most = key_peaks(theirs.starts, theirs.at, None, period + self.resolution_ms - 1).max()
@@ -61,7 +70,9 @@ class Shapes:
                 found.append(Candidate(spec, spec, limit * MINUTE / period))
         return found
 
-    def _buckets(self, groups: Groups, keys: Ints, longest: float, least_rate: int, least_burst: int) -> list[Candidate]:
+    def _buckets(
+        self, groups: Groups, keys: Ints, longest: float, least_rate: int, least_burst: int
+    ) -> list[Candidate]:
         rates = np.array([rate for rate in _PER_MINUTE if rate >= least_rate])
         per_ms = rates / MINUTE / self.margin
         sizes = groups.sizes[keys]
@@ -77,7 +88,12 @@ class Shapes:
             if burst < least and burst / rate * MINUTE <= longest:
                 least = burst
                 count, unit = (rate, "m") if rate % 60 else (rate // 60, "s")
-                fields = {"count": count, "unit": unit, "burst": burst, "per_second": ceil(rate / 0.06) / 1000}
+                fields = {
+                    "count": count,
+                    "unit": unit,
+                    "burst": burst,
+                    "per_second": ceil(rate / 0.06) / 1000,
+                }
                 spec, quick = (parse_spec(_BUCKETS[name].format(**fields)) for name in (self.dialect, "gcra"))
                 found.append(Candidate(spec, quick, rate))
         return found

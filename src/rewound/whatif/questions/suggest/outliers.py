@@ -68,13 +68,23 @@ def judge_busy_keys(
     paces = key_peaks(timed.starts, timed.at, None, MINUTE)
     widths = [max(width, resolution_ms) for width in (_PAGE_LOAD_MS, MINUTE)]
     instants = [at for key in rest[:: -(-len(rest) // _USUAL_KEYS)] if len(at := _instants(timed, key))]
-    clumps = np.sum([_clumps(at, widths) * len(at) for at in instants], axis=0) / max(1, sum(map(len, instants)))
-    usual = _Conduct(int(every.sizes[rest].max()), int(paces[rest].max(initial=1)), assets, logins, np.maximum(clumps, [1, 1]))
+    clumps = np.sum([_clumps(at, widths) * len(at) for at in instants], axis=0) / max(
+        1, sum(map(len, instants))
+    )
+    usual = _Conduct(
+        int(every.sizes[rest].max()),
+        int(paces[rest].max(initial=1)),
+        assets,
+        logins,
+        np.maximum(clumps, [1, 1]),
+    )
     findings, identities = {}, identify(busy)
     for key in busy.tolist():
         requests, at = int(every.sizes[key]), _instants(timed, key)
         assets, logins = (sizes[kind][key] / requests for kind in sizes)
-        own = _Conduct(requests, int(paces[key]), assets, logins, _clumps(at, widths), _is_steady(at, resolution_ms))
+        own = _Conduct(
+            requests, int(paces[key]), assets, logins, _clumps(at, widths), _is_steady(at, resolution_ms)
+        )
         findings[key] = _judge(own, usual, identities.get(key))
     return findings
 
