@@ -78,7 +78,7 @@ def test_shuffled_log_gives_what_a_live_limiter_would_have(strategy, tmp_path):
             k["key"]: (k["newly_denied"], k["newly_allowed"]) for k in result.top_keys(result.policies[0], 99)
         } == {key: (denied[key], allowed[key]) for key in denied | allowed}
         expected = [(*row, a[0], *b) for row, a, b in zip(rows, before, after, strict=True)]
-        assert pl.read_parquet(tmp_path / "d.parquet").rows() == expected
+        assert pl.read_parquet(tmp_path / "d.parquet").drop("file", "line").rows() == expected
 
 
 def test_threads_share_large_traffic_without_changing_a_figure(monkeypatch):
@@ -175,7 +175,7 @@ def test_keys_stay_text_in_a_terminal_and_a_spreadsheet(tmp_path, cli):
     out = cli("plan", source, "--to", "gcra 1/1s", "--decisions", tmp_path / "d.csv").out
     assert ("\x1b" in out, "\u202e" in out, "[bold]x[/bold]" in out) == (False, False, True)
     header, *rows = csv.reader((tmp_path / "d.csv").read_text().splitlines())
-    assert ",".join(header) == "key,at,cost,was_allowed,allowed,remaining,reset_at,retry_after_ms"
+    assert ",".join(header) == "key,at,cost,was_allowed,allowed,remaining,reset_at,retry_after_ms,file,line"
     assert [row[0] for row in rows[2:4]] == ["'=1+1", "'@SUM(A1)"]
     assert rows[-1] == ["plain", str(EPOCH), "1", "true", "false", "0", str(EPOCH + 1000), "1000"]
     assert cli("plan", source, "--to", "none", "--decisions", source).status == 2

@@ -133,6 +133,8 @@ def _read(traffic: Traffic, kinds: Kinds, loading: Loading) -> list[Arrivals]:
         raise misused("suggest reads logs and tables; for a trace, run rewound convert first, or use tune")
     if loading.scheduler or (options.cost or "none") not in ("none", "1"):
         raise misused("suggest counts requests, in this process; leave out --cost and --scheduler")
+    if loading.replicas or loading.balance:
+        raise misused("suggest is for one set of counters; write its --output, and plan that with --replicas")
     scan = open_traffic(traffic, options, [_EVERY, kinds])
     bucket = build_strategy(parse_spec("gcra 1/1s"))
     ready = (groups.load, needs.load, partial(runner.load, bucket), partial(together.load, [bucket]))
