@@ -44,6 +44,13 @@ class UserOrAddress(Selection):
 
 
 @dataclass(frozen=True)
+class ByNetwork(Selection):
+    """Where no key is given and the client is an address, an IPv6 one counts by its first `bits`."""
+
+    bits: int = 64
+
+
+@dataclass(frozen=True)
 class Computed(Selection):
     """Its key is worked out by code, and taken as it is. A row where that is null is not selected."""
 

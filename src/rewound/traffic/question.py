@@ -11,8 +11,8 @@ from rewound.traffic.columns import HOPS, SECONDS, Catalog, Values
 from rewound.traffic.errors import ambiguous, misused, quoted
 from rewound.traffic.formats.layout import Column, date_and_time
 from rewound.traffic.inputs import Sample
-from rewound.traffic.names import holds_users, plain
-from rewound.traffic.options import Clients, Computed, ReadOptions, Selection, UserOrAddress
+from rewound.traffic.names import holds_addresses, holds_users, plain
+from rewound.traffic.options import ByNetwork, Clients, Computed, ReadOptions, Selection, UserOrAddress
 from rewound.traffic.series import numbers_of, present, text_of
 from rewound.traffic.times import (
     EPOCH_SECONDS,
@@ -110,6 +110,8 @@ class Question:
                 raise
             keys = (catalog.key(each.key) for each in others if each.key)
             key = next(filter(None, keys), ())
+        if isinstance(selection, ByNetwork) and typed is None and holds_addresses(key[0]):
+            key = catalog.key(f"network({key[0]}, 32, {selection.bits})")
         if isinstance(selection, UserOrAddress) and len(key) == 1 and holds_users(key[0]) and catalog.address:
             key = catalog.key(f"coalesce({key[0]}, {catalog.address})")
         return key

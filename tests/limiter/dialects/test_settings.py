@@ -52,6 +52,29 @@ def test_settings_have_the_key_and_scope_of_the_replay(dialect, key, where, traf
     assert sum(status != 200 for status, *_ in answers) == found["denied"] > 0
 
 
+@pytest.mark.parametrize(
+    ("dialect", "defaults"),
+    [
+        ("express-rate-limit", "app.use(rateLimit({ windowMs: 10000, limit: 15 }));"),
+        ("django-ratelimit", '@ratelimit(key="ip", rate="15/10s")'),
+    ],
+)
+def test_with_no_key_ipv6_clients_are_grouped_as_the_library_does(dialect, defaults, traffic, cli):
+    (path, sent), policy = traffic, f"{dialect} 15/10s"
+    path.write_text(path.read_text().replace("client,", "ip,"))
+    limits = path.with_name("limits.yaml")
+    limits.write_text(f"limiters:\n  app: {policy}\n  site: gcra 999/1s\n")
+    grouped, in_a_set, apart = (
+        cli("plan", path, "--to", *options, "--json").json["summary"]["newly_denied"]
+        for options in ([policy], [limits], [policy, "--key", "ip"])
+    )
+    (answers,) = ask(dialect, [(defaults, sent)])
+    assert sum(status != 200 for status, *_ in answers) == grouped == in_a_set != apart
+    for options in ([policy, "--vary", "limit"], [limits, "--vary", "app.limit"]):
+        settings = cli("tune", path, "--to", *options, "--max-denied", 0, "--json").json["configuration"]
+        assert "ipv6Subnet: 56" in settings or "RATELIMIT_IPV6_MASK = 64" in settings
+
+
 @pytest.mark.parametrize("dialect", ["express-rate-limit", "rack-attack", "django-ratelimit", "haproxy"])
 def test_key_that_the_settings_cannot_spell_gets_none(dialect, traffic, cli):
     assert tuned(cli, traffic[0], dialect, "client,path", None)["configuration"] is None

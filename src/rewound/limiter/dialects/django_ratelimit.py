@@ -13,7 +13,7 @@ from rewound.limiter.model import BY_CLIENT, Model, Reach, Spec, Strategy
 _NOTES = (
     "django-ratelimit shifts each key's windows by a checksum of its text, so the replay is exact only where "
     "the key is spelled as the app sees it: not for hashed keys, nor for a user's name in place of the id.",
-    'django-ratelimit counts each IPv6 /64 as one client (to match, use --key "network(client, 32, 64)"), '
+    "django-ratelimit counts each IPv6 /64 as one client, which is the key network(client, 32, 64), "
     "and each view apart unless they share a group. It answers 403, not 429.",
 )
 _NETWORK = re.compile(r"([0-9a-f:.]+[:.][0-9a-f]*)/[0-9]{1,3}")

@@ -10,8 +10,8 @@ _LONGEST_TIMER = 2**31 - 1  # past this the store's cleaner runs every milliseco
 _SUBNETS = range(32, 65)  # the library warns of any other
 _NOTES = (
     "express-rate-limit counts in each process, unless it is given a store; --replicas replays several.",
-    "By default express-rate-limit counts each IPv6 /56 as one client: to match, use "
-    '--key "network(client, 32, 56)". Behind a proxy, all clients share one count until `trust proxy` is set.',
+    "By default express-rate-limit counts each IPv6 /56 as one client, which is the key network(client, 32, 56). "
+    "Behind a proxy, all clients share one count until `trust proxy` is set.",
 )
 
 

@@ -18,7 +18,7 @@ from rewound.limiter.fields import fold, suggestion
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic import Selection
 from rewound.traffic.errors import misused
-from rewound.traffic.options import UserOrAddress
+from rewound.traffic.options import ByNetwork, UserOrAddress
 from rewound.whatif.policies.sets import TOGETHER, Limit, Limits, LimitSet
 
 if TYPE_CHECKING:
@@ -86,10 +86,16 @@ class PolicyFile:
         return LimitSet(Limits(members, self.title, self.together, notes=notes))
 
 
+IPV6_BITS = {"express-rate-limit": 56, "django-ratelimit": 64}
+
+
 def as_counted(spec: Spec | None, selection: Selection) -> Selection:
-    """DRF counts an anonymous request by its address."""
-    is_drf = spec is not None and spec.strategy == "drf" and type(selection) is Selection
-    return UserOrAddress(**vars(selection)) if is_drf else selection
+    """DRF counts an anonymous request by its address, and two other libraries an IPv6 client by its network."""
+    if spec is None or type(selection) is not Selection:
+        return selection
+    if spec.strategy in IPV6_BITS and selection.key is None:
+        return ByNetwork(**vars(selection), bits=IPV6_BITS[spec.strategy])
+    return UserOrAddress(**vars(selection)) if spec.strategy == "drf" else selection
 
 
 def named_policies(policy: object, assume: Sequence[str] = ()) -> "PolicyFile | NginxConfig | None":

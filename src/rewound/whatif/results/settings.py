@@ -8,6 +8,7 @@ from rewound.limiter.model import Reach
 from rewound.traffic import ReadOptions, Selection
 from rewound.traffic.functions import split_arguments
 from rewound.traffic.names import holds_addresses, holds_hops
+from rewound.traffic.options import ByNetwork
 from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.workloads.workload import Facts
 
@@ -23,14 +24,20 @@ def settings(spec: Spec, facts: Facts, selection: Selection, options: ReadOption
             return None if options.where else _changed_directives(spec)
         spec, selection = limit.spec, limit.selection
         key, has_cost = selection.key or key, has_cost or bool(selection.cost or options.cost)
+        if isinstance(selection, ByNetwork) and options.key is None and holds_addresses(key):
+            key = f"network({key},32,{selection.bits})"
     wheres = [each.strip() for each in (options.where, selection.where) if each]
     scope = _PATH.fullmatch(wheres[0]) if len(wheres) == 1 else None
     if not spec.model.configure or (wheres and not scope) or options.trusted_proxies:
         return None
     parts = [] if key == "none" else split_arguments(key.replace(" ", ""))
-    parts = ["client" if holds_addresses(part) and not holds_hops(part) else part for part in parts]
+    parts = [re.sub(r"(?<=^network\()[^,]+|^[^(]+$", _as_client, part) for part in parts]
     path = scope and (scope[1] or scope[2])
     return spec.model.configure(spec, Reach(tuple(parts), path, bool(scope and scope[2]), has_cost))
+
+
+def _as_client(column: re.Match[str]) -> str:
+    return "client" if holds_addresses(column[0]) and not holds_hops(column[0]) else column[0]
 
 
 def _changed_directives(limits: LimitSet) -> str | None:

@@ -32,7 +32,7 @@ from rewound.traffic.trace_files import is_trace, load_trace
 from rewound.whatif.engine import compiler, runner, together
 from rewound.whatif.engine.groups import Ints, time_order
 from rewound.whatif.engine.groups import load as load_grouping
-from rewound.whatif.policies.files import as_counted
+from rewound.whatif.policies.files import IPV6_BITS, as_counted
 from rewound.whatif.policies.sets import LimitSet
 from rewound.whatif.workloads.joint import JointWorkload
 from rewound.whatif.workloads.partitions.memory import default_budget, key_bytes, read_size, row_bytes
@@ -177,8 +177,10 @@ def open_workload(
         limited = [each for each in strategies if each.spec.strategy != "none"]
         if sets and selection == Selection():
             selection = clients_of(sets, loading) if len(sets) == len(limited) else selection
-        for strategy in strategies:
-            selection = as_counted(strategy.spec, selection)
+        is_mixed = len({each.spec.strategy for each in limited}) > 1  # all of them run on one view
+        for strategy in limited:
+            if not (is_mixed and strategy.spec.strategy in IPV6_BITS):
+                selection = as_counted(strategy.spec, selection)
         with open_logs(traffic, [selection], loading, strategies, flag, preload) as logs:
             if not (workload := logs.workload(selection)).facts.requests:
                 raise ReplayRefusedError(
