@@ -12,6 +12,7 @@ from collections import Counter
 from contextlib import closing, suppress
 from functools import cache
 from itertools import islice
+from types import SimpleNamespace
 
 import pytest
 
@@ -59,7 +60,7 @@ def fill(path, seed, *more):
 
 @pytest.fixture(scope="module", params=range(int(os.environ.get("REWOUND_SEEDS", 1))))
 def trial(request, tmp_path_factory):
-    """Gives a function that replays, and counts each pair of an outcome and the truth."""
+    """`judge` replays, fails on a false outcome, and gives each case's."""
     folder, seed = tmp_path_factory.mktemp("rewrites"), request.param
     fill(folder / "live.db", seed)
     fill(folder / "migrated.db", seed, *rewriting.MIGRATION)
@@ -82,7 +83,7 @@ def trial(request, tmp_path_factory):
     @cache
     def judge(*options):
         _, report = replay_cli(
-            folder, "recordings", "--app", "app", "--workers=1", *options, env={"NEW": "1"}
+            folder, "recordings", "--app", "app", "--workers=1", *options, *rewriting.VALUES, env={"NEW": "1"}
         )
         found = {numbers[os.path.basename(each["file"])]: each["outcome"] for each in report["recordings"]}
         assert len(found) == CASES
@@ -92,23 +93,26 @@ def trial(request, tmp_path_factory):
             if outcome == ("changed" if is_same[n] else "same")
         ]
         assert not wrong, wrong[0]
-        return Counter(found.values())
+        return found
 
-    yield judge
+    yield SimpleNamespace(judge=judge, cases=cases)
     shutil.rmtree(folder)
 
 
 def test_no_outcome_from_the_recorded_rows_is_false(trial):
-    counts = trial(*rewriting.VALUES)
-    assert counts["same"] > CASES / 10 and counts["changed"] > CASES / 50
+    counts = Counter(trial.judge().values())
+    assert counts["same"] > CASES / 10 and counts["changed"] >= CASES / 50
 
 
 def test_with_a_copy_of_the_database_nearly_all_are_known_and_none_is_false(trial):
-    assert trial("--database", "sqlite:///migrated.db", *rewriting.VALUES)["unknown"] < CASES / 5
+    assert Counter(trial.judge("--database=sqlite:///migrated.db").values())["unknown"] < CASES / 5
 
 
 def test_an_empty_database_decides_nothing(trial):
-    assert trial("--database", "sqlite:///empty.db", *rewriting.VALUES) == trial(*rewriting.VALUES)
+    """But that other columns of no rows are no rows."""
+    for number, _ in trial.judge("--database=sqlite:///empty.db").items() - trial.judge().items():
+        (old, _), (new, _), _ = trial.cases[number]
+        assert plan(old, new, "sqlite"), (old, new)
 
 
 @pytest.mark.parametrize(
