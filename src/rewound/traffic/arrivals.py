@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rewound.traffic.options import ReadOptions
+from rewound.traffic.series import names_of
 from rewound.traffic.tally import Reading, Tally
 
 _MEASURED_KEYS = 256
@@ -130,8 +131,10 @@ class Collector:
     def _names(self, *, every: bool = True) -> dict[str, pl.Series]:
         named = {view.key for view in self._views if every or view.is_named}
         return {
-            name: categories.to_series().alias("key") if name in named else self._only_empty(name)
-            for name, categories in self._keys.items()
+            name: names_of(self._types[name], self.key_counts[name]).alias("key")
+            if name in named
+            else self._only_empty(name)
+            for name in self._keys
         }
 
     def _only_empty(self, name: str) -> pl.Series:

@@ -81,6 +81,12 @@ def evaluated(frame: pl.DataFrame, *expressions: pl.Expr) -> pl.DataFrame:
 
 def each_distinct(texts: pl.Series, work: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """What `work` makes of the texts, though it sees each only once. Null stays null."""
-    categories = pl.Categories.random()
-    numbered = texts.cast(pl.Categorical(categories))
-    return work(categories.to_series()).gather(numbered.to_physical())
+    numbered = texts.cast(pl.Categorical(pl.Categories.random()))
+    numbers = numbered.to_physical()
+    count = 0 if numbers.count() == 0 else int(numbers.max()) + 1  # type: ignore[arg-type]
+    return work(names_of(numbered.dtype, count)).gather(numbers)
+
+
+def names_of(kind: pl.DataType, count: int) -> pl.Series:
+    """The first texts that a Categorical numbers. `Categories.to_series` would fetch them one by one in Python."""
+    return pl.int_range(count, dtype=pl.UInt32, eager=True).cat.to(kind).cast(pl.String)

@@ -120,7 +120,7 @@ def _method(requests: pl.Series) -> pl.Series:
 
 
 def _url(requests: pl.Series) -> pl.Series:
-    return requests.str.splitn(" ", 3).struct[1]
+    return requests.str.split_exact(" ", 1).struct[1]
 
 
 def _path(urls: pl.Series) -> pl.Series:

@@ -1,11 +1,9 @@
-from collections import Counter
-
 import pytest
 
 from tests.whatif.policies.nginx.generated import FEATURES, Config
 from tests.whatif.policies.nginx.played import check
 
-SEEDS = range(4)
+SEEDS = (23, 50)  # between them they have every feature
 
 
 def test_each_feature_occurs():
@@ -16,4 +14,4 @@ def test_each_feature_occurs():
 def test_no_verdict_differs_from_real_nginx(seed, tmp_path):
     counts, _ = check(tmp_path, seed, 100)
     assert [name for name in counts if "first wrong" in name] == []
-    assert Counter(counts)["own log", "denied"] > 0
+    assert counts["own log", "denied"] > 0

@@ -107,6 +107,21 @@ def test_mistake_is_refused_with_its_place(text, message, planned):
     assert re.search(message, planned(text))
 
 
+def test_empty_if_takes_a_request_out_of_try_files(planned):
+    text = (
+        f"{ZONE}server {{ location / {{ try_files $uri @b; if ($uri) {{ }} }} location @b {{ {LIMITED} }} }}"
+    )
+    assert planned(text, "--assume", "files=none") == 0
+
+
+def test_logged_status_says_nothing_of_another_configs_errors(planned, tmp_path):
+    pages = f"error_page 404 @b; location / {{ ANSWER }} location @b {{ {LIMITED} }}"
+    (tmp_path / "old.conf").write_text(f"{ZONE}server {{ {pages.replace('ANSWER', 'return 200;')} }}")
+    new = f"{ZONE}server {{ {pages.replace('ANSWER', '')} }}"
+    assert planned(new) == 0
+    assert "error_page" in planned(new, "--from", "old.conf")
+
+
 def test_includes_come_from_beside_the_file_or_from_a_dump(planned, tmp_path):
     main, site = f"http {{ {ZONE} include /etc/nginx/conf.d/*.conf; }}\n", f"server {{ {LIMITED} }}\n"
     dump = f"nginx: syntax is ok\n# configuration file /etc/nginx/nginx.conf:\n{main}\n"

@@ -37,6 +37,9 @@ class Rules(Protocol):
     wanted: set[str]  # the variables that bear on a limit
     idle: set[Directive]  # the `if` and `set` directives that bear on none
     files: str | None
+    errs_as_logged: (
+        bool  # the log's configuration differs in its limits alone, so its errors are this one's too
+    )
 
     def is_logged_answer(self, scope: Scope, answer: object) -> bool: ...
 
@@ -326,7 +329,7 @@ class Walk:
             )
         if guard := block.code("deny|auth_basic|auth_request|limit_except"):
             why = Doubt(doubt(guard.place, f"{guard.name} may have answered before the request was sent on"))
-            stopped = scope["status"].is_in(["401", "403"]).fill_null(True).to_numpy()
+            stopped = self._status(scope).is_in(["401", "403"]).fill_null(True).to_numpy()
             for each in scope.where(stopped, (why, True)):
                 self._fail(each, block, ("401", "403"), certain=True)
             scopes = scope.where(stopped, (why, False)) + scope.where(~stopped)
@@ -381,6 +384,9 @@ class Walk:
         for each in folders:
             self._fail(each, block, ("403", "404"), certain=True)
 
+    def _status(self, scope: Scope) -> pl.Series:
+        return scope["status"] if self._rules.errs_as_logged else scope.constant(None)
+
     def _fail(self, scope: Scope, block: Block, codes: tuple[str, ...], *, certain: bool) -> None:
         """The request may have ended in one of these errors. If `certain`, its logged status says whether it did."""
         left = [scope]
@@ -390,7 +396,7 @@ class Walk:
             why = Doubt(doubt(page.place, "the log does not show which requests went to this error_page"))
             before, left = left, []
             for each in before:
-                status = each["status"]
+                status = self._status(each)
                 # A limit that rejected the request at the page would have changed its status.
                 possible = status.is_in([code, "429", "503"]).fill_null(True) | any(
                     arg[0] == "=" for arg in page.args

@@ -35,16 +35,17 @@ class Router:
         self.variables = Variables(site, assumed, writer)
         self.log_formats = (*(writer.log_formats() if writer else ()), *site.log_formats())
         self._answers = None if writer is None else writer.answers() & site.answers()
-        self._has_writer = writer is not None
         self.keys = {self.key_name(number): use.key for number, use in enumerate(site.uses)}
         self.idle: set[Directive] = set()
         self.wanted = self._bearing()
-        shape = [(each.name, each.args, each.block and len(each.block)) for each in site.tree.walk()]
-        shape = [each for each in shape if not each[0].startswith(("limit_req", "limit_conn"))]
+        shape = _shape(site)
+        self.errs_as_logged = writer is None or _shape(writer) == shape
         uses = [(use.key, use.holds) for use in site.uses], [block.uses for block in site.blocks]
         evidence = self._answers == site.answers(), self.variables.logs_peer, self.variables.logs_client
         # Configurations that differ only in their rates share their columns.
-        self.digest = hashlib.sha256(repr((shape, uses, evidence, assumed, files)).encode()).hexdigest()[:12]
+        self.digest = hashlib.sha256(
+            repr((shape, self.errs_as_logged, uses, evidence, assumed, files)).encode()
+        ).hexdigest()[:12]
 
     def key_name(self, use: int) -> str:
         key = self.site.uses[use].key
@@ -183,6 +184,18 @@ class Router:
 
         numbers = each_distinct(first + "\n" + rest[0] + "\n" + rest[1] + "\n" + rest[2], numbered).to_numpy()
         return np.array(table).T.take(numbers, axis=1)
+
+
+def _shape(site: Site) -> object:
+    """All that a configuration says, but for its limits."""
+
+    def shape(directive: Directive) -> object:
+        inner = (
+            each for each in directive.block or () if not each.name.startswith(("limit_req", "limit_conn"))
+        )
+        return directive.name, directive.args, list(map(shape, inner))
+
+    return shape(site.tree)
 
 
 def _bears(directive: Directive, wanted: set[str], variables: Variables) -> bool:
