@@ -43,6 +43,7 @@ class Reason(StrEnum):
     TOO_MANY_BAD_LINES = "too-many-bad-lines"
     CONFIG_UNDECIDABLE = "config-undecidable"
     IO_ERROR = "io-error"
+    OUT_OF_MEMORY = "out-of-memory"
     USAGE = "usage"
     NOT_INSTALLED = "not-installed"
     INTERNAL_ERROR = "internal-error"

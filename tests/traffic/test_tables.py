@@ -183,10 +183,8 @@ def test_a_broken_json_line_loses_only_itself(read):
 
 
 def test_one_json_document_is_refused_with_a_way_out(saved):
-    for indent in (None, 2):
-        assert "jq -c" in refusal(
-            saved(json.dumps([{"t": T0, "key": "a"}] * 3, indent=indent)), "traffic-unreadable"
-        )
+    document = json.dumps({"data": [{"t": T0, "key": "a"}] * 3}, indent=2)
+    assert "jq .data" in refusal(saved(document), "traffic-unreadable")
 
 
 MOMENTS = [datetime(2024, 6, 1, 10, tzinfo=UTC) + timedelta(seconds=second) for second in (0, 1)]

@@ -11,6 +11,7 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+from rewound.cli import limited
 from rewound.cli.output import print_json, print_text
 from rewound.cli.parser import HELP, Command, Option, bad_usage, help_page, similar, split
 from rewound.refusal import Reason, ReplayRefusedError, refusing_if_slim
@@ -27,10 +28,18 @@ Exit status: 0 fine, 1 a gate broke or a replay differs, 2 refused or misused.""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:
-        _own_the_process()
-    args = list(sys.argv[1:] if argv is None else argv)
+    if argv is not None:
+        return _main(list(argv), may_watch=False)
+    _own_the_process()
+    if limited.is_watched():
+        return limited.as_watched(lambda: _main(sys.argv[1:], may_watch=False))
+    return _main(sys.argv[1:], may_watch=True)
+
+
+def _main(args: list[str], *, may_watch: bool) -> int:
     try:
+        if may_watch and limited.needs_watching(args):
+            return limited.watch(args)
         _check_text(args)
         with refusing_if_slim():
             status = _run(args)
@@ -51,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, SystemExit) and error.code == 128 + signal.SIGTERM:
             raise
         refusal = _internal_error(error, may_quote="--redact-keys" not in args)
+        refusal = limited.out_of_memory() if limited.lacked_memory(error) else refusal
     # Python exits with 1 on an exception, and 1 means "differs", so a closed stream must not raise one.
     with suppress(Exception):
         if "--json" in args:

@@ -1,8 +1,8 @@
 """Requests in columns: a batch at a time, or all of them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,8 @@ class View:
 class Batch:
     frame: pl.DataFrame
     tally: Tally
+    # For some columns of keys: fewer values, and each row's place among them.
+    numbered: Mapping[str, tuple[pl.Series, pl.Series]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -75,13 +77,22 @@ class Collector:
         self.key_counts = dict.fromkeys(self._keys, 0)
         self.key_text_bytes = 0  # of the distinct keys, roughly
 
-    def add(self, frame: pl.DataFrame) -> None:
+    def add(
+        self, frame: pl.DataFrame, numbered: Mapping[str, tuple[pl.Series, pl.Series]] | None = None
+    ) -> None:
         start, end = self.rows, self.rows + frame.height
         for name, array in self._arrays.items():
             if end > len(array):
                 self._arrays[name] = np.empty(end * 2, array.dtype)
                 self._arrays[name][:start] = array[:start]
             column = frame.get_column(name)
+            if numbered and name in numbered:
+                values, places = numbered[name]
+                used = places.unique(maintain_order=True)
+                ids = np.empty(len(values), np.uint32)
+                ids[used.to_numpy()] = values.gather(used).cast(self._types[name]).to_physical().to_numpy()
+                ids.take(places.to_numpy(), out=self._arrays[name][start:end], mode="clip")
+                continue
             if name in self._types:
                 column = column.cast(self._types[name]).to_physical()
             self._arrays[name][start:end] = column.to_numpy()

@@ -7,6 +7,7 @@ from typing import IO
 
 import polars as pl
 
+from rewound.traffic.documents import as_lines
 from rewound.traffic.errors import unreadable
 from rewound.traffic.formats.layout import Layout
 from rewound.traffic.inputs import Input
@@ -60,7 +61,7 @@ def portions_of(inputs: Sequence[Input], table_row_bytes: int = 0) -> list[Porti
             portions += [[Part(file, start, min(found.rows, start + block_rows))] for start in starts]
             room = 0
             continue
-        size = PORTION_BYTES if found.size is None else found.size * (8 if found.compressed else 1)
+        size = text_bytes(found) if found.size is not None else PORTION_BYTES
         parts = [(Part(file), size)]
         if found.is_seekable:
             ranges = [(start, min(size, start + PORTION_BYTES)) for start in range(0, size, PORTION_BYTES)]
@@ -72,6 +73,11 @@ def portions_of(inputs: Sequence[Input], table_row_bytes: int = 0) -> list[Porti
             portions[-1].append(part)
             room -= weight
     return [Portion(tuple(parts)) for parts in portions]
+
+
+def text_bytes(found: Input) -> int:
+    """A guess. That of a pipe is 0."""
+    return (found.size or 0) * (8 if found.compressed else 1)
 
 
 def blocks_of(portion: Portion, inputs: Sequence[Input]) -> Generator[Block, None, None]:
@@ -125,6 +131,8 @@ def _text_blocks(part: Part, found: Input) -> Iterator[Block]:
             stream, stored = stack.enter_context(open_both(found.path))
         if found.encoding:
             stream = recoded(stream, found.encoding)
+        if found.is_document:
+            stream = as_lines(stream, found.name)
         if part.start:
             stream.seek(part.start - 1)
             _rest_of_line(stream, found)

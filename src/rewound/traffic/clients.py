@@ -14,6 +14,8 @@ _FIRST_ADDRESS = (
     r"|([0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*))(?:[ +]*,.*)?$"
 )
 _PLAIN_PREFIX = r"^(?:[0-9A-Za-z._-]+|[0-9a-f]+:[0-9a-f:]+) [^ ]+ [^ ]+$"
+# The server's own name, where the client should be.
+_NAME_THEN_ADDRESS = r"^[^ ,]*[g-zG-Z][^ ,]* [0-9]+(?:\.[0-9]+){3} "
 # A forwarded-for list, quoted or not; a user name with spaces; the NULs that a rotation in place leaves.
 _ANY_PREFIX = r'^[\x00\s]*(?:"-" )?"?([^\s,"\x00]+)(?:[,"]| +- | +[^ ]+ +[^ ]+ *$| *$)'
 
@@ -80,8 +82,11 @@ def client_of_prefix(prefixes: pl.Series) -> pl.Series:
 
 def _client_with_user(prefixes: pl.Series) -> pl.Series:
     odd = ~prefixes.str.contains(_PLAIN_PREFIX)
-    return mended(
+    clients = mended(
         head_until(prefixes, " "), odd, prefixes, lambda rest: address(rest.str.extract(_ANY_PREFIX))
+    )
+    return mended(
+        clients, prefixes.str.contains(_NAME_THEN_ADDRESS), prefixes, lambda rest: rest.clear(len(rest))
     )
 
 

@@ -1,7 +1,7 @@
 """A layout's columns by name: finding the one that the user means, and working it out from fields."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 
 import polars as pl
@@ -19,6 +19,8 @@ from rewound.traffic.series import text_of
 PEER, HOPS = "\0peer", "\0hops"
 SECONDS = "\0seconds"  # how long a request took, if the log says
 _AS_KEY = "\0key "
+# Values, and each row's place among them; or None, if there is one for each row.
+Numbered = tuple[pl.Series, pl.Series | None]
 
 
 class Catalog:
@@ -202,9 +204,14 @@ def joined_key(parts: Sequence[pl.Series]) -> pl.Series:
 class Values:
     """The columns of some parsed lines, each worked out once."""
 
-    def __init__(self, catalog: Catalog, fields: pl.DataFrame) -> None:
+    def __init__(
+        self, catalog: Catalog, fields: pl.DataFrame, distinct: Mapping[str, pl.Series] | None = None
+    ) -> None:
+        """Takes what `parse` or `parse_numbered` returns."""
         self._catalog = catalog
         self._fields = fields
+        self._distinct = distinct or {}
+        self._numbered: dict[str, Numbered] = {}
         self._made: dict[str, pl.Series] = {}
 
     def __len__(self) -> int:
@@ -213,16 +220,31 @@ class Values:
     @property
     def known(self) -> set[str]:
         """The columns that have been asked for."""
-        return set(self._made)
+        return set(self._numbered)
 
     def __getitem__(self, name: str) -> pl.Series:
-        if name == PEER and self._catalog.made[PEER] is self._catalog.columns.get("client"):
-            return self["client"]
         if name not in self._made:
-            self._made[name] = self.make(self._catalog[name]).alias(name)
+            self._made[name] = spread(*self.numbered(name)).alias(name)
         return self._made[name]
 
+    def numbered(self, name: str) -> Numbered:
+        if name not in self._numbered:
+            self._numbered[name] = self._make(self._catalog[name])
+        return self._numbered[name]
+
+    def field(self, name: str) -> Numbered:
+        column = self._fields.get_column(name)
+        return (self._distinct[name], column) if name in self._distinct else (column, None)
+
     def make(self, column: Column) -> pl.Series:
-        return column.make(
-            *map(self.__getitem__ if column.of_columns else self._fields.get_column, column.fields)
-        )
+        return spread(*self._make(column))
+
+    def _make(self, column: Column) -> Numbered:
+        sources = list(map(self.numbered if column.of_columns else self.field, column.fields))
+        if len(sources) == 1:
+            return column.make(sources[0][0]), sources[0][1]
+        return column.make(*(spread(*each) for each in sources)), None
+
+
+def spread(values: pl.Series, places: pl.Series | None) -> pl.Series:
+    return values if places is None else values.gather(places)

@@ -10,14 +10,16 @@ from typing import IO, Any
 
 import polars as pl
 
+from rewound.traffic.documents import as_lines, is_document
 from rewound.traffic.errors import first_line, quoted, unreadable
-from rewound.traffic.formats import Recogniser, only_chatter
+from rewound.traffic.formats import Recogniser, innermost, only_chatter, suggested_format
 from rewound.traffic.formats.frames import flattened, frame_layout, is_frame, polars_frame
 from rewound.traffic.formats.layout import Layout, is_chatter
 from rewound.traffic.formats.template import Template
+from rewound.traffic.names import time_columns
 from rewound.traffic.options import ReadOptions
 from rewound.traffic.sources import Source, chunks, expand_sources, joined, label, open_both, open_bytes
-from rewound.traffic.text import codec, recoded, valid_utf8
+from rewound.traffic.text import codec, lines_of, recoded, valid_utf8
 
 SAMPLE_BYTES = 1 << 17
 SAMPLE_ROWS = 2000
@@ -31,9 +33,6 @@ _NOT_LINES = {
     rb"(?:[^\x00]\x00){8}": "looks like UTF-16 text; pass --encoding utf-16-le",
     rb"(?:\x00[^\x00]){8}": "looks like UTF-16 text; pass --encoding utf-16-be",
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "is a zip archive or a workbook; unpack it, or save the sheet as CSV",
-    rb"(?:\xef\xbb\xbf)?\s*(?:\[\s*[{\]]|\{\s*\n)": (
-        "is one JSON document; write one request a line, as `jq -c '.[]'` does for a list"
-    ),
     rb"(?s).{257}ustar[\x00 ]": "is a tar archive; unpack it and name the folder",
 }
 _TRACE = re.compile(rb'\s*\{(?=[^\[]*"(?:fingerprint|truncated)"\s*:)(?=(?s:.*)"steps"\s*:\s*\[)')
@@ -49,6 +48,8 @@ class Input:
     header_lines: int = 0
     encoding: str | None = None
     compressed: bool = False
+    # Whether it is JSON that must first be laid out one record a line.
+    is_document: bool = False
     # For Parquet and DataFrames.
     rows: int | None = None
     table: pl.DataFrame | None = None
@@ -58,9 +59,8 @@ class Input:
     @property
     def is_seekable(self) -> bool:
         """Whether reading can start at any line."""
-        return bool(
-            self.size and self.layout and self.layout.splittable and not (self.compressed or self.encoding)
-        )
+        is_recoded = self.compressed or self.encoding or self.is_document
+        return bool(self.size and self.layout and self.layout.splittable and not is_recoded)
 
     def frame(self) -> pl.LazyFrame:
         if self.table is not None:
@@ -150,8 +150,12 @@ class _Opener:
         found = replace(found, encoding=self._encoding or ("utf-8" if old_mac else None))
         while True:
             whole = len(head) < wanted
-            text = _whole_lines(head, found.encoding, whole)
-            lines = [line.removesuffix("\r") for line in text.decode().split("\n")[:-1]]
+            text = recoded(io.BytesIO(head), found.encoding).read() if found.encoding else head
+            if is_document(text):
+                found = replace(found, is_document=True)
+                text = as_lines(io.BytesIO(text), found.name, is_whole=whole).read()
+            text = _whole_lines(text, whole)
+            lines = lines_of(text)
             recognised = self._recogniser.layout_of(lines[:GLANCE_LINES]) if lines and self.samples else None
             known = recognised and recognised[0] in self.samples
             if lines and not known:
@@ -160,8 +164,13 @@ class _Opener:
                 break
             wanted = SAMPLE_BYTES if wanted < SAMPLE_BYTES else wanted * 32
             head += stream.read(wanted - len(head))
+        if found.is_document and _is_one_object(lines, recognised and recognised[0], whole):
+            raise unreadable(
+                f"{found.name} is one JSON document with no list of requests at its top; take the list out, "
+                "as `jq .data` does"
+            )
         if recognised is None:
-            if not only_chatter(lines) or not (lines or whole or b"\0" in head):
+            if not only_chatter(innermost(lines)) or not (lines or whole or b"\0" in head):
                 raise self._unknown(found.name, lines)
             if not whole or any(line.strip() for line in lines):
                 self._quiet[found.name] = whole
@@ -170,8 +179,9 @@ class _Opener:
         layout = self._known.setdefault(layout, layout)
         sample = self.samples.setdefault(layout, Sample(found.name, b""))
         if len(sample.data) < SAMPLE_BYTES:
+            text = layout.opened(text)
             if isinstance(layout, Template):
-                text = "".join(f"{line}\n" for line in lines if not is_chatter(line)).encode()
+                text = "".join(f"{line}\n" for line in lines_of(text) if not is_chatter(line)).encode()
             sample.data += text.split(b"\n", header_lines)[-1]
         return replace(found, layout=layout, header_lines=header_lines), head
 
@@ -186,10 +196,11 @@ class _Opener:
                 f"{name} is uvicorn's default log, which has no times; log %(asctime)s, and pass --log-format"
             )
         expected = f"{self._recogniser.name} data" if self._recogniser.name else "a known log or table"
+        remedy = "Pass the server's format with --log-format if its lines have a time, or leave the file out"
+        if suggested := suggested_format(lines):
+            remedy = f"If these are its fields, pass {suggested}"
         return unreadable(
-            f"{name} does not look like {expected}; line {number} is {quoted(line)}. "
-            "Pass the server's format with --log-format, name one with --format, or leave the file out",
-            quoted(line),
+            f"{name} does not look like {expected}; line {number} is {quoted(line)}. {remedy}", quoted(line)
         )
 
     def settled(self, inputs: list[Input]) -> Iterator[Input]:
@@ -204,8 +215,14 @@ class _Opener:
             yield replace(found, layout=log) if found.name in self._quiet else found
 
 
-def _whole_lines(head: bytes, encoding: str | None, whole: bool) -> bytes:
-    text = recoded(io.BytesIO(head), encoding).read() if encoding else head
+def _is_one_object(lines: list[str], layout: Layout | None, whole: bool) -> bool:
+    """Whether a document's requests, if it has any, lie deeper than they are looked for."""
+    if len(lines) == 1 and layout and not layout.server:
+        return not time_columns(layout.fields) and bool(re.search(r"\[\s*\{", lines[0]))
+    return not (lines or whole)
+
+
+def _whole_lines(text: bytes, whole: bool) -> bytes:
     text = text[: text.rfind(b"\n") + 1] if not whole else text + b"\n" * (not text.endswith(b"\n"))
     return valid_utf8(text)[0]
 

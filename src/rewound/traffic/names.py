@@ -15,6 +15,19 @@ _IDENTITIES = (
 _CLIENTS = [
     set(tier.split()) for tier in ("key client", f"{_ADDRESSES} {_IDENTITIES}", "host hostname address")
 ]
+# Objects whose address is some server's.
+_NOT_CLIENTS = {
+    "host",
+    "server",
+    "destination",
+    "dest",
+    "dst",
+    "upstream",
+    "backend",
+    "observer",
+    "agent",
+    "kubernetes",
+}
 _TIMES = [
     set(tier.split())
     for tier in (
@@ -46,10 +59,16 @@ def time_columns(names: Iterable[str]) -> list[str]:
 
 
 def client_columns(names: Sequence[str]) -> list[str]:
-    """Whole names first; failing those, the last part of a dotted name."""
+    """Whole names, and addresses at any depth; failing those, the last part of a dotted name."""
+    names = [name for name in names if plain(name.rpartition(".")[0].rpartition(".")[2]) not in _NOT_CLIENTS]
     whole = {name: plain(name) for name in names}
     last = {name: plain(name.rpartition(".")[2]) for name in names}
-    tiers = [(whole, _CLIENTS[0]), (whole, _CLIENTS[1]), (last, _CLIENTS[1]), (whole, _CLIENTS[2])]
+    has_own = any(name in _ADDRESSES.split() for name in whole.values())
+    either = {
+        name: last[name] if last[name] in _ADDRESSES.split() and not has_own else whole[name]
+        for name in names
+    }
+    tiers = [(whole, _CLIENTS[0]), (either, _CLIENTS[1]), (last, _CLIENTS[1]), (whole, _CLIENTS[2])]
     return _first([name for name in names if spelt[name] in tier] for spelt, tier in tiers)
 
 

@@ -134,11 +134,11 @@ class Places:
                     return
                 ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n")) + 1
                 here, lines = np.split(lines - first, [lines.searchsorted(first + len(ends))])
-                if len(here) and block.layout.splittable:
+                if len(here) and block.layout.splittable and not block.layout.envelopes:
                     picked = map(slice, np.append(0, ends)[here].tolist(), ends[here].tolist())
                     yield block.layout.parse(valid_utf8(b"".join(map(data.__getitem__, picked)))[0], fields)
                 elif len(here):
-                    yield block.layout.parse(valid_utf8(data)[0], fields)[here]
+                    yield block.layout.parse(block.layout.opened(valid_utf8(data)[0]), fields)[here]
                 if not len(lines):
                     return
                 lines, first = lines + first, first + len(ends)

@@ -7,7 +7,7 @@ from datetime import UTC
 import polars as pl
 
 from rewound.refusal import ReplayRefusedError
-from rewound.traffic.columns import HOPS, SECONDS, Catalog, Values
+from rewound.traffic.columns import HOPS, PEER, SECONDS, Catalog, Values
 from rewound.traffic.errors import ambiguous, misused, quoted
 from rewound.traffic.formats.layout import Column, date_and_time
 from rewound.traffic.inputs import Sample
@@ -90,7 +90,11 @@ class Question:
         }
         self.conditions = [each for each in (self.where, *self.flags, *conditions.values()) if each]
         self.extra = [name for name in extra if name in catalog.columns]
-        self.fields = self._fields()
+        # A line is a request though it lacks an extra column.
+        self.needed = self._fields()
+        self.fields = list(dict.fromkeys([*self.needed, *catalog.fields(self.extra)]))
+        keys = (name for each in self.wanted if not isinstance(each.selection, Clients) for name in each.key)
+        self.counts_by_peer = PEER in catalog.made and "client" in keys
         self._explain(options, selections)
         # Neither is needed again, and the question is sent to other processes.
         del self._sample
@@ -200,7 +204,6 @@ class Question:
     def _fields(self) -> list[str]:
         columns = [
             *self.time,
-            *self.extra,
             *(name for each in self.wanted for name in (*map(self.catalog.as_key, each.key), *each.cost)),
         ]
         columns += [name for condition in self.conditions for name, _ in condition.inputs]

@@ -9,9 +9,11 @@ import polars as pl
 
 from rewound.traffic.arrivals import Batch, View
 from rewound.traffic.blocks import Block
-from rewound.traffic.columns import Values, joined_key
+from rewound.traffic.columns import Values, joined_key, spread
 from rewound.traffic.errors import clipped, first_line, misused
-from rewound.traffic.formats.layout import IGNORED, VERDICT
+from rewound.traffic.formats import suggested_format
+from rewound.traffic.formats.layout import IGNORED, MISFIT, VERDICT
+from rewound.traffic.formats.template import Template
 from rewound.traffic.lookup import NOT_LOOKED_UP
 from rewound.traffic.nodes import Nodes
 from rewound.traffic.options import Clients, Computed
@@ -42,8 +44,10 @@ class _Rows:
             self._remark(
                 "Bytes that are not UTF-8, each read as \ufffd and its value (see --encoding)", undecodable
             )
-        self._fields = block.layout.parse(self._data, question.fields)
-        self._values = Values(question.catalog, self._fields)
+            self._data = block.layout.opened(self._data)
+        self._fields, distinct = block.layout.parse_numbered(self._data, question.fields)
+        self._values = Values(question.catalog, self._fields, distinct)
+        self._numbered: dict[str, tuple[pl.Series, pl.Series]] = {}
         self._everything = pl.Series([True]).new_from_index(0, self._fields.height)
         # (rows, why, remedy): the first entry that holds a row explains it.
         self._faults: list[tuple[pl.Series, str, str]] = []
@@ -71,7 +75,9 @@ class _Rows:
         usable: dict[str | None, pl.Series] = {None: self._everything}
         for view, wanted in zip(views, question.wanted, strict=True):
             if view.key not in columns:
-                columns[view.key], usable[view.key] = self._key(wanted, users_of(view.key, skipping=True))
+                columns[view.key], usable[view.key] = self._key(
+                    view.key, wanted, users_of(view.key, skipping=True)
+                )
             if view.cost and view.cost not in columns:
                 columns[view.cost], usable[view.cost] = self._cost(wanted.cost, users_of(view.cost))
         # A row that one selection cannot use stays for the others, as if each had been read alone.
@@ -91,7 +97,8 @@ class _Rows:
         self._find_unfilled(timed)
         for name in set(question.catalog.looked_up) & self._values.known:
             self._remark(f"{NOT_LOOKED_UP} {name}", in_scope & self._values[name].is_null())
-        return Batch(frame if kept.all() else frame.filter(kept), self._tally)
+        numbered = {name: (values, places.filter(kept)) for name, (values, places) in self._numbered.items()}
+        return Batch(frame if kept.all() else frame.filter(kept), self._tally, numbered)
 
     def _stamps(self) -> tuple[pl.Series, pl.Series]:
         """The logged times, and the rows that are requests with a time."""
@@ -104,21 +111,46 @@ class _Rows:
             rows = verdicts.is_null()
         if server and server.is_request:
             rows &= self._values.make(server.is_request).fill_null(True)
-        stamps, zoneless = question.spelling.read(question.times(self._values))
+        times, places = self._values.numbered(question.time[0])
+        if len(question.time) > 1:
+            times, places = question.times(self._values), None
+        stamps, zoneless = question.spelling.read(times)
+        stamps = spread(stamps, places)
         if zoneless and question.spelling.zone is None:
             self._tally.remarks["Times with no zone were read as UTC; pass --timezone if they are local."] = 0
         if stamps.has_nulls():
             self._faults.append((rows & stamps.is_null(), *self._time_fault()))
             rows &= stamps.is_not_null()
-        if question.needs_client and (nameless := (self._values["client"] == "").fill_null(True)).any():
-            self._faults.append((rows & nameless, "it has no client", _NAME_THE_FORMAT))
-            rows &= ~nameless
+        if question.needs_client:
+            clients, places = self._values.numbered("client")
+            nameless = (clients == "") | clients.str.contains(" ", literal=True)
+            nameless |= (clients == "-") & question.counts_by_peer
+            if (nameless := nameless.fill_null(True)).any():
+                nameless = spread(nameless, places)
+                self._faults.append(
+                    (rows & nameless, "it has no client", self._remedy("Choose another --key"))
+                )
+                rows &= ~nameless
+        if MISFIT in self._fields.columns:
+            lacking = (
+                spread(values.is_null(), places)
+                for values, places in map(self._values.field, question.needed)
+            )
+            misfits = self._fields[MISFIT] & reduce(or_, lacking)
+            self._faults.append((rows & misfits, "it does not fit the format", _NAME_THE_FORMAT))
+            rows &= ~misfits
         return stamps, rows
+
+    def _remedy(self, otherwise: str) -> str:
+        return _NAME_THE_FORMAT if isinstance(self._block.layout, Template) else otherwise
 
     def _time_fault(self) -> tuple[str, str]:
         question = self._question
         if question.server:
-            why, remedy = "it has no readable time", _NAME_THE_FORMAT
+            why = "it has no readable time"
+            remedy = (
+                self._remedy("Name the time's column with --time") + ", or its spelling with --time-format"
+            )
         else:
             why = f"its {'+'.join(question.time)} is not a time like the others"
             remedy = "Check --time, --time-unit and --time-format"
@@ -156,7 +188,7 @@ class _Rows:
             stamps -= spans.fill_null(0)
         return stamps // 1000
 
-    def _key(self, wanted: Wanted, rows: pl.Series) -> tuple[pl.Series, pl.Series]:
+    def _key(self, column: str, wanted: Wanted, rows: pl.Series) -> tuple[pl.Series, pl.Series]:
         """The keys, and the rows that have one."""
         names = wanted.key
         if isinstance(wanted.selection, Computed):
@@ -167,7 +199,8 @@ class _Rows:
         usable = self._everything
         parts = []
         for name in names:
-            texts = text_of(self._values[self._question.catalog.as_key(name)])
+            values, places = self._values.numbered(self._question.catalog.as_key(name))
+            texts = text_of(values)
             empty = (texts == "").fill_null(True)
             if empty.any():
                 texts = texts.zip_with(~empty, pl.Series(["-"]))
@@ -177,8 +210,11 @@ class _Rows:
                     self._faults.append((rows & empty, f"its {name} is empty", remedy))
             if self._question.server:
                 shared = "share the key '-'" if len(names) == 1 else "have '-' in its place in the key"
-                self._remark(f"Requests with no {name}, which {shared}", rows & (texts == "-"))
-            parts.append(texts)
+                if (lacking := texts == "-").any():
+                    self._remark(f"Requests with no {name}, which {shared}", rows & spread(lacking, places))
+            if places is not None and len(names) == 1:
+                self._numbered[column] = (texts, places)
+            parts.append(spread(texts, places))
         return joined_key(parts), usable
 
     def _cost(self, names: tuple[str, ...], rows: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -220,11 +256,13 @@ class _Rows:
         tally.rows = int((timed & ~bad).sum())
         if not bad.any():
             return
-        numbers = bad.arg_true()
+        numbers, suggested = bad.arg_true(), None
         if isinstance(self._data, bytes):
             lines = scan_lines(self._data).collect().to_series()
             numbers = numbers.filter(~lines.gather(numbers).str.contains(self._block.layout.chatter()))
             texts = lines.gather(numbers.head(EXAMPLES)).to_list()
+            is_other_format = len(numbers) > tally.rows and isinstance(self._block.layout, Template)
+            suggested = suggested_format(texts) if is_other_format else None
         else:
             texts = [str(self._fields.row(number, named=True)) for number in numbers.head(EXAMPLES)]
         tally.skipped = len(numbers)
@@ -233,6 +271,7 @@ class _Rows:
                 tally.skipped_watched = self._values[wanted.key[0]].gather(numbers).count()
         for number, text in zip(numbers, texts, strict=False):
             why, remedy = next(fault[1:] for fault in self._faults if fault[0][number])
+            remedy += f". If these are its fields, pass {suggested}" if suggested else ""
             tally.faults.append(Fault(number, why, remedy, clipped(text)))
 
     def _find_unfilled(self, requests: pl.Series) -> None:

@@ -14,7 +14,7 @@ import polars as pl
 from rewound.budget import Budget
 from rewound.refusal import Reason, ReplayRefusedError
 from rewound.traffic.arrivals import Arrivals, Batch, Collector, View
-from rewound.traffic.blocks import Block, Portion, blocks_of, portions_of
+from rewound.traffic.blocks import Block, Portion, blocks_of, portions_of, text_bytes
 from rewound.traffic.clients import read_proxies
 from rewound.traffic.columns import Catalog
 from rewound.traffic.errors import QuotingError, choices, listed, misused, quoted
@@ -107,6 +107,7 @@ class Scan:
         self.flag_columns = tuple(f"flag_{number}" for number in range(len(flags)))
         piped = any(found.pipe for found in self._inputs)
         self.size_bytes = None if piped else sum(map(_size, self._inputs))
+        self._text_bytes, self._bytes_seen = sum(map(text_bytes, self._inputs)), 0
         self.estimated_rows = None if piped else _estimated_rows(self._inputs, samples)
 
     @property
@@ -118,7 +119,7 @@ class Scan:
         collector = Collector(self.views, self.flag_columns, self.estimated_rows or 0)
         tallies = []
         for batch in self.stream(progress):
-            collector.add(batch.frame)
+            collector.add(batch.frame, batch.numbered)
             tallies.append(batch.tally)
         return collector.arrivals(self.finish(tallies), self._origin)
 
@@ -175,6 +176,9 @@ class Scan:
     def _batch(self, block: Block) -> Batch:
         file = block.spans[0][0]
         number = self._question_of[file]
+        # A pipe shows its size only as it is read.
+        self._bytes_seen += block.size
+        block.layout.expect(max(self._text_bytes, self._bytes_seen if self.size_bytes is None else 0))
         try:
             batch = batch_of(block, self._questions[number], self.views, self.flag_columns)
         except DAMAGE as error:
@@ -190,7 +194,7 @@ class Scan:
         blocks = (block.data for portion in portions_of(files) for block in blocks_of(portion, files))
         word = name.rpartition(".")[2].encode(errors="replace")
         return any(
-            layout.parse(valid_utf8(data)[0], [name]).to_series().is_not_null().any()
+            layout.parse(layout.opened(valid_utf8(data)[0]), [name]).to_series().is_not_null().any()
             for data in blocks
             if isinstance(data, bytes) and word in data
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import polars as pl
 
 
@@ -17,6 +18,13 @@ def mended(
     replacements = mend(source.filter(odd))
     places = pl.select(pl.when(odd).then(odd.cum_sum().cast(pl.Int64) - 1)).to_series()
     return replacements.gather(places).zip_with(odd, values)
+
+
+def patched(frame: pl.DataFrame, odd: pl.Series, others: pl.DataFrame) -> pl.DataFrame:
+    """`frame`, with the rows of `others` in place of its `odd` ones."""
+    places = np.arange(frame.height, dtype=np.uint32)
+    places[odd.to_numpy()] = np.arange(frame.height, frame.height + others.height)
+    return pl.concat([frame, others])[places]
 
 
 def nulls(count: int, kind: type[pl.DataType]) -> pl.Series:

@@ -75,6 +75,10 @@ def count_bytes(data: bytes | memoryview, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
+def lines_of(data: bytes) -> list[str]:
+    return [line.removesuffix("\r") for line in data.decode().split("\n")[:-1]]
+
+
 def scan_lines(data: bytes) -> pl.LazyFrame:
     data, added = unmistakable(data)
     return pl.scan_lines(data).slice(added) if added else pl.scan_lines(data)

@@ -24,6 +24,10 @@ _SURPLUS = "it has more cells than the header"
 _TOO_LONG = f"it is in a quoted cell of over {MOST_LINES_IN_A_RECORD:,} lines or 128 KB"
 _ONE_OR_MANY = "it looks like a row but lies between quotes, which may be stray"
 _LOOKS_LIKE_DATA = re.compile(r"[-+]?[0-9][0-9.]*$|[0-9]{1,4}[-/.]\w{1,3}[-/.][0-9]")
+_COULD_BE_A_TIME = re.compile(
+    r"[-+]?[0-9][0-9.,e+TZ]*$|(?=.{,45}$)\[?(?:[0-9]|[A-Z][a-z]{2,8}[ ,]).*[0-9][:h.][0-9]{2}"
+).match
+_HOLDS_AN_ADDRESS = re.compile(r"(?<![\w./])[0-9]{1,3}(?:\.[0-9]{1,3}){3}(?![\w.])").search
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +51,13 @@ class Delimited(Layout):
         verdict = pl.col(VERDICT) if VERDICT in cells.columns else pl.lit(None, pl.String)
         if not harmless and cells[str(width)].null_count() < cells.height:
             verdict = pl.when(texts[-1] != "").then(pl.lit(_SURPLUS)).otherwise(verdict)
+        # A key may start with #, as a channel's name does, so only one before a space marks a row as a comment.
+        if b"#" in data and (data.startswith(b"# ") or b"\n# " in data):
+            comments = scan_lines(data).collect().to_series().str.starts_with("# ")
+            verdict = pl.when(comments).then(pl.lit(IGNORED)).otherwise(verdict)
+            columns = [
+                pl.when(~comments).then(each).alias(name) for each, name in zip(columns, fields, strict=True)
+            ]
         return evaluated(cells, *columns, verdict.alias(VERDICT))
 
     def _cells(self, data: bytes, places: list[int]) -> pl.DataFrame:
@@ -189,12 +200,25 @@ def recognise_delimited(
     if headers:
         number, cells = max(headers, key=lambda header: sum(map(bool, header[1])))
         return layout([cells[0].lstrip("# "), *cells[1:]], lines[number]), number + 1
-    if not full or (name is None and agreeing * 2 <= len(top)):
+    if not full or (name is None and (agreeing * 2 <= len(top) or (time is None and _is_running_text(full)))):
         return None
     number, cells = full[0]
     if any(_LOOKS_LIKE_DATA.match(cell) for cell in cells):
         return layout([""] * max(width, len(cells)), ""), number
     return layout(cells, lines[number]), number + 1
+
+
+def _is_running_text(rows: list[tuple[int, list[str]]]) -> bool:
+    """Whether the separator cuts through sentences, so that no cell would serve as the time or as the client."""
+
+    def is_text(cells: list[str]) -> bool:
+        with_address = [cell for cell in cells if _HOLDS_AN_ADDRESS(cell)]
+        is_buried = bool(with_address) and all(" " in cell.replace(", ", ",") for cell in with_address)
+        timed = [cell for cell in cells if re.search("[0-9]:[0-9]{2}:", cell)]
+        is_wordy = bool(timed) or any(cell.count(" ") > 2 for cell in cells)
+        return is_buried or (is_wordy and not any(map(_COULD_BE_A_TIME, timed or cells)))
+
+    return sum(is_text(cells) for _, cells in rows) * 2 > len(rows)
 
 
 def _is_header(cells: list[str], time: str | None) -> bool:

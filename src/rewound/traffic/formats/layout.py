@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Any, ClassVar, Literal, Self
+from functools import reduce
+from typing import IO, Any, ClassVar, Literal, Protocol, Self
 
 import polars as pl
 
@@ -13,6 +14,8 @@ from rewound.traffic.series import head_until, mended
 # A parser's own verdict on a row: null, IGNORED, or why the row is unreadable.
 VERDICT = "\0verdict"
 IGNORED = ""
+# Whether a line stops fitting its format. That makes it unreadable if a field that is needed is then lacking.
+MISFIT = "\0misfit"
 
 # What servers and their containers write into an access log besides requests.
 CHATTER = "|".join(
@@ -75,9 +78,16 @@ class Server:
             playing = tuple(each for each in self.roles.get(role, ()) if each in fields)
             if playing and name not in found:
                 found[name] = Column(playing, _FromFirst(make))
-        if "date" in self.roles and {"date", "time"} <= set(fields):
-            found["time"] = Column(("date", "time"), date_and_time)
+        for date in self.roles.get("date", ()):
+            parts = tuple(date.replace("date", part) for part in ("date", "time", "zone"))
+            if set(parts[:2]) <= set(fields):
+                found["time"] = Column(parts[: 2 + (parts[2] in fields)], date_and_time)
         return found
+
+
+class Envelope(Protocol):
+    def opened(self, data: bytes) -> bytes:
+        """What the lines of `data` hold. One that is not in this envelope stays as it is."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +97,8 @@ class Layout:
     name: str
     fields: tuple[str, ...]
     server: Server | None = None
+    # What lies around each line, outermost first.
+    envelopes: tuple[Envelope, ...] = ()
     # Whether 1.200 may mean twelve hundred.
     groups_with_points: bool = False
     # Whether reading can start at any line.
@@ -97,6 +109,19 @@ class Layout:
     def parse(self, data: Any, fields: Sequence[str]) -> pl.DataFrame:
         """The wanted fields, with exactly one row for each line of `data`, and perhaps a VERDICT."""
         raise NotImplementedError
+
+    def parse_numbered(self, data: Any, fields: Sequence[str]) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+        """As `parse`, but a column may hold row numbers of the values that are returned under its name."""
+        return self.parse(data, fields), {}
+
+    def expect(self, size: int) -> None:
+        """Announces about how many bytes will be parsed."""
+
+    def opened(self, data: bytes) -> bytes:
+        """Lines of UTF-8 without their envelopes, as `parse` takes them."""
+        for envelope in self.envelopes:
+            data = envelope.opened(data)
+        return data
 
     def chatter(self) -> str:
         """A pattern for lines that are plainly no request."""
@@ -111,8 +136,8 @@ class Layout:
         return self
 
 
-def date_and_time(dates: pl.Series, times: pl.Series) -> pl.Series:
-    return dates + " " + times
+def date_and_time(*parts: pl.Series) -> pl.Series:
+    return reduce(lambda first, second: first + " " + second, parts)
 
 
 def _method(requests: pl.Series) -> pl.Series:
@@ -120,7 +145,8 @@ def _method(requests: pl.Series) -> pl.Series:
 
 
 def _url(requests: pl.Series) -> pl.Series:
-    return requests.str.split_exact(" ", 1).struct[1]
+    urls = requests.str.split_exact(" ", 1).struct[1]
+    return mended(urls, urls == "", requests, lambda padded: padded.str.extract("^[^ ]+ +([^ ]+)"))
 
 
 def _path(urls: pl.Series) -> pl.Series:
@@ -129,7 +155,7 @@ def _path(urls: pl.Series) -> pl.Series:
 
 
 def _without_origin(urls: pl.Series) -> pl.Series:
-    return urls.str.replace(r"^[a-zA-Z0-9]+://[^/]*/?", "/")
+    return urls.str.replace(r"^[a-zA-Z0-9]+://[^/]*/?|^[\w-]+(?:\.[\w-]+)+(?::[0-9]+)?/", "/")
 
 
 def _path_of_request(requests: pl.Series) -> pl.Series:
@@ -141,7 +167,7 @@ def _size(texts: pl.Series) -> pl.Series:
 
 
 def _unescaped(texts: pl.Series) -> pl.Series:
-    return texts.str.replace_all("%20", " ", literal=True)
+    return texts.str.replace_many(["%20", "%2520"], [" "])
 
 
 def _spaced(texts: pl.Series) -> pl.Series:

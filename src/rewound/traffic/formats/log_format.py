@@ -1,4 +1,4 @@
-"""An nginx `log_format` or an Apache `LogFormat`, as pasted from a config, turned into a template."""
+"""A log format of nginx, Apache or gunicorn, as pasted from a config, turned into a template."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from rewound.traffic.errors import clipped, misused
 from rewound.traffic.formats.layout import Server, is_chatter
-from rewound.traffic.formats.template import Slot, Template
+from rewound.traffic.formats.slots import Slot
+from rewound.traffic.formats.template import Template
 
 MOST_CHARACTERS = 16_384
 MOST_FIELDS = 256
@@ -52,6 +53,9 @@ _SHAPES = {
 }
 _LIST = re.compile(r"upstream_(addr|status|bytes_\w+|\w+_time|response_length)|\w+_forwarded_for")
 _FREE_TEXT = re.compile(r"request|request_body|http_(user_agent|cookie|authorization|accept\w*)|\w+_[si]_dn")
+_NUMBER = re.compile(
+    r"status|(body_)?bytes_sent|request_length|msec|duration_[mu]?s|(request|total|turn_around)_time"
+)
 _PATHS = ("request_uri", "uri", "document_uri")
 
 _NGINX_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))", re.ASCII)
@@ -90,17 +94,37 @@ _APACHE_PREFIXES = {"i": "http_", "o": "sent_http_", "C": "cookie_"}
 _APACHE_EPOCHS = {"usec": "us", "msec": "ms", "sec": "s"}
 _APACHE_FRACTIONS = {"msec_frac": "%3f", "usec_frac": "%6f"}
 _APACHE_DURATIONS = {"duration_us": "us", "duration_ms": "ms", "duration_s": "s"}
+_GUNICORN_ATOM = re.compile(r"%\((\{[^{}]*\}[ioe]|[a-zA-Z])\)s")
+_GUNICORN_SETTING = re.compile(r"""(?:access_log_format\s*=|--access-logformat[= ])\s*(['"]{0,3})(.*)\1""")
+# The atoms that Apache spells otherwise.
+_GUNICORN_AS_APACHE = {
+    "t": "{end}t",
+    "f": "{Referer}i",
+    "a": "{User-Agent}i",
+    "M": "{ms}T",
+    "L": "{s}T",
+    "T": "{whole_s}T",
+    "p": "P",
+}
 _STRFTIME_LIKE = {"T": "0:0:0", "X": "0:0:0", "R": "0:0", "F": "0-0-0", "D": "0/0/0", "z": "+0"}
 
 
 def parse_log_format(pasted: str) -> Template:
     if len(pasted) > MOST_CHARACTERS:
         raise misused(f"--log-format is limited to {MOST_CHARACTERS:,} characters")
-    text = _unwrapped(pasted.strip())
+    setting = _GUNICORN_SETTING.fullmatch(pasted.strip())
+    text = _unescaped(setting[2]) if setting else _unwrapped(pasted.strip())
+    if _GUNICORN_ATOM.search(text):
+        found = _apache(
+            _GUNICORN_ATOM.sub(lambda atom: "%" + _GUNICORN_AS_APACHE.get(atom[1], atom[1]), text)
+        )
+        return replace(
+            found, name="gunicorn", server=found.server and replace(found.server, exact_format=None)
+        )
     if _NGINX_VARIABLE.search(text):
         slots = nginx_slots(text)
         return template("nginx", slots, nginx_server([slot.name for slot in slots]))
-    if any(found[2] != "%" for found in _APACHE_DIRECTIVE.finditer(text)):
+    if any(each[2] != "%" for each in _APACHE_DIRECTIVE.finditer(text)):
         return _apache(text)
     raise misused(
         f"--log-format {clipped(pasted)!r} has no nginx $variable or Apache %directive; "
@@ -121,7 +145,7 @@ def best_fitting(formats: Sequence[str], lines: Sequence[str]) -> Template | Non
             slots = nginx_slots(text)
             found = template("nginx", slots, nginx_server([slot.name for slot in slots]))
             names = [name for name in _SHAPES if name in found.fields]
-            fields = found.parse(fitting[0].encode() + b"\n", names).row(0)
+            fields = found.parse(fitting[0].encode() + b"\n", names).select(names).row(0)
             if all(
                 re.fullmatch(_SHAPES[name], value or "") for name, value in zip(names, fields, strict=True)
             ):
@@ -142,7 +166,7 @@ def nginx_server(fields: list[str]) -> Server:
     time = [name for name in NGINX_TIMES if name in fields][:1]
     exact = "msec" in fields and "request_time" in fields
     return Server(
-        roles={**ROLES, "time": time},
+        roles={**ROLES, "time": time or ["time"], "date": [] if time else ["date"]},
         marks="end",
         durations={"request_time": "s"},
         exact_format=None if exact else NGINX_EXACT,
@@ -213,6 +237,7 @@ def _slot(name: str, like: str = "") -> Slot:
         like=like or _LIKE.get(name, ""),
         is_list=bool(_LIST.fullmatch(name)),
         is_free_text=bool(_FREE_TEXT.fullmatch(name)),
+        is_number=bool(_NUMBER.fullmatch(name)),
     )
 
 

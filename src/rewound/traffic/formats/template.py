@@ -1,35 +1,28 @@
 """Lines in which each field runs up to the next piece of fixed text, as most servers write them."""
 
+import os
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import import_module
+from types import ModuleType
 
+import numpy as np
 import polars as pl
 
 from rewound.traffic.errors import misused
-from rewound.traffic.formats.layout import Layout
+from rewound.traffic.formats.layout import MISFIT, Layout
+from rewound.traffic.formats.slots import Run, Slot, exact_pattern, forgiving_pattern, is_padded, runs_of
+from rewound.traffic.series import patched
 from rewound.traffic.text import scan_lines
 
+# From about this much text, a replay loads Numba anyway.
+WORTH_SCANNING_BYTES = 1 << 25
 _ESCAPES = {"\\\\": "\\\\", '\\"': "\\x22"}
 _UNESCAPES = {"\\\\": "\\\\", "\\x22": '"'}
-# The space that ends `a, b : c`, as nginx lists the addresses and times of several attempts.
-_END_OF_LIST = r"[^,:] (?:[^:]|:[^ ]|$)|:: "
-_REST = pl.col("\0rest")
-_END = pl.col("\0end")
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A field and the text that follows it."""
-
-    name: str
-    until: str = ""
-    # A typical value, which shows how often `until` occurs inside the field itself.
-    like: str = ""
-    is_list: bool = False
-    is_free_text: bool = False
-    # Whether `until` is the start of the next field.
-    leaves_until: bool = False
+_LINE = pl.col("line")
+_scanner: ModuleType | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,80 +30,118 @@ class Template(Layout):
     slots: tuple[Slot, ...]
 
     def parse(self, data: bytes, fields: Sequence[str]) -> pl.DataFrame:
-        lines = pl.col("line")
-        escaped = b"\\" in data
-        if escaped:
-            lines = lines.str.replace_many(_ESCAPES)
-        frame = scan_lines(data).select(lines.cast(pl.Binary).alias("\0rest"))
-        for step in _steps(self.slots, tuple(fields)):
-            frame = frame.with_columns(step)
-        texts = [pl.col(name).cast(pl.String) for name in fields]
-        if escaped:
-            texts = [text.str.replace_many(_UNESCAPES) for text in texts]
+        plan = _plan(self.slots, tuple(fields))
+        found = scan_lines(data).select(_LINE.str.extract_groups(plan.exact).struct.unnest())
         # Streaming takes a few lines at a time through every step, while they are in the processor's cache.
-        return frame.select(texts).collect(engine="streaming").rechunk()
+        frame = found.select(plan.columns).collect(engine="streaming").rechunk()
+        if not (odd := frame.to_series().is_null()).any():
+            return frame
+        others = plan.read_others(scan_lines(data).collect().to_series().filter(odd))
+        return patched(frame.with_columns(pl.lit(False).alias(MISFIT)), odd, others)
+
+    def parse_numbered(self, data: bytes, fields: Sequence[str]) -> tuple[pl.DataFrame, dict[str, pl.Series]]:
+        if _scanner is None or len(data) < 8:
+            return super().parse_numbered(data, fields)
+        plan = _plan(self.slots, tuple(fields))
+        found, odd, odd_text = _scanner.scan(data, plan.runs, plan.wanted)
+        others = plan.read_others(scan_lines(odd_text).collect().to_series()) if len(odd) else None
+        columns, distinct = {}, {}
+        for name, index, (values, ids) in zip(fields, plan.wanted, found, strict=True):
+            values = values.str.strip_chars_end(" ") if is_padded(self.slots, index) else values
+            if others is not None:
+                ids[odd] = np.arange(len(values), len(values) + len(odd))
+                values = pl.concat([values, others[name]], rechunk=True)
+            columns[name], distinct[name] = ids, values
+        if others is not None:
+            columns[MISFIT] = np.zeros(len(ids), np.bool_)
+            columns[MISFIT][odd] = others[MISFIT].to_numpy()
+        return pl.DataFrame(columns), distinct
+
+    def expect(self, size: int) -> None:
+        forced = os.environ.get("REWOUND_ENGINE")
+        if forced == "compiled":
+            _load_scanner()
+        elif size >= WORTH_SCANNING_BYTES and not forced:
+            _load_scanner_meanwhile()
+
+
+def _load_scanner() -> None:
+    global _scanner
+    _scanner = import_module("rewound.traffic.formats.scanner")
+
+
+@cache
+def _load_scanner_meanwhile() -> None:
+    threading.Thread(target=_load_scanner, name="rewound-scanner").start()
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """How to take some fields from a line. Reading stops after the last, so junk further on does no harm."""
+
+    wanted: tuple[int, ...]
+    runs: tuple[Run, ...]
+    exact: str
+    with_empty_words: str
+    forgiving: str
+    columns: list[pl.Expr]
+    # That of the status, if it follows a request that is wanted.
+    status_slot: int
+
+    def read_others(self, lines: pl.Series) -> pl.DataFrame:
+        """The fields of lines that are not exactly as described, and whether each stops fitting."""
+        text = _LINE.str.replace_many(_ESCAPES)
+        # Two spaces lie around an empty field if the line then has the right number of fields. Else they are padding.
+        whole = (
+            pl.when(text.str.contains("  ", literal=True))
+            .then(text)
+            .str.extract_groups(self.with_empty_words)
+        )
+        is_comment = text.str.contains(r"^\s*#") & ("#" not in self.runs[0].then)
+        forgiven = pl.when(~is_comment).then(text).str.extract_groups(self.forgiving)
+        found = lines.to_frame("line").lazy().select(whole.alias("whole"), forgiven.struct.unnest())
+        is_whole = pl.col("whole").struct[0].is_not_null()
+        stops = pl.any_horizontal(pl.col(r"^rest\d+$").is_not_null()) & ~is_whole
+        groups = {
+            f"s{index}": pl.coalesce(pl.col("whole").struct[f"s{index}"], f"s{index}")
+            for index in self.wanted
+        }
+        if self.status_slot:
+            # Text in quotes that is no request line, and has no status after it, is some other field.
+            request = pl.col(name := f"s{self.status_slot - 1}")
+            is_other = pl.col(f"rest{self.status_slot}").is_not_null() & ~request.str.contains("^[A-Z]+ ")
+            groups[name] = pl.when(is_whole | ~is_other).then(groups[name])
+        texts = (each.str.replace_many(_UNESCAPES) for each in self.columns)
+        return found.select(**groups, **{MISFIT: stops}).select(*texts, MISFIT).collect(engine="in-memory")
 
 
 @lru_cache(maxsize=64)
-def _steps(slots: tuple[Slot, ...], fields: tuple[str, ...]) -> list[list[pl.Expr]]:
-    """Cuts one field after another off the line, and stops after the last that is wanted.
-
-    This is several times faster than a regular expression with groups, and junk further on does no harm.
-    """
+def _plan(slots: tuple[Slot, ...], fields: tuple[str, ...]) -> _Plan:
     names = [slot.name for slot in slots]
-    wanted = {names.index(name) for name in fields}
+    wanted = tuple(map(names.index, fields))
     last = max(wanted)
-    steps = []
-    for index, slot in enumerate(slots[: last + 1]):
-        if index not in wanted and index + 1 not in wanted and _leads_to_landmark(slots, index, wanted):
-            continue
-        if slot.is_free_text and not slot.like and slot.until == " " and index < last:
+    for slot in slots[: last + 1]:
+        if slot.is_free_text and not slot.like and slot.until == " ":
             raise misused(
-                f"{slot.name} may hold spaces and is not in quotes, so {names[last]} cannot be found after it; "
+                f"{slot.name} may hold spaces and is not in quotes, so the end of {names[last]} cannot be found; "
                 "quote it in the server's log format"
             )
-        steps.append([_end(slot).alias("\0end")])
-        cuts = []
-        if index in wanted:
-            # A line that stops early still gives its last field.
-            end = _REST.bin.size()
-            if slot.until.startswith('"'):
-                end -= _REST.bin.ends_with(b'"').cast(pl.UInt32)
-            cuts.append(_REST.bin.head(_END.fill_null(end)).alias(slot.name))
-        if index < last:
-            until = slot.until.encode()
-            start = _END if _mark(slot) == until else _REST.bin.find(until)
-            cuts.append(_REST.bin.slice(start + (0 if slot.leaves_until else len(until))).alias("\0rest"))
-        steps.append(cuts)
-    return steps
-
-
-def _leads_to_landmark(slots: tuple[Slot, ...], index: int, wanted: set[int]) -> bool:
-    """Whether only unwanted bare words lie between here and a quote or bracket, which one search finds."""
-    for later in range(index, len(slots)):
-        if later in wanted or slots[later].is_free_text:
-            return False
-        if slots[later].until != " ":
-            return later > index and slots[later].until in (' "', " [")
-    return False
-
-
-def _end(slot: Slot) -> pl.Expr:
-    if slot.is_list and slot.until in (" ", ""):
-        text = _REST.cast(pl.String)
-        # `str.find` counts characters.
-        start = text.str.head(text.str.find(_END_OF_LIST)).str.len_bytes()
-        return start + _REST.bin.slice(start).bin.find(b" ")
-    if not slot.until and (slot.is_free_text or " " in slot.like):
-        return _REST.bin.size()
-    mark = _mark(slot)
-    end = _REST.bin.find(mark)
-    for _ in range(slot.like.encode().count(mark)):
-        start = end + len(mark)
-        end = start + _REST.bin.slice(start).bin.find(mark)
-    return end
-
-
-def _mark(slot: Slot) -> bytes:
-    # A time in brackets stands, whatever follows it.
-    return b"]" if slot.until.startswith("]") and slot.like else slot.until.encode() or b" "
+    # Only the next field shows where a list ends, or that the text in quotes is the request.
+    if (slots[last].is_list and slots[last].until == " ") or names[last : last + 2] == ["request", "status"]:
+        last = min(last + 1, len(slots) - 1)
+    runs = tuple(runs_of(slots, last))
+    columns = [
+        (
+            pl.col(f"s{index}").str.strip_chars_end(" ") if is_padded(slots, index) else pl.col(f"s{index}")
+        ).alias(name)
+        for name, index in zip(fields, wanted, strict=True)
+    ]
+    return _Plan(
+        wanted,
+        runs,
+        exact_pattern(runs, wanted),
+        exact_pattern(runs_of(slots, len(slots) - 1), wanted, with_empty_words=True),
+        forgiving_pattern(slots, last, wanted),
+        columns,
+        next((index + 1 for index in wanted if names[index : index + 2] == ["request", "status"]), 0),
+    )

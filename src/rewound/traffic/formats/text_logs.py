@@ -3,13 +3,22 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cache
 from itertools import islice
 
 import polars as pl
 
 from rewound.traffic.formats.layout import Column, Server, is_chatter
-from rewound.traffic.formats.log_format import APACHE_EXACT, NGINX_EXACT, ROLES, nginx_slots, template
+from rewound.traffic.formats.log_format import (
+    APACHE_EXACT,
+    NGINX_EXACT,
+    ROLES,
+    nginx_server,
+    nginx_slots,
+    template,
+)
+from rewound.traffic.formats.slots import Slot
 from rewound.traffic.formats.template import Template
 
 _SAMPLE_LINES = 24
@@ -24,6 +33,8 @@ class TextLog:
     look: str
     fields: str
     server: Server
+    # Longer forms, as (look, more fields, server). The first that every line of the sample has is taken.
+    endings: tuple[tuple[str, str, Server], ...] = ()
 
 
 def _roles(time: str, **more: list[str]) -> dict[str, list[str]]:
@@ -34,6 +45,17 @@ def _is_http(requests: pl.Series) -> pl.Series:
     return requests != "- - -"
 
 
+def _has_status(statuses: pl.Series) -> pl.Series:
+    return statuses != "-"
+
+
+def _is_from_a_client(operations: pl.Series) -> pl.Series:
+    """S3 also logs its own work, and the read in a copy and each object of a batch beside their requests."""
+    return operations.str.contains(r"^(?:REST|SOAP|WEBSITE)\.") & ~operations.str.contains(
+        r"\.COPY\.\w+_GET$"
+    )
+
+
 def _is_haproxy_http(frontends: pl.Series, timers: pl.Series) -> pl.Series:
     """Neither a failed handshake, which follows `frontend/listener:`, nor a TCP connection with three timers."""
     return ~(frontends.str.ends_with(":") | (timers.str.count_matches("/", literal=True) == 2))
@@ -41,7 +63,7 @@ def _is_haproxy_http(frontends: pl.Series, timers: pl.Series) -> pl.Series:
 
 _ADDRESS = r"[\w.:%\[\]-]+"
 _PREFIX = rf'(?:"[^"]*" (?:{_ADDRESS} )?|{_ADDRESS}(?:(?:, ?{_ADDRESS})+(?: {_ADDRESS})?)? )(?:- [^\[]*|[^ ]+ [^ ]+ )'
-_TIME = r"\[\d\d?/\w{3}/\d{4}:[^\]]+\]"
+_TIME = r"\[(?:\d\d?/\w{3}/\d{4}[: ]|\d{4}-\d\d-\d\d[T ]|[A-Z][a-z]{2}, \d)[^\]]+\]"
 _COMBINED_TAIL = r' "[^"]*" \S+ \S+ "[^"]*" "[^"]*"'
 _ISO = r"\d{4}-\d\d-\d\dT[\d:.]+Z"
 _REQUEST = '[$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent"'
@@ -49,6 +71,10 @@ _UPSTREAM = "$upstream_addr $upstream_response_length $upstream_response_time $u
 _ENVOY_TAIL = (
     '$bytes_received $bytes_sent $duration $upstream_service_time "$http_x_forwarded_for" "$http_user_agent" '
     '"$request_id" "$host" "$upstream_host"'
+)
+_ISTIO_TAIL = (
+    f"{_ENVOY_TAIL} $upstream_cluster $upstream_local_address $downstream_local_address $remote_addr_port "
+    "$requested_server_name $route_name"
 )
 _ELB = (
     "$time $elb $remote_addr_port $target $request_processing_time $target_processing_time "
@@ -70,11 +96,26 @@ _ENVOY = Server(
     is_request=Column(("request",), _is_http),
     chatter=rf"^{_ISO}\t[a-z]+\t",
 )
+_AFTER_AGENT = _TIME + _COMBINED_TAIL
+# The two forms that reports recommend.
+_NGINX_TIMED = (
+    rf"{_AFTER_AGENT} \d{{10}}\.\d{{3}} \d+\.\d{{3}}$",
+    " $msec $request_time",
+    nginx_server(["msec", "request_time"]),
+)
+_APACHE_TIMED = (
+    rf"{_AFTER_AGENT} (?P<epoch>\d{{13}})$",
+    " $time_msec",
+    replace(_APACHE, roles=_roles("time_msec"), time_unit="ms"),
+)
+_HOPS = r"(?:[^\"]*, ?)?(?:\d+(?:\.\d+){3}|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)(?:,[^\"]*)?"
+_QUOTED_ENDING = re.compile(rf'{_AFTER_AGENT} "(?:-|(?P<hops>{_HOPS})|(?P<other>[^"]+))"')
 _COMBINED_LOG = TextLog(
     ("combined", "common", "clf", "gunicorn"),
     _PREFIX + _TIME,
-    f'$_prefix {_REQUEST} "$http_x_forwarded_for"',
+    f"$_prefix {_REQUEST}",
     _COMBINED,
+    (_NGINX_TIMED, _APACHE_TIMED),
 )
 
 # A layout comes before those that it extends.
@@ -106,13 +147,50 @@ TEXT_LOGS = (
     ),
     TextLog(
         ("vhost", "vhost-combined", "apache-vhost", "apache"),
-        rf"(?:[\w.-]*[A-Za-z_][\w.-]*|[\w.:\[\]-]+:\d+)(?<![,:]) (?!- ){_PREFIX}{_TIME}",
+        rf"(?!\d{{4}}-\d\d-)(?:[\w.-]*[A-Za-z_][\w.-]*|[\w.:\[\]-]+:\d+)(?<![,:]) (?!- ){_PREFIX}{_TIME}",
         f"$server_name $_prefix {_REQUEST}",
         _APACHE,
     ),
     _COMBINED_LOG,
     replace(_COMBINED_LOG, names=("nginx",), server=replace(_COMBINED, marks="end")),
     replace(_COMBINED_LOG, names=("apache",), server=_APACHE),
+    TextLog(
+        ("apache-ssl",),
+        rf'{_TIME} \S+ (?:TLS|SSL|-)\S* \S+ "',
+        '[$time_local] $remote_host $ssl_protocol $ssl_cipher "$request" $body_bytes_sent',
+        _APACHE,
+    ),
+    TextLog(
+        ("s3", "aws-s3"),
+        rf"\S+ \S+ {_TIME} \S+ \S+ \S+ [A-Z0-9]+\.[A-Z]",
+        '$bucket_owner $bucket [$time_local] $remote_addr $remote_user $request_id $operation $object_key "$request" '
+        '$status $error_code $bytes_sent $object_size $total_time $turn_around_time "$http_referer" '
+        '"$http_user_agent" $version_id $host_id $signature_version $ssl_cipher $authentication_type $host',
+        Server(
+            roles=_roles("time_local"),
+            marks="start",
+            durations={"total_time": "ms"},
+            is_request=Column(("operation",), _is_from_a_client),
+        ),
+    ),
+    TextLog(
+        ("uwsgi",),
+        r"(?:\{.*\} )?\[pid: \d+\|app: ",
+        "[pid: $pid|app: $app|req: $request_count] $remote_addr ($remote_user) {$_variables} [$time_local] "
+        "$request_method $request_uri => generated $bytes_sent $_how ($server_protocol $status)",
+        Server(
+            roles=_roles("time_local"),
+            marks="start",
+            # Its own messages and the application's share the file, and have no one look.
+            chatter=r"^(?:[^\[{]|\[[^p]|\[p[^i])",
+        ),
+    ),
+    TextLog(
+        ("squid",),
+        r"\d{10}\.\d{3} \d+ \S+ [A-Z_]+/\d{3} ",
+        "$msec $duration $remote_addr $result/$status $bytes_sent $request_method $request_uri $remote_user",
+        Server(roles=_roles("msec"), marks="end", durations={"duration": "ms"}),
+    ),
     TextLog(
         ("alb", "aws-alb"),
         rf"[a-z0-9]+ {_ISO} \S+ \S+:\d+ \S+ -?[\d.]+ ",
@@ -126,16 +204,26 @@ TEXT_LOGS = (
     ),
     TextLog(
         ("elb", "aws-elb", "classic-elb"),
-        rf"{_ISO} \S+ \S+:\d+ \S+ -?[\d.]+ ",
+        rf"{_ISO} \S+ \S+:\d+ \S+ (?:-?[\d.]+ ){{3}}",
         _ELB,
-        Server(roles=_roles("time"), marks="start", chatter="^Enable AccessLog for ELB"),
+        Server(
+            roles=_roles("time"),
+            marks="start",
+            is_request=Column(("status",), _has_status),
+            chatter="^Enable AccessLog for ELB",
+        ),
     ),
     TextLog(
         ("istio", "envoy"),
         rf'\[{_ISO}\] "[^"]*" \d+ \S+ \S+ \S+ "[^"]*" \d+ \d+ ',
         '[$time_iso8601] "$request" $status $response_flags $response_code_details $termination_details '
-        f'"$failure_reason" {_ENVOY_TAIL} $upstream_cluster $upstream_local_address $downstream_local_address '
-        "$remote_addr_port $requested_server_name $route_name",
+        f'"$failure_reason" {_ISTIO_TAIL}',
+        _ENVOY,
+    ),
+    TextLog(
+        ("istio", "envoy"),
+        rf'\[{_ISO}\] "[^"]*" \d+ \S+ "[^"]*" "[^"]*" \d+ \d+ ',
+        f'[$time_iso8601] "$request" $status $response_flags "$policy_status" "$failure_reason" {_ISTIO_TAIL}',
         _ENVOY,
     ),
     TextLog(
@@ -152,44 +240,61 @@ TEXT_LOGS = (
             roles=_roles("time_local"),
             marks="start",
             is_request=Column(("frontend", "timers"), _is_haproxy_http),
-            chatter=r"(?:^|haproxy\[\d+\]: +)(?:\[(?:NOTICE|WARNING|ALERT)\]|(?:Proxy|Server|Stopping|backend) )"
-            r"|haproxy\[\d+\]: +[A-Za-z]+ ",
+            chatter=r"^(?:\[(?:NOTICE|WARNING|ALERT)\]|[A-Za-z]+ +[^ \d])",
         ),
     ),
 )
 
-# What a collector puts before each line, and the same as fields.
-_WRAPPERS = (
-    (r"(?:<\d+>)?(?:\w{3} [ \d]\d [\d:.]+|\d{4}-\d\d-\d\dT\S+) (?:\S+ )?[^\s:]+: ", "$_wrapper: "),
-    (r"<\d+>1 (?:\S+ ){4}- - ", "$_wrapper - - "),
-    (r"\d{4}-\d\d-\d\dT\S+ std(?:out|err) F ", "$_wrapper F "),
-    (r"[\w.-]+ +\| ", "$_wrapper| "),
-    (rf"{_ISO} (?=\S+ - |\[)", "$_wrapper "),
-)
 
-
-def recognise_text_log(lines: Sequence[str], name: str | None) -> Template | None:
-    """The layout that the lines have. A `name` narrows the choice, and is believed even if none fits."""
-    logs = [(index, log) for index, log in enumerate(TEXT_LOGS) if name is None or name in log.names]
-    if not logs:
-        return None
-    telling = (line.lstrip("\0 \t")[:8192] for line in lines if not is_chatter(line))
+def recognise_text_log(lines: Sequence[str], name: str | None, *, insist: bool = False) -> Template | None:
+    """The layout that the lines have. A `name` narrows the choice and, with `insist`, is believed if none fits."""
+    logs = [log for log in TEXT_LOGS if name is None or name in log.names]
+    telling = (" ".join(line[:8192].lstrip("\0").split()) for line in lines if not is_chatter(line))
     first = islice(telling, _MOST_LINES)
-    while sample := list(islice(first, _SAMPLE_LINES)):
-        for wrapper, fields in (("", ""), *_WRAPPERS):
-            inner = [found.string[found.end() :] for found in _matches(wrapper, sample)]
-            counts = [len(_matches(log.look, inner)) for _, log in logs]
-            for (index, _), count in zip(logs, counts, strict=True):
-                if count * 2 > max(counts):
-                    return _layout(index, fields)
-    return _layout(logs[-1][0], "") if name else None
+    while logs and (sample := list(islice(first, _SAMPLE_LINES))):
+        counts = []
+        for log in logs:
+            counts.append(sum(map(bool, map(re.compile(log.look).match, sample))))
+            # No later one can win, and compiling its look takes time.
+            if counts[-1] == len(sample):
+                break
+        for log, count in zip(logs, counts, strict=False):
+            if count * 2 > max(counts):
+                return _with_ending(log, lines)
+    return _with_ending(logs[-1], lines) if logs and name and insist else None
 
 
-def _matches(pattern: str, lines: list[str]) -> list[re.Match[str]]:
-    return list(filter(None, map(re.compile(pattern).match, lines))) if lines else []
+def _with_ending(log: TextLog, lines: Sequence[str]) -> Template:
+    fields, server = log.fields, log.server
+    if log.endings:
+        spread = (line[:8192].rstrip() for line in (*lines[:_MOST_LINES], *lines[-3:]))
+        sample = [line for line in spread if re.search(_AFTER_AGENT, line)]
+        for look, more, timed in log.endings:
+            if sample and all(_agrees(re.search(look, line)) for line in sample):
+                return _layout(log.names[0], fields + more, timed)
+        kinds = [found.lastgroup for found in map(_QUOTED_ENDING.search, sample) if found]
+        if kinds.count("hops") >= kinds.count("other"):
+            fields += ' "$http_x_forwarded_for"'
+    return _layout(log.names[0], fields, server)
+
+
+def _agrees(found: re.Match[str] | None) -> bool:
+    """Whether the line has the ending, and a bare number in it is the logged time, and so no id."""
+    if found is None or not found.lastgroup:
+        return bool(found)
+    try:
+        logged = datetime.strptime(found[0][1:27], "%d/%b/%Y:%H:%M:%S %z")
+    except ValueError:
+        return False
+    return abs(logged.timestamp() - int(found["epoch"]) / 1000) <= 1
 
 
 @cache
-def _layout(index: int, wrapper: str) -> Template:
-    log = TEXT_LOGS[index]
-    return template(log.names[0], nginx_slots(wrapper + log.fields), log.server)
+def _slots(fields: str) -> tuple[Slot, ...]:
+    slots = nginx_slots(fields)
+    ends_with_hops = slots[-1].name == "http_x_forwarded_for"
+    return (*slots[:-1], replace(slots[-1], is_optional=ends_with_hops))
+
+
+def _layout(name: str, fields: str, server: Server) -> Template:
+    return template(name, _slots(fields), server)

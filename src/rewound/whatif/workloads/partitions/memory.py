@@ -16,6 +16,9 @@ LEAST = 1000
 _PREFIXES = "kmgt"
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d{0,9})?|\.\d{1,9})(?:([kmgt])(i?))?b?", re.ASCII)
 _UNKNOWN_MEMORY = 8 << 30
+# What libraries, threads and the blocks being read count towards `ulimit -v` and `ulimit -d`.
+_LIBRARY_ADDRESSES, _LIBRARY_DATA = 850_000_000, 350_000_000
+_WORTH_TRYING = 64_000_000
 
 # The peak of a replay in memory, in bytes.
 _ROW, _VIEW_ROW, _COST_ROW, _TIMELINE_ROW = 56, 24, 16, 48
@@ -53,8 +56,9 @@ def _process_limits() -> Iterator[int]:
     import resource
 
     yield os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    yield from (limit for limit in limits if limit != resource.RLIM_INFINITY)
+    for kind, taken in ((resource.RLIMIT_AS, _LIBRARY_ADDRESSES), (resource.RLIMIT_DATA, _LIBRARY_DATA)):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            yield max(limit - taken, min(limit, _WORTH_TRYING))
 
 
 def _cgroup_limits(root: Path) -> Iterator[int]:

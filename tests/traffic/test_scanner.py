@@ -1,0 +1,84 @@
+"""The compiled scanner, the exact pattern and the forgiving pattern all read a line in the same way."""
+
+import random
+
+import polars as pl
+import pytest
+
+from rewound.traffic import read_traffic
+from rewound.traffic.formats import scanner, template
+from rewound.traffic.formats.layout import MISFIT
+from rewound.traffic.formats.log_format import parse_log_format
+from rewound.traffic.formats.text_logs import recognise_text_log
+from tests.traffic.reading import combined, requests
+from tests.traffic.test_logs import SAME_REQUEST
+from tests.traffic.test_more_logs import LINES
+
+KNOWN = [(recognise_text_log([line], None), line) for line in [*(row[1] for row in SAME_REQUEST), *LINES]]
+TYPED = {
+    "$remote_addr|$msec|$http_user_agent|$status": "192.0.2.7|1717236002.001|my agent|200",
+    "$time_local $request $remote_addr": "01/Jun/2024:10:00:02 +0000 GET / HTTP/1.1 c",
+    "$remote_addr→$upstream_status $msec $scheme://$host$uri": "é→502 1717236002.001 https://shop.example/a",
+    '{"ua":"$http_user_agent","ip":"$remote_addr","t":$msec}': '{"ua":"x, y","ip":"c","t":1717236002.001}',
+}
+SAMPLES = [
+    *(each for each in KNOWN if each[0]),
+    *((parse_log_format(text), line) for text, line in TYPED.items()),
+]
+DAMAGE = ["", "", " ", "  ", '"', '\\"', "\\", "[", "]", "\t", "\r", "\0", "é", "-", ", ", " : ", "#", "7"]
+
+
+def damaged(line, chance):
+    for _ in range(chance.choice([0, 1, 1, 2])):
+        at = chance.randrange(len(line) + 1)
+        line = line[:at] + chance.choice(DAMAGE) + line[at + chance.choice([0, 0, 1, 5, 999]) :]
+    return line + chance.choice(["\n", "\r\n"])
+
+
+@pytest.mark.parametrize(("layout", "line"), SAMPLES, ids=[layout.name for layout, _ in SAMPLES])
+def test_the_scanner_and_the_patterns_agree_on_damaged_lines(monkeypatch, layout, line):
+    monkeypatch.setattr(template, "_scanner", scanner)
+    chance = random.Random(line)
+    for _ in range(2):
+        fields = chance.sample(layout.fields, chance.randint(1, 3))
+        data = "".join(damaged(line, chance) for _ in range(400)).encode()
+        expected = layout.parse(data, fields)
+        numbers, distinct = layout.parse_numbered(data, fields)
+        found = numbers.with_columns(
+            values.gather(numbers[name]).alias(name) for name, values in distinct.items()
+        )
+        assert found.rows() == expected.rows()
+        plan = template._plan(layout.slots, tuple(fields))
+        forgiven = plan.read_others(pl.scan_lines(b"\n" + data).collect().to_series()[1:])
+        assert forgiven.drop(MISFIT).rows() == expected.select(fields).rows()
+
+
+def test_the_scanner_itself_reads_ordinary_lines():
+    layout = recognise_text_log([combined()], None)
+    plan = template._plan(layout.slots, ("_prefix", "http_user_agent"))
+    # The long first line misleads the guess at how many there are.
+    log = combined(agent="x" * 70_000) + (combined() + combined("10.0.0.2")) * 20 + "junk\n"
+    ((clients, ids), _), odd, text = scanner.scan(log.encode(), plan.runs, plan.wanted)
+    assert (len(clients), ids[:4].tolist(), odd.tolist(), text) == (2, [0, 0, 1, 0], [41], b"junk\n")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"where": "path = '/1'"}, {"key": "client,user_agent", "cost": "bytes"}, {"key": "forwarded_for"}],
+)
+def test_a_log_reads_the_same_with_and_without_the_scanner(monkeypatch, saved, tiny_blocks, options):
+    chance = random.Random(1)
+    lines = [
+        combined(f"10.0.0.{chance.randrange(30)}", second, f"GET /{chance.randrange(3)} HTTP/1.1")[:-1]
+        for second in range(70)
+    ]
+    log = saved(
+        "".join(f"{line}\n" for line in lines[:15]) + "".join(damaged(line, chance) for line in lines)
+    )
+    results = []
+    for engine in (None, scanner):
+        monkeypatch.setattr(template, "_scanner", engine)
+        monkeypatch.setattr(template.Template, "expect", lambda self, size: None)
+        arrivals = read_traffic(log, max_bad_lines="100%", **options)
+        results.append((requests(arrivals), arrivals.keys.to_list(), arrivals.reading))
+    assert results[0] == results[1] and results[0][2].skipped_lines > 0
