@@ -23,7 +23,7 @@ FROM (
     GROUP BY ALL
 )
 """
-SCRIPT = "import duckdb, sys; print(*duckdb.sql(sys.argv[1]).fetchone())"
+SCRIPT = "import duckdb, sys; print(*duckdb.sql(sys.argv[1]).fetchall()[0])"
 
 
 def main():
