@@ -239,7 +239,8 @@ class Walk:
 
     def _error_page(self, scope: Scope, block: Block, page: Directive) -> None:
         scope.is_error = block.setting("recursive_error_pages") != "on"
-        if not page.args[-1].startswith("@") and "request_method" in self._rules.wanted:
+        scope.is_get |= not page.args[-1].startswith("@")
+        if scope.is_get and "request_method" in self._rules.wanted:
             scope.values["request_method"] = scope["request_method"].replace_strict(
                 {"HEAD": "HEAD"}, default="GET"
             )
@@ -366,8 +367,14 @@ class Walk:
         place = block.settings["index"][0].place if "index" in block.settings else block.place
         index = Directive("index", (), place=place)
         folders, files = scope.split(scope["uri"].str.ends_with("/"), partial(scope.why, place, "$uri"))
+        line = "request" if "request" in scope.batch.columns else "request_method"
+        before, folders = folders, []
+        for each in before:
+            has_index = each[line].str.contains("^(?:GET|HEAD|POST)(?: |$)") | each.is_get
+            indexed, others = each.split(has_index, partial(each.why, place, "$request_method"))
+            folders, files = folders + indexed, files + others
         for each in files:
-            self._fail(each, block, () if exists else ("403", "404", "405"), certain=True)
+            self._fail(each, block, ("405",) if exists else ("403", "404", "405"), certain=True)
         for name in [name for each in block.settings.get("index", ()) for name in each.args] or [
             "index.html"
         ]:

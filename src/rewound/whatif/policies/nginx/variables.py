@@ -146,6 +146,7 @@ class Scope:
     is_internal: bool = False
     is_rewritten: bool = False
     is_error: bool = False
+    is_get: bool = False  # an error_page has changed its method
     _pending: tuple[str, ...] = ()
 
     def __len__(self) -> int:
