@@ -20,7 +20,7 @@ from rewound.whatif.policies.nginx.syntax import Directive, as_text, doubt
 from rewound.whatif.policies.nginx.variables import ROOT, Doubt, Scope
 
 MOST_REDIRECTS = 10  # nginx's own
-_MOST_STEPS = 20_000
+_MOST_STEPS = 5_000  # on ways that are being tried, for one batch
 _EARLY_CODE = r"(?:server_)?rewrite_by_lua.*"
 _LATE_CODE = r"access_by_lua.*|js_access"
 _UPSTREAM_ERRORS = ("500", "502", "504")
@@ -31,6 +31,8 @@ class Ends(Protocol):
     def reach(self, scope: Scope) -> None: ...
 
     def doubt(self, scope: Scope, message: str) -> None: ...
+
+    def is_in_doubt(self, scope: Scope) -> bool: ...
 
 
 class Rules(Protocol):
@@ -60,6 +62,8 @@ class Walk:
 
     def _find(self, scope: Scope) -> None:
         assert scope.server
+        if scope.forks and self._ends.is_in_doubt(scope):
+            return
         scope.is_rewritten, uris = False, scope["uri"]
         blocks = [each for each in scope.server.walk() if each.kind != "if" and not each.path.startswith("@")]
         numbers = {block: number for number, block in enumerate(blocks)}

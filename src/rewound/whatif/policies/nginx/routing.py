@@ -250,6 +250,9 @@ class _Ends:
         number = self._doubts.setdefault(message, len(self._doubts) + 1)
         self._doubt_of[rows[self._doubt_of[rows] == 0]] = number
 
+    def is_in_doubt(self, scope: Scope) -> bool:
+        return bool(self._doubt_of[scope.rows].all())
+
     def reach(self, scope: Scope) -> None:
         route, router_keys = (
             write_route(scope.uses),
