@@ -4,6 +4,7 @@ import pickle
 import secrets
 import sqlite3
 from dataclasses import dataclass
+from http.cookies import SimpleCookie
 from urllib.parse import quote_plus
 
 import pydantic
@@ -271,9 +272,11 @@ def test_a_secret_is_masked_however_its_format_lays_it_out():
 
 
 def test_a_password_in_a_pickle_gets_a_stand_in_that_loads(tmp_path):
-    load = port("cache", shadow="stub")(lambda: pickle.dumps({"register_password": "hunter2-x", "step": 2}))
+    session = {"register_password": "hunter2-x", "cookies": SimpleCookie(), "step": ["password", "email"]}
+    load = port("cache", shadow="stub")(lambda: pickle.dumps(session))
     recording = record(tmp_path, body := lambda: pickle.loads(load())["step"])
-    assert assert_matches(recording, body).outcome == 2 and "hunter2" not in text_on_disk(tmp_path)
+    assert assert_matches(recording, body).outcome == session["step"]
+    assert "hunter2" not in text_on_disk(tmp_path)
 
 
 def test_what_a_table_of_tokens_gives_is_masked(tmp_path):

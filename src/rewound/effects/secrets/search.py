@@ -63,7 +63,10 @@ _NAMED = re.compile(
     r"|(?P<header>: ))"
 )
 _VALUES = {
-    "pickled": re.compile(r"([ -~]++)(?=\x94)"),
+    # What follows in a pickle may be the name of a field, a module or a class.
+    "pickled": re.compile(
+        r"(?![A-Za-z_.]++\x94)([ -~]++)(?=\x94)(?!\x94(?:\x8c.[\w.]++\x94|h.)?\x93)", re.DOTALL
+    ),
     "laid_out": re.compile(r"""((?:[^\s"'<>}\]]| (?=\S))+)"""),
     "part": re.compile(r"([^\r\n]+)"),
     "quoted": re.compile(r""""((?:[^"\\\n]|\\.)*+)"|'((?:[^'\\\n]|\\.)*+)'"""),
