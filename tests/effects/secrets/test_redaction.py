@@ -271,6 +271,11 @@ def test_a_secret_is_masked_however_its_format_lays_it_out():
     assert Masker().mask(kept := {"idempotency_key": TOKEN, "columns": ["password", "email"]}) == kept
 
 
+@pytest.mark.parametrize("token", ["TMDVXDNDBMXJCPEHTXPVQJQTKLWZCPAB", "wlxzrdb7gkhslqksqsam4qdxdwpbvnrt"])
+def test_a_token_in_a_link_is_masked_though_it_drew_few_digits(token):
+    assert token not in Masker().mask(f"https://shop.test/invitation/{token}")
+
+
 def test_a_password_in_a_pickle_gets_a_stand_in_that_loads(tmp_path):
     session = {"register_password": "hunter2-x", "cookies": SimpleCookie(), "step": ["password", "email"]}
     load = port("cache", shadow="stub")(lambda: pickle.dumps(session))

@@ -64,6 +64,7 @@ _UUID = re.compile(r"[0-9a-f]{8}-?[0-9a-f]{4}-?[1-8][0-9a-f]{3}-?[89ab][0-9a-f]{
 EMAIL = r"[\w.+-]++@[\w-]++(?:\.[\w-]++)+"
 _UNBROKEN = re.compile(r"[A-Za-z0-9]{16}")
 _LONG_RUN, _DIGITS_INSIDE = re.compile(r"[a-z0-9]{24,}"), re.compile(r"[a-z]\d++(?=[a-z])")
+_CAPITALS = re.compile(r"[A-Z0-9]{28,}")
 _LETTERS = re.compile(r"[A-Z]?[a-z]{3,}|[_-]")
 _TURN = re.compile(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])")
 # What code sends when it has lost the secret.
@@ -144,6 +145,8 @@ def looks_random(text: str) -> bool:
     turns = len(_TURN.findall(text, 0, 200))
     if any(len(_DIGITS_INSIDE.findall(run)) >= 2 for run in _LONG_RUN.findall(text, 0, 200)):
         return True  # In one case, a random text has long runs of letters too.
+    if any(len(set(run)) >= 10 for run in _CAPITALS.findall(text, 0, 200) if not run.isdigit()):
+        return True  # It may have drawn no digit.
     is_wordy = sum(map(len, _LETTERS.findall(text))) > 0.7 * len(text)
     return len(text) >= 16 and turns >= 3 and not is_wordy and bool(re.search(r"[A-Za-z\d]{12}", text))
 
