@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from rewound.traffic.columns import Catalog
+from rewound.traffic.errors import misused
 from rewound.traffic.formats.layout import Column
 from rewound.traffic.identities import column_for
 from rewound.traffic.names import plain
@@ -14,6 +15,7 @@ from rewound.traffic.series import text_of
 # Both are written so that Polars and nginx read them alike, whatever the case.
 ASSET = r"^[^?]*[.](css|m?js|map|png|jpe?g|gif|webp|avif|svg|ico|xbm|woff2?|ttf|otf|eot|mp4|webm)([?]|$)"
 LOGIN = r"^[^?]*/([a-z]+[_-])?(log[_-]?[io]n|sign[_-]?in|sessions?|token|auth|authenticate|xmlrpc)([./?]|$)"
+_KINDS = pl.Series(["other", "assets", "logins"])
 
 
 @dataclass(frozen=True)
@@ -25,13 +27,20 @@ class Kinds(Computed):
     has_costs: list[bool] = field(default_factory=list, compare=False)
 
     def bind(self, catalog: Catalog, keys: list[tuple[str, ...]]) -> str:
+        if not keys[0]:
+            raise misused("suggest tells clients apart, so it needs a --key other than none")
         path, method = column_for("path", catalog), column_for("method", catalog)
         self.columns.append((path, method))
         self.has_costs.append("cost" in map(plain, catalog.columns))
-        if path is None:
-            catalog.made["\0kind"] = Column(keys[0], _unknown, of_columns=True)
-        else:
-            catalog.made["\0kind"] = Column((path, method) if method else (path,), _kind, of_columns=True)
+        # A column of one source is worked out once for each distinct value.
+        made = {
+            "\0by path": Column((path,), _by_path, of_columns=True)
+            if path
+            else Column(keys[0][:1], _other, of_columns=True),
+            "\0by method": Column((method,), _by_method, of_columns=True) if method else None,
+        }
+        catalog.made |= {name: column for name, column in made.items() if column}
+        catalog.made["\0kind"] = Column(tuple(filter(made.get, made)), _kind, of_columns=True)
         return "\0kind"
 
     @property
@@ -55,15 +64,21 @@ def _quoted(column: str) -> str:
     return column if column.isidentifier() else f"`{column}`"
 
 
-def _unknown(key: pl.Series, *_: pl.Series) -> pl.Series:
-    return pl.repeat("other", len(key), eager=True)
+def _other(keys: pl.Series) -> pl.Series:
+    return pl.zeros(len(keys), pl.UInt32, eager=True)
 
 
-def _kind(paths: pl.Series, methods: pl.Series | None = None) -> pl.Series:
-    paths = text_of(paths)
-    is_asset = paths.str.contains(f"(?i){ASSET}").fill_null(False)
-    may_log_in = (
-        ~is_asset if methods is None else ~is_asset & text_of(methods).eq_missing("POST")
-    ).arg_true()
-    logins = may_log_in.filter(paths.gather(may_log_in).str.contains(f"(?i){LOGIN}").fill_null(False))
-    return pl.Series(["other", "assets", "logins"]).gather(is_asset.cast(pl.UInt32).scatter(logins, 2))
+def _by_path(paths: pl.Series) -> pl.Series:
+    is_asset, is_login = (
+        text_of(paths).str.contains(f"(?i){each}").fill_null(False) for each in (ASSET, LOGIN)
+    )
+    return is_asset.cast(pl.UInt32) + 2 * (is_login & ~is_asset).cast(pl.UInt32)
+
+
+def _by_method(methods: pl.Series) -> pl.Series:
+    """The highest kind that the request can be of."""
+    return text_of(methods).eq_missing("POST").cast(pl.UInt32) + 1
+
+
+def _kind(kinds: pl.Series, highest: pl.Series | None = None) -> pl.Series:
+    return _KINDS.gather(kinds if highest is None else kinds * (kinds <= highest).cast(pl.UInt32))
