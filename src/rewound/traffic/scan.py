@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import fields, replace
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import polars as pl
@@ -81,7 +82,7 @@ class Scan:
         extra: Sequence[str],
     ) -> None:
         self._origin = (sources, options)
-        self._options, self._piped = options, iter(range(1 << 62))
+        self._options = options
         most_bad = options.max_bad_lines
         self._bad_lines = None if most_bad is None else Budget.read(most_bad, "--max-bad-lines")
         proxies = None if options.trusted_proxies is None else read_proxies(str(options.trusted_proxies))
@@ -130,7 +131,15 @@ class Scan:
         """Every batch in input order, parsed on all cores."""
         done = 0
         blocks = (block for portion in self.portions for block in blocks_of(portion, self._inputs))
-        for batch in _in_parallel(self._batch, blocks):
+        piped: dict[int, Block] = {}
+
+        def keeping(number: int, block: Block) -> Block:
+            if self._inputs[block.spans[0][0]].pipe and number < _PIPED_BLOCKS_KEPT:
+                piped[number] = block
+            return block
+
+        for number, batch in enumerate(_in_parallel(self._batch, starmap(keeping, enumerate(blocks)))):
+            batch.tally.block = piped.pop(number, None)
             done += batch.tally.size
             if progress:
                 progress("Reading", min(done, self.size_bytes or done), self.size_bytes)
@@ -184,8 +193,6 @@ class Scan:
         except DAMAGE as error:
             raise damaged(self._inputs[file].name, error) from None
         batch.tally.layout = number
-        if self._inputs[file].pipe and next(self._piped) < _PIPED_BLOCKS_KEPT:
-            batch.tally.block = block
         return batch
 
     def _has_field(self, layout: Layout, sample: Sample, name: str) -> bool:
