@@ -12,7 +12,8 @@ from rewound.effects.gateway.boundary import Watching
 from rewound.effects.patching import put
 
 _NOTE = "django.model_hashes"
-_LOW_BITS = (1 << 20) - 1  # Enough to order a set, and too few to give an address away.
+# Enough to order a set, and too few to give an address away. After each collision a small set looks five bits higher.
+_ORDERING_BITS = (1 << 20) - 1 | 7 << 20 | 7 << 25 | 7 << 30
 
 
 def _name(model: type) -> str:
@@ -24,7 +25,9 @@ def _watch_populate(scope: Scope, registry: Any, /, *args: Any, **kwargs: Any) -
         yield None
         models = (model for of_app in registry.all_models.values() for model in of_app.values())
         # Pairs, since a number under a key such as `ApiToken` would be masked.
-        scope.notes.setdefault(_NOTE, []).extend([_name(model), hash(model) & _LOW_BITS] for model in models)
+        scope.notes.setdefault(_NOTE, []).extend(
+            [_name(model), hash(model) & _ORDERING_BITS] for model in models
+        )
 
 
 def install_registry() -> None:
