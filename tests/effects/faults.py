@@ -33,6 +33,7 @@ BOUNDARY = {
     "adapters/runtime/randomness.py": {"<lambda>"},
     "adapters/runtime/threads.py": {"<lambda>"},
     "adapters/runtime/thread_pools.py": {"<lambda>", "<listcomp>", "<genexpr>"},
+    "adapters/sql/psycopg2/statements.py": {"fetch"},
     "adapters/sql/sqlite/rows.py": {"_through"},
     "record/entry_points.py": {"call", "acall", "begin", "running", "step", "astep", "__init__", "<lambda>"},
     "record/web.py": {"_begin"},

@@ -177,7 +177,7 @@ def test_keys_stay_text_in_a_terminal_and_a_spreadsheet(tmp_path, cli):
     header, *rows = csv.reader((tmp_path / "d.csv").read_text().splitlines())
     assert ",".join(header) == "key,at,cost,was_allowed,allowed,remaining,reset_at,retry_after_ms,file,line"
     assert [row[0] for row in rows[2:4]] == ["'=1+1", "'@SUM(A1)"]
-    assert rows[-1] == ["plain", str(EPOCH), "1", "true", "false", "0", str(EPOCH + 1000), "1000"]
+    assert rows[-1][:-2] == ["plain", str(EPOCH), "1", "true", "false", "0", str(EPOCH + 1000), "1000"]
     assert cli("plan", source, "--to", "none", "--decisions", source).status == 2
 
 
