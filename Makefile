@@ -1,14 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 .PHONY: demo test lint matrix apps bench bytecode
 
 demo: $(VENV)/.base
 	$(BIN)/rewound plan examples/access.log --to "gcra 60/1m burst=20"
 
+# The tests of effects fork all the time, which is much slower in a process that has loaded Polars and Numba.
 test: $(VENV)/.test bytecode
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+ifdef ARGS
+	$(PYTEST) $(ARGS)
+else
+	$(PYTEST) tests/effects
+	$(PYTEST) --ignore tests/effects
+endif
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

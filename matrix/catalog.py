@@ -49,6 +49,9 @@ _CORE = (
     "tests/effects/adapters/sql/test_sqlite.py",
     "tests/effects/adapters/http/test_contract.py",
     "tests/limiter",
+    # These take long, and what they prove does not depend on Python's version.
+    *(f"--ignore=tests/limiter/dialects/test_{part}.py" for part in ("counters", "haproxy", "settings")),
+    "--ignore=tests/effects/secrets/test_large_values.py",
     "tests/live",
     "tests/test_cli.py",
     "tests/whatif/questions/test_plan.py",

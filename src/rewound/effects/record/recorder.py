@@ -30,6 +30,9 @@ def watch_startup() -> None:
     adapters.install()
     if Process.ambient is None or Process.ambient.run.over:
         Process.ambient = Capture("startup", "start-up", *_STARTUP_CAPS).root
+        # A thread that has taken an earlier invocation's item from a queue no longer falls back on that scope.
+        if (left := scope_var.get(Process.ambient)) is None or left.run.over:
+            scope_var.set(Process.ambient)
 
 
 class Recorder:
