@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint matrix apps bench bytecode
+.PHONY: demo test lint matrix apps check-apps bench bytecode
 
 demo: $(VENV)/.base
 	$(BIN)/rewound plan examples/access.log --to "gcra 60/1m burst=20"
@@ -28,6 +28,9 @@ matrix: $(VENV)/.test bytecode
 
 apps: $(VENV)/.test bytecode
 	$(BIN)/python -m apps $(ARGS)
+
+check-apps: $(VENV)/.test bytecode
+	$(BIN)/python -m apps --check
 
 bench: $(VENV)/.bench bytecode
 	$(BIN)/python -m benchmarks $(ARGS)

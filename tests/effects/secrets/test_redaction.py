@@ -330,3 +330,13 @@ def test_a_variables_secret_is_masked_wherever_it_turns_up(name, value, monkeypa
 )
 def test_what_the_app_says_about_a_secret_stays(said):
     assert Masker().mask(said) == said
+
+
+def test_a_hashs_beginning_is_replaced_even_if_it_is_all_digits(tmp_path):
+    token = "34174605" + "ab3f" * 14
+
+    def body(given):
+        return given["token"][:8]
+
+    assert_matches(record(tmp_path, body, {"token": token}), body)
+    assert token[:8] not in text_on_disk(tmp_path)

@@ -74,10 +74,10 @@ def _manner(scope: Scope, smtp: Any) -> str:
     """Whether the mail goes by TLS, and after a login. Another server than production's may need neither."""
     if scope.run.version < 2:
         return ""
-    hosts = scope.notes.setdefault(_HOSTS, [])
-    if smtp._host and not scope.replaying and smtp._host not in hosts:
-        hosts.append(smtp._host)
-    if smtp._host not in hosts:
+    host, hosts = vars(smtp).get("_host"), scope.notes.setdefault(_HOSTS, [])
+    if host and not scope.replaying and host not in hosts:
+        hosts.append(host)
+    if host not in hosts:
         return manners.written({"session": manners.UNKNOWN})
     is_tls = (
         hasattr(smtp.sock, "cipher") or vars(smtp).get("_rewound_tls") or isinstance(smtp, smtplib.SMTP_SSL)
@@ -209,7 +209,10 @@ def _pretend(step: str, live: Function, smtp: Any, /, *args: Any, **options: Any
     serve_opening(PORT, step)
     if step in ("connect", "quit"):
         smtp._rewound_closed, smtp._rewound_tls = step == "quit", False
-    if step == "starttls":
+    if step == "connect" and "_host" not in vars(smtp):  # Newer Pythons set it only here, and without a port.
+        host = args[0] if args else options.get("host", "localhost")
+        smtp._host = host.rpartition(":")[0] if host.count(":") == 1 else host
+    elif step == "starttls":
         smtp._rewound_tls = True
     elif step == "login":
         smtp.user = args[0] if args else options.get("user")

@@ -14,6 +14,7 @@ _LONG = 1 << 13
 _SHORTEST_START = 8
 _ESCAPED = re.compile(r'["\\\0-\x1f]')
 _WORD = re.compile(r"[A-Z]?[a-z]{5,}|[A-Z]{6,}|\d+")
+_HEX = re.compile(r"\d*+[a-f][\da-f]*+")  # Its beginning may be all digits by chance.
 
 
 class _Needle(NamedTuple):
@@ -97,7 +98,8 @@ class Needles:
                 elif public is not None:
                     end = start + (size := _shared(secret, text[start : start + len(secret)]))
                     ends_here = end >= at + ANCHOR and not text[end : end + 1].isalnum()
-                    if ends_here and not _WORD.fullmatch(secret[public:size].strip("_-")):
+                    is_word = _WORD.fullmatch(secret[public:size].strip("_-")) and not _HEX.fullmatch(secret)
+                    if ends_here and not is_word:
                         # The beginning may be a secret in its own right, as half a hash is.
                         yield Hit(start, end, self.whole.get(text[start:end], other[:size]))
 
