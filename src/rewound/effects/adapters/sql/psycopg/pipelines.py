@@ -27,6 +27,7 @@ class _Flight:
 
     def __init__(self) -> None:
         self.is_busy = False  # One of psycopg's steps may take another.
+        self.latest = ""  # The ticket of the last statement.
         self.senders: WeakKeyDictionary[Any, tuple[Scope, str]] = WeakKeyDictionary()  # By cursor.
         self.cursors: WeakValueDictionary[str, Any] = WeakValueDictionary()  # In a replay.
         self.early: dict[str, Answer] = {}  # In a replay, what arrived for a statement that now comes later.
@@ -46,7 +47,7 @@ class Step(Exchange):
         pipeline = self.connection._pipeline
         flight, self._queued = _flight(pipeline), list(filter(None, pipeline.result_queue))
         if self.owner is not None:
-            self.ticket = f"{id(self.scope.run):x}-{self.scope.run.tick()}"
+            self.ticket = flight.latest = f"{id(self.scope.run):x}-{self.scope.run.tick()}"
             flight.senders[self.owner] = self.scope, self.ticket
         flight.is_busy = True
         try:
@@ -86,6 +87,7 @@ class Step(Exchange):
             if self.operation == "executemany":
                 self.owner._execmany_returning = "returning" in self.extra
             flight.cursors[ticket := answer.get("sent", "")] = self.owner
+            flight.latest = ticket
             if "results" in answer or ticket in flight.early:  # A stub has its results.
                 arrived[ticket] = flight.early.pop(ticket, answer)
         for ticket, saved in arrived.items():
@@ -114,6 +116,8 @@ def _describe(method: str, scope: Scope, pipeline: Any, /, **_: Any) -> _Wait | 
     wait = _Wait(scope, PsycopgSession.of(pipeline._conn), pipeline._conn)
     wait.reads = method == "_fetch_gen"
     wait.operation = "fetch" if wait.reads else "sync"  # In autocommit, a sync commits.
+    if wait.reads:  # So that each statement gets its own results, even if two have swapped.
+        wait.extra["after"] = _flight(pipeline).latest
     return wait
 
 
