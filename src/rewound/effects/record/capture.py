@@ -178,7 +178,7 @@ class Capture(Run):
         return not self._full
 
     def _budget(self) -> int:
-        return max(BUDGET_BYTES, self.max_bytes * 3 // 2)
+        return max(BUDGET_BYTES, self.max_bytes * 5 // 4)
 
     def _grow_late(self, size: int) -> bool:
         """Counts the snapshots of what was kept for later, which `grow` has counted once already."""

@@ -14,6 +14,8 @@ from typing import Any
 from rewound.effects.record.scribe import LENGTH_BYTES, Order, Receipt, Scribe
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from rewound.effects.record.scribe import main; main()"
+# Left to itself, glibc keeps the blocks of a large body after they are freed.
+_FREE_PROMPTLY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 17), "MALLOC_TRIM_THRESHOLD_": str(1 << 22)}
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
 _PATIENCE_SECONDS, _SLOWEST_BYTES_A_SECOND = 60, 1 << 19
 
@@ -54,7 +56,12 @@ class ProcessCourier(Courier):
         try:
             with theirs:
                 self._process = subprocess.Popen(
-                    command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, cwd="/", start_new_session=True
+                    command,
+                    stdin=theirs.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    cwd="/",
+                    env=_FREE_PROMPTLY | dict(os.environ),
+                    start_new_session=True,
                 )
         except BaseException:
             self._socket.close()

@@ -2,7 +2,7 @@
 
 import os
 
-BUDGET_BYTES = 96 << 20
+BUDGET_BYTES = 80 << 20
 _BLOCK_BYTES = 1 << 14
 
 
