@@ -45,7 +45,7 @@ if __name__ == "__main__":
     quality("With assets")
     quality("An API", assets=0)
     with tempfile.TemporaryDirectory() as folder:
-        for visitors, offices, rounds in ((1000, 2, 1), (155_000, 6, 5)):
+        for visitors, offices, rounds in ((1000, 2, 1), (196_000, 6, 5)):
             table = site(
                 7, visitors, 4 if rounds == 1 else 24, offices, ("fast", "steady", "bursty") * rounds
             )

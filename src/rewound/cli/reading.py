@@ -17,8 +17,8 @@ Format = Annotated[
     Option(
         "--format",
         "NAME",
-        "The format, if it is not recognised: combined, nginx, apache, vhost, ingress-nginx, alb, elb, "
-        "cloudfront, iis, envoy, haproxy, caddy, traefik, cloudflare, google-cloud, csv, tsv, jsonl or parquet.",
+        "The format, if it is not recognised, such as combined, haproxy, s3, csv or jsonl. "
+        "An unknown name is answered with the known ones.",
     ),
 ]
 LogFormat = Annotated[

@@ -53,7 +53,8 @@ def suggest(
     facts, piece = group_arrivals(arrivals)
     if facts.keys < FEWEST_CLIENTS:
         raise misused(
-            f"the traffic has {facts.keys} keys ({facts.key_label}), too few to tell what is ordinary; "
+            f"it takes {FEWEST_CLIENTS} values of {facts.key_label} to tell what is ordinary, "
+            f"and the traffic has {facts.keys}; "
             "check --key, or pass --trusted-proxies if these are your proxies"
         )
     loading.report("Looking for outliers")
